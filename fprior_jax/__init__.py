@@ -1,0 +1,21 @@
+"""Bayesian neural networks whose prior is stated over functions, as a Gaussian process."""
+
+from fprior_jax import (
+    distances,
+    kernels,
+    likelihoods,
+    measurement,
+    metrics,
+    networks,
+    priors,
+    samplers,
+    targets,
+)
+from fprior_jax._component import Component, static
+from fprior_jax._problem import log_posterior
+from fprior_jax.estimation import deep_ensemble, map_estimate
+from fprior_jax.matching import Matcher, match_prior
+from fprior_jax.posterior import DivergenceError, Posterior
+from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.priors import sample_functions
+from fprior_jax.sampling import sample_posterior

@@ -1,0 +1,117 @@
+"""One Markov chain as pure functions: start it, then scan over the draws to keep."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from fprior_jax import _progress
+from fprior_jax._component import Array, Component, Key, PyTree, static
+from fprior_jax._problem import Problem
+from fprior_jax.priors import GaussianPrior, HierarchicalPrior, Prior
+from fprior_jax.samplers import Gradient, Sampler
+
+LABEL = "sampling"
+# Random numbers are drawn for this many steps at once. They depend only on the key, the chain
+# and the step's number, so draws do not depend on how a run is cut up or spread out.
+_BLOCK = 100
+
+
+class Chain(NamedTuple):
+    index: Array
+    sampler: Any
+    scales: dict[str, Array] | None  # a hierarchical prior's current standard deviations
+
+
+class Start(Component):
+    key: Key
+    problem: Problem
+    sampler: Sampler
+    num_burnin: int = static()
+    init: PyTree | None = None
+
+
+class Run(Component):
+    key: Key
+    problem: Problem
+    sampler: Sampler
+    step: Array  # steps taken before this run
+    lengths: Array  # steps to take before each draw
+    report_total: int | None = static(default=None)  # if set, move a bar from compiled code
+
+
+def _uses_gibbs(problem: Problem, sampler: Sampler) -> bool:
+    # An exact sampler caches its density, so it gets the variances integrated out.
+    return isinstance(problem.prior, HierarchicalPrior) and not sampler.exact
+
+
+def _keys(key: Key, index: Array) -> Array:
+    """One chain's keys: for its position, its sampler's init and tuning, its steps and Gibbs."""
+    return jax.random.split(jax.random.fold_in(key, index), 5)
+
+
+def begin(start: Start, index: Array) -> Chain:
+    """A new chain, at the given parameters or else at random ones."""
+    keys = _keys(start.key, index)
+    state = start.sampler.init(keys[1], start.problem.start(keys[0], start.init))
+    scales = None
+    if _uses_gibbs(start.problem, start.sampler):  # drawn before the first step
+        scales = {leaf.path: jnp.ones(()) for leaf in start.problem.prior._layout.sampled}
+    return resume(start, Chain(index, state, scales))
+
+
+def resume(start: Start, chain: Chain) -> Chain:
+    """A chain that is ready for its burn-in, if any."""
+    grad_fn = Gradient(lambda position: start.problem.log_density(position, None))
+    key = _keys(start.key, chain.index)[2]
+    return chain._replace(sampler=start.sampler.tune(key, chain.sampler, grad_fn, start.num_burnin))
+
+
+def scan(run: Run, chain: Chain) -> tuple[Chain, PyTree, Array]:
+    """The chain at the end, its draws, and whether it diverged."""
+    keys = _keys(run.key, chain.index)
+
+    def next_draw(carry: tuple[Array, Chain], length: Array) -> tuple[tuple[Array, Chain], PyTree]:
+        end = carry[0] + length
+        step, chain = jax.lax.while_loop(
+            lambda carry: carry[0] < end, lambda carry: _advance(run, keys, *carry, end), carry
+        )
+        position = chain.sampler.position
+        return (step, chain), (run.problem.params(position), position["likelihood"])
+
+    (_, chain), draws = jax.lax.scan(next_draw, (run.step, chain), run.lengths)
+    size = sum(jnp.sum(jnp.abs(leaf)) for leaf in jax.tree.leaves(chain.sampler.position))
+    return chain, draws, ~(size < 1e18) | run.sampler.diverged(chain.sampler)
+
+
+def _advance(run: Run, keys: Array, step: Array, chain: Chain, end: Array) -> tuple[Array, Chain]:
+    """Take steps until `end`, the end of the block or the next Gibbs update."""
+    problem, sampler = run.problem, run.sampler
+    block, stop = step // _BLOCK, jnp.minimum(end, (step // _BLOCK + 1) * _BLOCK)
+    step_keys = jax.random.split(jax.random.fold_in(keys[3], block), _BLOCK + 1)
+    batches = problem.draw_batches(step_keys[-1], _BLOCK)
+
+    prior: Prior = problem.prior
+    if isinstance(prior, HierarchicalPrior) and chain.scales is not None:
+        chain = _gibbs(run, prior, keys[4], step, chain)
+        stop = jnp.minimum(stop, (step // prior.gibbs_every + 1) * prior.gibbs_every)
+        prior = GaussianPrior(prior._layout, prior._fixed, chain.scales or {})
+
+    def one_step(i: Array, state: Any) -> Any:
+        rows = None if batches is None else batches[i]
+        return sampler.step(step_keys[i], state, Gradient(lambda p: problem.log_density(p, rows, prior)))
+
+    state = jax.lax.fori_loop(step - block * _BLOCK, stop - block * _BLOCK, one_step, chain.sampler)
+    if run.report_total:
+        _progress.report(LABEL, stop - run.step, run.report_total)
+    return stop, chain._replace(sampler=state)
+
+
+def _gibbs(run: Run, prior: HierarchicalPrior, key: Key, step: Array, chain: Chain) -> Chain:
+    def draw_scales() -> dict[str, Array]:
+        params = run.problem.params(chain.sampler.position)
+        temperature = getattr(run.sampler, "temperature", 1.0)
+        return prior.conditional(jax.random.fold_in(key, step), params, temperature).scales
+
+    due = step % prior.gibbs_every == 0
+    return chain._replace(scales=jax.lax.cond(due, draw_scales, lambda: chain.scales))

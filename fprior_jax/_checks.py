@@ -1,0 +1,203 @@
+"""Input checks. Shapes are always checked, and values when they are concrete.
+
+Concrete values stay in NumPy, so that a check never compiles anything.
+"""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax._component import Array, ArrayLike, Key, PyTree
+
+MAX_POINTS = 10_000  # a float32 covariance of this order and its factor take about 1.5 GB
+
+
+def traced(*trees: PyTree) -> bool:
+    """Whether any leaf belongs to a JAX transformation."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def float_type() -> np.dtype:
+    """The working precision: float32, or float64 once JAX has it enabled."""
+    return jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def key(value: Any) -> Key:
+    """One random key, typed or old-style."""
+    dtype, shape = getattr(value, "dtype", None), getattr(value, "shape", None)
+    typed = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    if (typed and shape == ()) or (not typed and dtype == np.uint32 and np.ndim(value) == 1):
+        return value
+    got = f"an array of shape {shape}" if shape else repr(value)[:40]
+    raise TypeError(f"key must be one JAX random key, but got {got}. Pass jax.random.key(0) first.")
+
+
+def count(name: str, value: Any, minimum: int = 1) -> int:
+    """A whole number that fixes a shape or the length of a loop."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a Python integer (static under jit), but got {value!r}.")
+    if value < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, but got {value}.")
+    return int(value)
+
+
+def num_points(name: str, value: Any) -> int:
+    """A number of points whose covariance matrix fits in memory."""
+    if count(name, value) > MAX_POINTS:
+        raise ValueError(
+            f"{name} is {value:,}, and a covariance of that many points would take "
+            f"{4 * value**2 / 1e9:,.1f} GB. Use at most {MAX_POINTS:,}; matching draws new "
+            "points at each step, so 100 usually suffice."
+        )
+    return int(value)
+
+
+def one_of(name: str, value: Any, options: Collection[Any]) -> None:
+    if value not in options:
+        raise ValueError(f"{name} must be one of {list(options)}, but got {value!r}.")
+
+
+def instance(name: str, value: Any, kind: type, example: str) -> None:
+    if not isinstance(value, kind):
+        got = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+        raise TypeError(f"{name} must be a {kind.__name__}, such as {example}, but got {got}.")
+
+
+def real(
+    name: str,
+    value: ArrayLike,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    closed: bool = False,
+    max_ndim: int = 0,
+) -> Array:
+    """A finite setting between `low` and `high`, which are allowed only if `closed`."""
+    array = numeric(name, value)
+    if array.ndim > max_ndim or array.size == 0:
+        kind = "a number or a vector" if max_ndim else "a single number"
+        raise ValueError(f"{name} must be {kind}, but has shape {array.shape}.")
+    if not traced(array):
+        inside = (low <= array) & (array <= high) if closed else (low < array) & (array < high)
+        if not np.all(inside & np.isfinite(array)):
+            wanted = {
+                (-math.inf, math.inf): "finite",
+                (0, math.inf): "finite and " + ("at least 0" if closed else "positive"),
+            }.get((low, high), f"between {low:g} and {high:g}")
+            raise ValueError(f"{name} must be {wanted}, but got {value}.")
+    return array
+
+
+def positive(name: str, value: ArrayLike, *, max_ndim: int = 0) -> Array:
+    return real(name, value, 0, max_ndim=max_ndim)
+
+
+def numeric(name: str, value: ArrayLike) -> Array:
+    """`value` as floats: float64 on the host, or the working precision if traced."""
+    if isinstance(value, jax.core.Tracer) or (isinstance(value, list | tuple) and traced(value)):
+        return jnp.asarray(value, float)
+    if hasattr(value, "columns"):
+        columns = [numeric(f"column {c!r} of {name}", value[c]) for c in column_names(name, value)]
+        return np.stack(columns, axis=1) if columns else np.empty((len(value), 0))
+    remedy = "Encode text as numbers, turn dates into elapsed time, and fill in missing values."
+    try:
+        array = np.asarray(value)
+        if value is None or array.dtype.kind in "USMmc":
+            raise TypeError(f"it holds {'None' if value is None else array.dtype}")
+        return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be real numbers in a regular array ({error}). {remedy}") from None
+
+
+def column_names(name: str, table: ArrayLike) -> tuple[Any, ...]:
+    """A DataFrame's column names, or none for an array."""
+    names = tuple(getattr(table, "columns", ()))
+    if len(set(names)) < len(names):
+        raise ValueError(f"{name} has repeated column names: {list(names)}. Rename them.")
+    return names
+
+
+def rows(name: str, value: ArrayLike, keep: Array | None = None) -> Array:
+    """A finite, non-empty array of rows; a vector is one column.
+
+    Rows outside the mask `keep` may hold anything, and become zero.
+    """
+    array = numeric(name, value)
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(
+            f"{name} has shape {array.shape}, which holds no rows of data. "
+            "Pass an array of shape (rows, columns) with at least one of each."
+        )
+    array = array[:, None] if array.ndim == 1 else array
+    if keep is not None:
+        same_length(name, array, "mask", keep)
+        where = jnp.where if traced(array, keep) else np.where
+        array = where(keep.reshape(-1, *[1] * (array.ndim - 1)), array, 0)
+    if not traced(array) and not np.isfinite(array).all():
+        row, column, *_ = np.argwhere(~np.isfinite(array))[0].tolist()
+        label = (column_names(name, value) or range(array.shape[1]))[column]
+        raise ValueError(
+            f"{name} has a NaN (missing) or infinite value in row {row}, column {label!r}. "
+            "Drop such rows or fill them in."
+        )
+    return array
+
+
+def working(name: str, array: Array) -> Array:
+    """Finite floats in the working precision, which they must not overflow."""
+    if not traced(array) and max(-array.min(), array.max()) > np.finfo(float_type()).max:
+        raise ValueError(f"{name} has values too large for {float_type()}. Rescale it.")
+    return array.astype(float_type())
+
+
+def same_length(name: str, array: Array, other_name: str, other: Array) -> None:
+    if len(array) != len(other):
+        raise ValueError(
+            f"{name} has {len(array)} rows but {other_name} has {len(other)}. "
+            "They must have the same length, with one entry for each observation."
+        )
+
+
+def targets(y: ArrayLike, keep: Array | None = None) -> tuple[Array, bool]:
+    """`y` as (rows, outputs), and whether it was given as a vector."""
+    array = rows("y", y, keep)
+    if array.ndim > 2:
+        raise ValueError(f"y must be (rows,) or (rows, outputs), but has shape {array.shape}.")
+    return array, numeric("y", y).ndim == 1
+
+
+def mask(value: ArrayLike | None) -> Array | None:
+    """A vector of booleans that keeps at least one row."""
+    if value is None:
+        return None
+    array = numeric("mask", value)
+    if array.ndim != 1 or not (traced(array) or np.isin(array, (0, 1)).all()):
+        raise ValueError("mask must be a vector with True or False for each row, not row numbers.")
+    if not traced(array) and not array.any():
+        raise ValueError("mask leaves no rows. Set it to True for the rows to use.")
+    return array != 0
+
+
+def all_finite(*trees: PyTree) -> bool:
+    """Whether every number in some concrete trees is finite."""
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(trees))
+
+
+def same_tree(name: str, tree: PyTree, expected: PyTree) -> None:
+    """That a state to continue from has the structure and shapes of a fresh one."""
+    found, wanted = (
+        {jax.tree_util.keystr(path): np.shape(leaf) for path, leaf in jax.tree.leaves_with_path(t)}
+        for t in (tree, expected)
+    )
+    for path in wanted | found:
+        if found.get(path) != wanted.get(path):
+            raise ValueError(
+                f"{name} comes from a run with other settings: {name}{path} is "
+                f"{found.get(path, 'absent')} and should be {wanted.get(path, 'absent')}. "
+                f"Pass the `.state` of a result with the same parts and sizes, or omit {name}."
+            )

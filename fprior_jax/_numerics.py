@@ -1,0 +1,93 @@
+"""Numerical building blocks that stay finite, precise and small in memory."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+
+from fprior_jax._component import Array, PyTree
+
+PIECE = 2**24  # numbers held at once by work that is done in pieces
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+# Accelerators multiply float32 at reduced precision by default, which breaks covariances.
+matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+
+
+def safe_sqrt(square: Array) -> Array:
+    """A square root whose gradient at zero is zero rather than NaN."""
+    zero = square <= 0
+    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, square)))
+
+
+def normal_log_prob(residual: Array, log_std: Array) -> Array:
+    return -0.5 * (residual * jnp.exp(-log_std)) ** 2 - log_std - HALF_LOG_TWO_PI
+
+
+def student_log_prob(residual: Array, log_scale: Array, df: Array) -> Array:
+    gammaln = jax.scipy.special.gammaln
+    constant = gammaln((df + 1) / 2) - gammaln(df / 2) - 0.5 * jnp.log(df * jnp.pi)
+    square = (residual * jnp.exp(-log_scale)) ** 2
+    return constant - log_scale - (df + 1) / 2 * jnp.log1p(square / df)
+
+
+@jax.custom_jvp
+@jax.custom_batching.sequential_vmap  # two batched LAPACK calls in one program can deadlock
+def cholesky(covariance: Array) -> Array:
+    """The lower factor, after adding the least jitter (in powers of ten) that lets it exist."""
+    info, diagonal = jnp.finfo(covariance.dtype), jnp.diagonal(covariance)
+    unit = jnp.diag(diagonal + info.eps * diagonal.mean() + info.tiny / info.eps)
+
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        return 10 * carry[0], jnp.linalg.cholesky(covariance + carry[0] * unit)
+
+    def failed(carry: tuple[Array, Array]) -> Array:
+        return jnp.isnan(carry[1][-1, -1]) & (carry[0] < 0.05)
+
+    jitter = jnp.asarray(4 * math.sqrt(len(covariance)) * info.eps, covariance.dtype)
+    return jax.lax.while_loop(failed, attempt, (jitter, jnp.full_like(covariance, jnp.nan)))[1]
+
+
+@cholesky.defjvp
+def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    factor = cholesky(primals[0])
+    whitened = solve_lower(factor, solve_lower(factor, tangents[0]).T)
+    return factor, matmul(factor, jnp.tril(whitened) - jnp.diag(jnp.diagonal(whitened)) / 2)
+
+
+solve_lower = partial(solve_triangular, lower=True)
+
+
+def in_pieces(fn: Callable[[PyTree], PyTree], xs: PyTree, cost: int, budget: int = PIECE) -> PyTree:
+    """`fn(xs)` for an `fn` that treats rows independently, each needing `cost` numbers.
+
+    The rows go through in equal pieces that fit the budget, when differentiating too.
+    """
+    length = len(jax.tree.leaves(xs)[0])
+    num_pieces = -(-length // max(1, budget // cost))
+    if num_pieces <= 1:
+        return fn(xs)
+    size = -(-length // num_pieces)
+    index = jnp.minimum(jnp.arange(num_pieces * size), length - 1).reshape(num_pieces, size)
+    piece = jax.checkpoint(lambda rows: fn(jax.tree.map(lambda x: jnp.asarray(x)[rows], xs)))
+    return jax.tree.map(lambda y: y.reshape(-1, *y.shape[2:])[:length], jax.lax.map(piece, index))
+
+
+@jax.custom_batching.custom_vmap
+def _any_lane(condition: Array) -> Array:
+    return condition
+
+
+@_any_lane.def_vmap
+def _any_lane_vmap(size: int, batched: list[bool], condition: Array) -> tuple[Array, bool]:
+    return _any_lane(jnp.any(condition)), False
+
+
+def branch(condition: Array, then: Callable[[], PyTree], otherwise: Callable[[], PyTree]) -> PyTree:
+    """`lax.cond` that under `vmap` still skips `then` when no lane needs it."""
+    return jax.lax.cond(
+        _any_lane(condition), lambda: jax.lax.cond(condition, then, otherwise), otherwise
+    )

@@ -1,0 +1,252 @@
+"""Tune a prior over weights until the network's functions look like a target's."""
+
+import dataclasses
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from fprior_jax import _checks, _progress, measurement
+from fprior_jax._parallel import inside_transformation
+from fprior_jax._component import Array, ArrayLike, Component, Key, PyTree, adopt, static
+from fprior_jax._numerics import branch
+from fprior_jax.distances import Distance, Wasserstein, energy
+from fprior_jax.networks import Network
+from fprior_jax.priors._base import Prior, as_given, prior_for, sample_functions
+from fprior_jax.targets import Target
+
+__all__ = ["MatchResult", "MatchState", "Matcher", "match_prior"]
+
+_LABEL = "matching"
+
+
+class _Best(NamedTuple):
+    """Early stopping's record: the nearest prior so far, judged on the draws of one key."""
+
+    free: PyTree
+    distance: Array
+    step: Array
+    key: Key
+
+
+class MatchState(Component):
+    """Everything that matching carries from step to step. `step` counts them."""
+
+    step: Array
+    _free: PyTree
+    _optimizer: PyTree
+    _distance: PyTree
+    _best: _Best | None
+
+
+class MatchResult(Component):
+    """What `match_prior` returns.
+
+    Attributes:
+        prior: The tuned prior.
+        history: The distance at each step, (steps,), estimated on that step's draws.
+        state: Pass it as `state=` to continue.
+    """
+
+    prior: Any
+    history: Array
+    state: MatchState
+
+
+class Matcher(Component):
+    """The pure `init` and `step` that `match_prior` scans over. Its arguments are the same."""
+
+    network: Network
+    prior: Any
+    target: Any
+    points: Any
+    _: dataclasses.KW_ONLY
+    distance: Distance = dataclasses.field(default_factory=Wasserstein)
+    num_samples: int = static(default=128)
+    num_outputs: int | None = static(default=None)
+    learning_rate: ArrayLike = 0.1
+    optimizer: optax.GradientTransformation | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        prior = prior_for(self.network, self.prior)
+        _checks.instance("distance", self.distance, Distance, "fp.distances.Wasserstein()")
+        _checks.count("num_samples", self.num_samples, 2)
+        available = self.network.num_outputs
+        num_outputs = available if self.num_outputs is None else self.num_outputs
+        if _checks.count("num_outputs", num_outputs) > available:
+            raise ValueError(f"num_outputs is {num_outputs}, but the network has only {available}.")
+        if not jax.tree.leaves(jax.eval_shape(type(prior)._free, prior)):
+            raise ValueError("prior has nothing to tune. Use one such as fp.priors.gaussian(network).")
+        target, points = adopt("target", self.target, "sample"), self.points
+        if isinstance(points, measurement._Cube):
+            points = points.widened(self.network.input_shape)
+        elif hasattr(points, "shape"):
+            points = measurement.fixed(points)
+        self._set(
+            prior=prior,
+            target=target._for_matching() if isinstance(target, Target) else target,
+            points=adopt("points", points, "sample"),
+            num_outputs=num_outputs,
+            learning_rate=_checks.positive("learning_rate", self.learning_rate),
+        )
+
+    def init(self, key: Key) -> MatchState:
+        """The state before the first step."""
+        distance_key, best_key = jax.random.split(key)
+        x = jax.eval_shape(self._sample_points, key)
+        jax.eval_shape(lambda x: self.target.sample(key, x, 2, self.num_outputs), x)  # fail early
+        free = jax.tree.map(lambda value: jnp.asarray(value, float) + jnp.zeros(()), self.prior._free())
+        step, best = jnp.zeros((), jnp.int32), None
+        if getattr(self.distance, "patience", None):
+            best = _Best(free, self._validate(best_key, free), step, best_key)
+        distance = self.distance.init(distance_key, self.target, x.shape[0] * self.num_outputs)
+        return MatchState(step, free, self._optimizer(0.0).init(free), distance, best)
+
+    def step(self, key: Key, state: MatchState, fraction: ArrayLike = 0.0) -> tuple[MatchState, Array]:
+        """Train the critic if there is one, update the prior once, and report the distance.
+
+        As `fraction` of the run goes from 0 to 1, the default learning rate decays to zero.
+        """
+        if state._best is None:
+            return self._descend(key, state, fraction)
+        best = state._best
+
+        def descend() -> tuple[MatchState, Array]:
+            new, reported = self._descend(key, state, fraction)
+            now = _Best(new._free, self._validate(best.key, new._free), new.step, best.key)
+            nearest = jax.lax.cond(now.distance < best.distance, lambda: now, lambda: best)
+            return new.replace(_best=nearest), reported
+
+        patient = state.step - best.step < getattr(self.distance, "patience")  # noqa: B009
+        return branch(patient, descend, lambda: (state, best.distance))
+
+    def tuned_prior(self, state: MatchState) -> Any:
+        """The prior that a state stands for."""
+        return as_given(self.prior._with_free(state._best.free if state._best else state._free))
+
+    def _descend(self, key: Key, state: MatchState, fraction: Array) -> tuple[MatchState, Array]:
+        points_key, target_key, train_key, critic_key, prior_key = jax.random.split(key, 5)
+        x, n = self._sample_points(points_key), self.num_samples
+        # Both batches of target draws come from one call, which factorises a covariance once.
+        wanted = self.target.sample(target_key, x, n * (1 + self.distance.learns), self.num_outputs)
+        critic = state._distance
+        if self.distance.learns:
+            draws = self._draws(train_key, state._free, x)
+            critic = self.distance.train(critic_key, critic, draws, wanted[n:])
+
+        def loss(free: PyTree) -> tuple[Array, Array]:
+            draws = self._draws(prior_key, free, x)
+            return self.distance.loss(critic, draws, wanted[:n], self.target, x)
+
+        gradient, reported = jax.grad(loss, has_aux=True)(state._free)
+        updates, optimizer = self._optimizer(fraction).update(gradient, state._optimizer, state._free)
+        free = optax.apply_updates(state._free, updates)
+        return MatchState(state.step + 1, free, optimizer, critic, state._best), reported
+
+    def _optimizer(self, fraction: Array) -> optax.GradientTransformation:
+        rate = self.learning_rate * (1 + jnp.cos(jnp.pi * fraction)) / 2
+        return self.optimizer or optax.adam(rate, b1=0.8, b2=0.95)
+
+    def _sample_points(self, key: Key) -> Array:
+        return self.network._inputs(self.points.sample(key), name="points")
+
+    def _draws(self, key: Key, free: PyTree, x: Array) -> Array:
+        draws = sample_functions(key, self.network, self.prior._with_free(free), x, self.num_samples)
+        return draws[..., : self.num_outputs]
+
+    def _validate(self, key: Key, free: PyTree) -> Array:
+        points_key, target_key, prior_key = jax.random.split(key, 3)
+        x = self._sample_points(points_key)
+        wanted = self.target.sample(target_key, x, self.num_samples, self.num_outputs)
+        return energy(self._draws(prior_key, free, x), wanted)
+
+
+def match_prior(
+    key: Key,
+    network: Network,
+    prior: Prior,
+    target: Target,
+    points: measurement.Points,
+    *,
+    distance: Distance | None = None,
+    num_steps: int = 100,
+    num_samples: int = 128,
+    num_outputs: int | None = None,
+    learning_rate: ArrayLike = 0.1,
+    optimizer: optax.GradientTransformation | None = None,
+    state: MatchState | None = None,
+    progress: bool = False,
+) -> MatchResult:
+    """Tune `prior` until the network's random functions match `target` (the paper's algorithm 1).
+
+    Args:
+        key: A random key.
+        network: The network.
+        prior: The starting prior, such as `fp.priors.gaussian(network)`.
+        target: The distribution over functions to imitate.
+        points: Where to compare the two; a new set is drawn at each step.
+        distance: One of `fp.distances`; `Wasserstein()` by default.
+        num_steps: Updates of the prior.
+        num_samples: Functions drawn from each side for each update.
+        num_outputs: Match only this many leading outputs, which leaves noise outputs out.
+        learning_rate: Where the prior's Adam starts; it decays to zero over `num_steps`.
+        optimizer: An Optax optimiser to use in place of that Adam and its decay.
+        state: Continue from an earlier result's `state`.
+        progress: Show a progress bar.
+
+    Raises:
+        FloatingPointError: If the distance or the prior stops being finite.
+    """
+    matcher = Matcher(
+        network,
+        prior,
+        target,
+        points,
+        distance=Wasserstein() if distance is None else distance,
+        num_samples=num_samples,
+        num_outputs=num_outputs,
+        learning_rate=learning_rate,
+        optimizer=optimizer,
+    )
+    key, num_steps = _checks.key(key), _checks.count("num_steps", num_steps)
+    if state is None:
+        state = _init(matcher, key)
+    else:
+        _checks.same_tree("state", state, jax.eval_shape(_init, matcher, key))
+    fractions = np.arange(num_steps) / num_steps
+    if inside_transformation(matcher, key, state):
+        return _scan(matcher, key, state, fractions, progress)
+
+    # Equal spans compile once, and leave room for Ctrl-C and the bar between them.
+    span = max(length for length in range(1, 11) if num_steps % length == 0)
+    histories = []
+    with _progress.bar(_LABEL, num_steps, show=progress) as bar:
+        for part in fractions.reshape(-1, span):
+            result = _scan(matcher, key, state, part, False)
+            state = result.state
+            histories.append(np.asarray(result.history))
+            if not _checks.all_finite(result.history, result.prior):
+                raise FloatingPointError(
+                    f"Matching diverged by step {int(state.step)}. Lower learning_rate, and check "
+                    "that the target's draws are finite and its kernel positive definite."
+                )
+            bar.update(span)
+    return result.replace(history=jax.device_put(np.concatenate(histories)))
+
+
+_init = jax.jit(Matcher.init)
+
+
+@partial(jax.jit, static_argnums=4)
+def _scan(matcher: Matcher, key: Key, state: MatchState, fractions: Array, progress: bool) -> MatchResult:
+    def step(state: MatchState, xs: tuple[Array, Array]) -> tuple[MatchState, Array]:
+        if progress:
+            _progress.report(_LABEL, xs[0] + 1, len(fractions))
+        # Keys 0 and 1 of this sequence are the ones that `init` splits off.
+        return matcher.step(jax.random.fold_in(key, state.step + 2), state, xs[1])
+
+    state, history = jax.lax.scan(step, state, (jnp.arange(len(fractions)), fractions))
+    return MatchResult(matcher.tuned_prior(state), history, state)

@@ -1,0 +1,95 @@
+"""What each leaf of a parameter tree is, and the units in which it is sampled."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax._component import Array, PyTree
+
+Flat = dict[str, Array]  # leaves by path
+
+
+class Leaf(NamedTuple):
+    """One array of parameters. Each sampled leaf is a group with a prior scale of its own."""
+
+    path: str
+    shape: tuple[int, ...]
+    role: str  # "weight", "bias", or "tuned" for a leaf that matching sets and sampling holds
+    fan_in: int = 1
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def unit(self) -> float:
+        """The leaf's standard deviation under a prior of scale 1."""
+        return 1 / math.sqrt(self.fan_in)
+
+
+def _paths(params: PyTree) -> tuple[Flat, Any]:
+    pairs, structure = jax.tree.flatten_with_path(params)
+    names = (jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in pairs)
+    leaves = (leaf for _, leaf in pairs)
+    return {k.removeprefix("params/"): v for k, v in zip(names, leaves, strict=True)}, structure
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The structure of a network's parameters."""
+
+    leaves: tuple[Leaf, ...]
+    structure: Any
+
+    @classmethod
+    def of(cls, params: PyTree, describe: Callable[[str, tuple[int, ...]], Leaf]) -> "Layout":
+        flat, structure = _paths(params)
+        return cls(tuple(describe(path, leaf.shape) for path, leaf in flat.items()), structure)
+
+    @property
+    def sampled(self) -> tuple[Leaf, ...]:
+        return tuple(leaf for leaf in self.leaves if leaf.role != "tuned")
+
+    @property
+    def size(self) -> int:
+        """How many numbers are sampled."""
+        return sum(leaf.size for leaf in self.sampled)
+
+    def flatten(self, params: PyTree) -> Flat:
+        """The leaves of one parameter tree by path, each checked."""
+        flat, _ = _paths(params)
+        found = {path: jnp.shape(value) for path, value in flat.items()}
+        wanted = {leaf.path: leaf.shape for leaf in self.leaves}
+        for path in wanted | found:
+            if found.get(path) != wanted.get(path):
+                raise ValueError(
+                    f"params does not fit the network: its leaf {path!r} is "
+                    f"{found.get(path, 'absent')} and should be {wanted.get(path, 'absent')}. "
+                    "Pass one draw from this network's prior or posterior; use vmap for many."
+                )
+        return flat
+
+    def unflatten(self, flat: Flat) -> PyTree:
+        return self.structure.unflatten([flat[leaf.path] for leaf in self.leaves])
+
+    def to_units(self, params: PyTree) -> Flat:
+        """The sampled leaves, scaled so that a prior of scale 1 makes each standard."""
+        flat = self.flatten(params)
+        return {leaf.path: flat[leaf.path] * (1 / leaf.unit) for leaf in self.sampled}
+
+    def from_units(self, units: Flat, fixed: Flat) -> PyTree:
+        """The whole parameter tree; the inverse of `to_units`."""
+        return self.unflatten(fixed | {p.path: units[p.path] * p.unit for p in self.sampled})
+
+    def split(self, vector: Array) -> Flat:
+        """Cut a vector of `size` numbers into the sampled leaves."""
+        pieces = jnp.split(vector, np.cumsum([leaf.size for leaf in self.sampled])[:-1])
+        return {p.path: v.reshape(p.shape) for p, v in zip(self.sampled, pieces, strict=True)}
+
+    def __repr__(self) -> str:
+        return f"<{self.size:,} parameters in {len(self.sampled)} groups>"

@@ -1,0 +1,79 @@
+"""Draws of a network's parameters, and the predictions that they make."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from fprior_jax import _checks
+from fprior_jax._component import Array, ArrayLike, Component, PyTree, static
+from fprior_jax._numerics import in_pieces
+from fprior_jax.likelihoods import Likelihood
+from fprior_jax.networks import Network
+from fprior_jax.prediction import RegressionPrediction
+
+__all__ = ["DivergenceError", "Posterior"]
+
+
+class DivergenceError(FloatingPointError):
+    """A chain or an optimiser blew up."""
+
+
+class Posterior(Component):
+    """Draws from a posterior. MAP estimates and ensembles have one draw in each chain.
+
+    Attributes:
+        network: The network.
+        likelihood: The likelihood.
+        params: The network's parameter tree, with leaves (chains, draws, ...).
+        likelihood_params: Draws of the likelihood's own parameters, such as "log_noise".
+        diverged: For each chain, whether it blew up. Outside `jit` that raises an error instead.
+        state: Pass it to `sample_posterior` as `state=` to continue the chains.
+    """
+
+    network: Network
+    likelihood: Likelihood
+    params: PyTree
+    likelihood_params: dict[str, Array]
+    diverged: Array
+    state: Any
+    _flat: bool = static()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of chains, and of draws in each."""
+        return jax.tree.leaves(self.params)[0].shape[:2]
+
+    def draw(self, chain: int = 0, index: int = -1) -> PyTree:
+        """One parameter tree, ready for `network.apply` or the Flax module's."""
+        for name, value, size in zip(("chain", "index"), (chain, index), self.shape, strict=True):
+            if not _checks.traced(value) and not -size <= value < size:
+                raise IndexError(f"{name} is {value}, but must be below {size}.")
+        return jax.tree.map(lambda leaf: leaf[chain, index], self.params)
+
+    def predict(self, x: ArrayLike) -> RegressionPrediction:
+        """The predictive distribution at x (points, inputs), computed in pieces."""
+        prediction = _predict(self.replace(state=None), self.network._inputs(x))
+        if not _checks.traced(prediction) and not np.isfinite(prediction.values).all():
+            raise FloatingPointError(
+                "The network's outputs at x are not finite. Check `posterior.diverged`, and that "
+                "x is on the scale of the training inputs."
+            )
+        return prediction
+
+    def __repr__(self) -> str:
+        chains, draws = self.shape
+        return f"<Posterior: {chains} chains x {draws} draws of {self.network._layout.size:,} parameters>"
+
+
+@jax.jit
+def _predict(posterior: Posterior, x: Array) -> RegressionPrediction:
+    network = posterior.network
+
+    def one_draw(params: PyTree) -> Array:
+        return in_pieces(lambda x: network.apply(params, x), x, network._width)
+
+    draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), posterior.params)
+    outputs = in_pieces(jax.vmap(one_draw), draws, len(x) * network._width)
+    outputs = outputs.reshape(*posterior.shape, *outputs.shape[1:])
+    return posterior.likelihood.predict(posterior.likelihood_params, outputs, posterior._flat)

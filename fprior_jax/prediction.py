@@ -1,0 +1,190 @@
+"""Predictive distributions: what a posterior says about new points."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax import _checks, _mixture
+from fprior_jax._component import Array, ArrayLike, Component, Key, static
+from fprior_jax._numerics import in_pieces
+
+
+class RegressionPrediction(Component):
+    """At each point, an equal mixture of one Gaussian for each posterior draw.
+
+    Summaries have the shape of the `y` that was fitted: (points,) or (points, outputs). Those
+    of `Model.predict` are float64 NumPy arrays in y's own units.
+
+    Args:
+        values: Each draw's function values, (chains, draws, points, outputs).
+        noise: The noise's standard deviation, broadcastable to that shape.
+        flat: Whether summaries drop a single output's axis.
+        units: A (shift, scale) for each output, which takes `values` to the units of `y`.
+    """
+
+    values: Array
+    noise: Array
+    _: dataclasses.KW_ONLY
+    flat: bool = static(default=False)
+    units: tuple[Array, Array] | None = None
+
+    @property
+    def functions(self) -> Array:
+        """The draws' function values, without noise: (chains, draws, points, outputs)."""
+        return self._from_standard(self.values)
+
+    def mean(self) -> Array:
+        """The predictive mean."""
+        return self._shaped(self._from_standard(self._per_point(_mixture.mean)))
+
+    def std(self) -> Array:
+        """The predictive standard deviation, noise included."""
+        return (self.epistemic_std() ** 2 + self.noise_std() ** 2) ** 0.5
+
+    def epistemic_std(self) -> Array:
+        """The part of `std` that more data would remove: the spread of the functions."""
+        return self._shaped(self._stretch(self._per_point(_mixture.spread)))
+
+    def noise_std(self) -> Array:
+        """The part of `std` that is observation noise. The two parts add in squares."""
+        return self._shaped(self._stretch(self._per_point(_mixture.noise)))
+
+    def log_prob(self, y: ArrayLike) -> Array:
+        """The mixture's log density (points,) at y; several outputs count jointly."""
+        log_prob = self._per_point(_mixture.log_prob, self._to_standard(y))
+        if self.units is None:
+            return log_prob
+        log = jnp.log if _checks.traced(self.units) else np.log
+        return _precise(log_prob) - log(_precise(self.units[1])).sum()
+
+    def cdf(self, y: ArrayLike) -> Array:
+        """The probability of a new observation below y, which may be one number for all."""
+        if np.ndim(y) == 0:
+            y = _checks.real("y", y) + np.zeros(self.values.shape[2:])
+        return self._shaped(self._per_point(_mixture.cdf, self._to_standard(y)))
+
+    def quantile(self, q: ArrayLike) -> Array:
+        """The mixture's q-quantile. A vector of levels adds a leading axis."""
+        q = _checks.real("q", q, 0, 1, max_ndim=1)
+        if q.ndim:
+            stack = jnp.stack if self.units is None or _checks.traced(self, q) else np.stack
+            return stack([self.quantile(level) for level in q])
+        levels = q + np.zeros(self.values.shape[2:])
+        return self._shaped(self._from_standard(self._per_point(_mixture.quantile, levels)))
+
+    def interval(self, level: ArrayLike = 0.9) -> tuple[Array, Array]:
+        """The central interval that holds a new observation with probability `level`."""
+        level = _checks.real("level", level, 0, 1)
+        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
+    def crps(self, y: ArrayLike) -> Array:
+        """The continuous ranked probability score at y, in its units; lower is better."""
+        return self._shaped(self._stretch(self._per_point(_mixture.crps, self._to_standard(y))))
+
+    def sample(self, key: Key, num_samples: int = 1) -> Array:
+        """New observations, with a leading axis. Each follows one function, plus noise."""
+        num_samples = _checks.count("num_samples", num_samples)
+        return self._shaped(self._from_standard(self._sample(_checks.key(key), num_samples)))
+
+    def rhat(self) -> Array:
+        """Rank-normalised split R-hat of the function at each point; near 1 if chains agree."""
+        return self._diagnose("rhat")
+
+    def ess(self, kind: str = "bulk") -> Array:
+        """The function's effective sample size at each point, in its "bulk" or its "tail"."""
+        _checks.one_of("kind", kind, ("bulk", "tail"))
+        return self._diagnose(f"ess_{kind}")
+
+    def _diagnose(self, name: str) -> Array:
+        if self.values.shape[1] < 4:
+            raise ValueError(
+                f"{name} needs at least 4 draws in each chain, but there are "
+                f"{self.values.shape[1]}. Sample with a larger num_draws."
+            )
+        return self._shaped(_diagnose(name, self.values))
+
+    def _components(self) -> tuple[Array, Array]:
+        """The mixture's means and standard deviations, (components, points, outputs)."""
+        shape = self.values.shape
+        noise = jnp.broadcast_to(self.noise, shape)
+        return self.values.reshape(-1, *shape[2:]), noise.reshape(-1, *shape[2:])
+
+    @partial(jax.jit, static_argnums=1)
+    def _per_point(self, summary: Callable[..., Array], *args: Array) -> Array:
+        by_point = [part.swapaxes(0, 1) for part in self._components()]
+        cost = 4 * by_point[0][0].size
+        return in_pieces(lambda xs: jax.vmap(summary)(*xs), (*by_point, *args), cost)
+
+    @partial(jax.jit, static_argnums=2)
+    def _sample(self, key: Key, num_samples: int) -> Array:
+        means, stds = self._components()
+        pick_key, noise_key = jax.random.split(key)
+        picks = jax.random.randint(pick_key, (num_samples,), 0, len(means))
+        return means[picks] + stds[picks] * jax.random.normal(noise_key, means[picks].shape)
+
+    def _observed(self, y: ArrayLike) -> Array:
+        """y as (points, outputs), checked."""
+        y, wanted = _checks.targets(y)[0], self.values.shape[2:]
+        if y.shape != wanted:
+            raise ValueError(
+                f"y has {len(y)} rows of {y.shape[1]}, but the prediction has {wanted[0]} points "
+                f"with {wanted[1]} outputs. Pass the targets of the points that were predicted."
+            )
+        return y
+
+    def _to_standard(self, y: ArrayLike) -> Array:
+        y = self._observed(y)
+        return y if self.units is None else (y - _precise(self.units[0])) / _precise(self.units[1])
+
+    def _from_standard(self, values: Array) -> Array:
+        return values if self.units is None else self._stretch(values) + _precise(self.units[0])
+
+    def _stretch(self, values: Array) -> Array:
+        return values if self.units is None else _precise(values) * _precise(self.units[1])
+
+    def _shaped(self, values: Array) -> Array:
+        return values[..., 0] if self.flat else values
+
+    def __repr__(self) -> str:
+        sizes = "{} chains x {} draws at {} points, {} outputs".format(*self.values.shape)
+        return f"<{type(self).__name__}: {sizes}>"
+
+
+class GaussianPrediction(RegressionPrediction):
+    """An exact GP's prediction: one Gaussian at each point. `functions` holds just its mean."""
+
+    spread: Array = dataclasses.field(kw_only=True)
+
+    def epistemic_std(self) -> Array:
+        return self._everywhere(self.spread)
+
+    def noise_std(self) -> Array:
+        return self._everywhere(self.noise)
+
+    def _everywhere(self, std: Array) -> Array:
+        return self._shaped(self._stretch(jnp.broadcast_to(std, self.values.shape[2:])))
+
+    def _components(self) -> tuple[Array, Array]:
+        means, noise = super()._components()
+        return means, jnp.hypot(noise, self.spread)
+
+
+def _precise(array: Array) -> Any:
+    """In float64 where possible, so that a large offset does not swallow the detail."""
+    return array if _checks.traced(array) else np.asarray(array, np.float64)
+
+
+@partial(jax.jit, static_argnums=0)
+def _diagnose(name: str, values: Array) -> Array:
+    from blackjax import diagnostics  # importing BlackJAX starts a backend
+
+    def piece(values: Array) -> Array:
+        result = getattr(diagnostics, name)(values, chain_axis=1, sample_axis=2)
+        return result.reshape(len(values), -1)
+
+    return in_pieces(piece, jnp.moveaxis(values, 2, 0), 16 * values[:, :, 0].size)

@@ -1,0 +1,21 @@
+"""Priors over a network's parameters.
+
+`scale` is per unit of fan-in: a weight's standard deviation is `scale / sqrt(fan_in)`, and a
+bias's is `scale`. Each layer's weights form one group with its own scale, as do its biases.
+"""
+
+from fprior_jax.priors._base import Prior, sample_functions
+from fprior_jax.priors._hierarchical import HierarchicalPrior, hierarchical
+from fprior_jax.priors._scaled import GaussianPrior, LaplacePrior, gaussian, laplace, uniform
+
+__all__ = [
+    "GaussianPrior",
+    "HierarchicalPrior",
+    "LaplacePrior",
+    "Prior",
+    "gaussian",
+    "hierarchical",
+    "laplace",
+    "sample_functions",
+    "uniform",
+]

@@ -1,0 +1,94 @@
+"""A Gaussian prior whose variances are unknown, and the Gibbs step that resamples them."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammaln
+
+from fprior_jax import _checks
+from fprior_jax._component import Array, ArrayLike, Key, PyTree, static
+from fprior_jax.networks._layout import Flat
+from fprior_jax.networks._network import Network
+from fprior_jax.priors._base import Prior, Setting, per_group
+from fprior_jax.priors._scaled import GaussianPrior
+
+
+class HierarchicalPrior(Prior):
+    """What `hierarchical` returns. `shapes` and `rates` hold each group's, by path.
+
+    `log_prob` integrates the variances out, which leaves a multivariate t for each group.
+    """
+
+    shapes: Flat
+    rates: Flat
+    gibbs_every: int = static()
+
+    def conditional(self, key: Key, params: PyTree, temperature: ArrayLike = 1.0) -> GaussianPrior:
+        """The Gaussian prior under variances drawn given `params`: one Gibbs step.
+
+        A group of n parameters w, in units of fan-in, has variance
+        InverseGamma(shape + n / 2, rate + sum(w^2) / 2). A temperature T raises that density to
+        the power 1 / T, as it does the rest of the posterior.
+        """
+        shapes, rates = self._updated(self._layout.to_units(params))
+        return self._gaussian(
+            key,
+            {path: (shape + 1) / temperature - 1 for path, shape in shapes.items()},
+            {path: rate / temperature for path, rate in rates.items()},
+        )
+
+    def _updated(self, units: Flat) -> tuple[Flat, Flat]:
+        return (
+            {path: self.shapes[path] + u.size / 2 for path, u in units.items()},
+            {path: self.rates[path] + jnp.sum(u**2) / 2 for path, u in units.items()},
+        )
+
+    def _gaussian(self, key: Key, shapes: Flat, rates: Flat) -> GaussianPrior:
+        gammas = jax.random.gamma(key, jnp.array(list(shapes.values())))
+        scales = {path: jnp.sqrt(rates[path] / g) for path, g in zip(shapes, gammas, strict=True)}
+        return GaussianPrior(self._layout, self._fixed, scales)
+
+    def _draw(self, key: Key) -> Flat:
+        variance_key, key = jax.random.split(key)
+        return self._gaussian(variance_key, self.shapes, self.rates)._draw(key)
+
+    def _log_density(self, units: Flat) -> Array:
+        def log_normaliser(shape: Array, rate: Array) -> Array:
+            return gammaln(shape) - shape * jnp.log(rate)
+
+        shapes, rates = self._updated(units)
+        return sum(
+            log_normaliser(shapes[path], rates[path])
+            - log_normaliser(self.shapes[path], self.rates[path])
+            - u.size / 2 * jnp.log(2 * jnp.pi)
+            for path, u in units.items()
+        )
+
+    def _free(self) -> PyTree:
+        # The typical scale and the shape, so that the spread can change while the size stays.
+        scales = {path: jnp.sqrt(self.rates[path] / self.shapes[path]) for path in self.shapes}
+        return jax.tree.map(jnp.log, {"scales": scales, "shapes": self.shapes})
+
+    def _with_free(self, free: PyTree) -> Self:
+        shapes = jax.tree.map(jnp.exp, free["shapes"])
+        rates = {path: shapes[path] * jnp.exp(2 * free["scales"][path]) for path in shapes}
+        return self.replace(shapes=shapes, rates=rates)
+
+
+def hierarchical(
+    network: Network, *, shape: Setting = 1.0, rate: Setting = 1.0, gibbs_every: int = 100
+) -> HierarchicalPrior:
+    """A Gaussian prior with an InverseGamma(shape, rate) variance for each group.
+
+    This is the paper's FH as it stands; `match_prior` tunes its shapes and rates.
+
+    Args:
+        network: The network.
+        shape: One number, or a dictionary by path.
+        rate: Likewise, for the variance per unit of fan-in.
+        gibbs_every: Sampler steps between two draws of the variances.
+    """
+    shapes, rates = per_group("shape", shape, network), per_group("rate", rate, network)
+    gibbs_every = _checks.count("gibbs_every", gibbs_every)
+    return HierarchicalPrior(network._layout, network._fixed, shapes, rates, gibbs_every)

@@ -1,0 +1,107 @@
+"""Priors in which every parameter is independent, with one scale for each group."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from fprior_jax import _checks
+from fprior_jax._component import Array, Key, PyTree, static
+from fprior_jax._numerics import HALF_LOG_TWO_PI
+from fprior_jax.networks._layout import Flat
+from fprior_jax.networks._network import Network, check_network
+from fprior_jax.priors._base import Prior, Setting, per_group
+
+_LINKS = {  # from an unconstrained number to a scale, and back
+    "exp": (jnp.exp, jnp.log),
+    "softplus": (jax.nn.softplus, lambda scale: scale + jnp.log(-jnp.expm1(-scale))),
+}
+
+
+class ScaledPrior(Prior):
+    """A standard distribution, stretched by each group's scale."""
+
+    scales: Flat
+    link: str = static(default="exp", kw_only=True)
+
+    def _standard(self, key: Key) -> Flat:
+        raise NotImplementedError
+
+    def _standard_log_density(self, path: str, z: Array) -> Array:
+        raise NotImplementedError
+
+    def _draw(self, key: Key) -> Flat:
+        return jax.tree.map(jnp.multiply, self._standard(key), self.scales)
+
+    def _log_density(self, units: Flat) -> Array:
+        return sum(
+            self._standard_log_density(path, u * (1 / self.scales[path]))
+            - u.size * jnp.mean(jnp.log(self.scales[path]))
+            for path, u in units.items()
+        )
+
+    def _free(self) -> PyTree:
+        return {"scales": jax.tree.map(_LINKS[self.link][1], self.scales)}
+
+    def _with_free(self, free: PyTree) -> Self:
+        return self.replace(scales=jax.tree.map(_LINKS[self.link][0], free["scales"]))
+
+
+class GaussianPrior(ScaledPrior):
+    """What `gaussian` returns. `scales` holds each group's scale, by path."""
+
+    def _standard(self, key: Key) -> Flat:
+        return self._layout.split(jax.random.normal(key, (self._layout.size,)))
+
+    def _standard_log_density(self, path: str, z: Array) -> Array:
+        return -0.5 * jnp.sum(z**2) - z.size * HALF_LOG_TWO_PI
+
+
+class LaplacePrior(ScaledPrior):
+    """What `laplace` returns. `scales` holds each group's scale, by path."""
+
+    def _standard(self, key: Key) -> Flat:
+        return self._layout.split(jax.random.laplace(key, (self._layout.size,)))
+
+    def _standard_log_density(self, path: str, z: Array) -> Array:
+        return -jnp.sum(jnp.abs(z)) - z.size * jnp.log(2.0)
+
+
+class _FlatPrior(Prior):
+    def _draw(self, key: Key) -> Flat:
+        raise ValueError(
+            "prior is uniform over all real numbers, so nothing can be drawn from it. "
+            "Use fp.priors.gaussian(network, scale=...) with a large scale instead."
+        )
+
+    def _start(self, key: Key) -> Flat:
+        return self._layout.split(jax.random.normal(key, (self._layout.size,)))
+
+    def _log_density(self, units: Flat) -> Array:
+        return jnp.zeros(())
+
+
+def gaussian(network: Network, scale: Setting = 1.0, *, link: str = "exp") -> GaussianPrior:
+    """The layer-wise Gaussian prior: the paper's FG as it stands, and its GPiG once matched.
+
+    Args:
+        network: The network.
+        scale: One number, or a dictionary by path such as `{"Dense_0/kernel": 3.0}`.
+        link: How matching keeps scales positive. "exp" moves them by ratios, and so reaches
+            large ones in few steps; "softplus" is the paper's.
+    """
+    _checks.one_of("link", link, _LINKS)
+    scales = per_group("scale", scale, network)
+    return GaussianPrior(network._layout, network._fixed, scales, link=link)
+
+
+def laplace(network: Network, scale: Setting = 1.0) -> LaplacePrior:
+    """Density proportional to `exp(-|w| sqrt(fan_in) / scale)`. Its MAP estimate is the lasso."""
+    scales = per_group("scale", scale, network)
+    return LaplacePrior(network._layout, network._fixed, scales)
+
+
+def uniform(network: Network) -> Prior:
+    """The improper flat prior. Its MAP estimate is maximum likelihood, such as least squares."""
+    check_network(network)
+    return _FlatPrior(network._layout, network._fixed)

@@ -1,0 +1,63 @@
+"""What sampling asks of a sampler."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+
+from fprior_jax._component import Array, Component, Key, PyTree, adopt
+
+GradFn = Callable[[PyTree], PyTree]
+
+
+@dataclasses.dataclass(frozen=True)
+class Gradient:
+    """A `grad_fn` that also carries its log density, which NUTS and MCLMC need."""
+
+    log_density: Callable[[PyTree], Array]
+
+    def __call__(self, position: PyTree) -> PyTree:
+        return jax.grad(self.log_density)(position)
+
+
+class Sampler(Component):
+    """A Markov chain kernel. Any object with `init` and `step` can stand in.
+
+    A state keeps the chain's place as `state.position`.
+    """
+
+    # An exact sampler sees every row at every step, and spends the burn-in inside `tune`.
+    exact: ClassVar[bool] = False
+
+    def init(self, key: Key, position: PyTree) -> Any:
+        """The state of a chain at `position`."""
+        raise NotImplementedError
+
+    def tune(self, key: Key, state: Any, grad_fn: GradFn, num_burnin: int) -> Any:
+        """Get ready for a burn-in of `num_burnin` steps, which may be 0."""
+        return state
+
+    def step(self, key: Key, state: Any, grad_fn: GradFn) -> Any:
+        """Move once. `grad_fn(position)` is the gradient of the log density, or an estimate."""
+        raise NotImplementedError
+
+    def diverged(self, state: Any) -> Array:
+        """Whether the chain has blown up in a way that finite numbers can hide."""
+        return False
+
+
+class _OwnSampler(Sampler):
+    own: Any
+
+    def init(self, key: Key, position: PyTree) -> Any:
+        return self.own.init(key, position)
+
+    def step(self, key: Key, state: Any, grad_fn: GradFn) -> Any:
+        return self.own.step(key, state, grad_fn)
+
+
+def as_sampler(sampler: Any) -> Sampler:
+    if isinstance(sampler, Sampler):
+        return sampler
+    return _OwnSampler(adopt("sampler", sampler, "init", "step"))

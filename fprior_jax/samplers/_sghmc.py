@@ -1,0 +1,145 @@
+"""Scale-adapted stochastic gradient Hamiltonian Monte Carlo, on BlackJAX's integrator."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from fprior_jax import _checks
+from fprior_jax._component import Array, ArrayLike, Key, PyTree, static
+from fprior_jax._numerics import branch
+from fprior_jax.samplers._base import GradFn, Sampler
+
+_MIN_SQUARE = 1e-8  # a floor under V, for coordinates that have no gradient
+_MAX_HEAT = 1e5  # minibatch noise alone stays far below this kinetic temperature
+
+
+class Moments(NamedTuple):
+    """Running statistics of the gradient, for each coordinate."""
+
+    square: PyTree  # V
+    mean: PyTree  # with `window`, sets how fast V forgets; both are None under a fixed memory
+    window: PyTree
+
+
+class SGHMCState(NamedTuple):
+    """A chain's position, velocity v and per-coordinate step s, and what adapts s."""
+
+    position: PyTree
+    velocity: PyTree
+    scale: PyTree
+    moments: Moments
+    count: Array  # steps since `init` or the start of the latest burn-in
+    num_burnin: Array  # s adapts while `count` is below this
+
+
+class SGHMC(Sampler):
+    """Scale-adapted SGHMC (Chen et al. 2014; Springenberg et al. 2016).
+
+        v <- (1 - a) v + s^2 g + Normal(0, 2 a T s^2);    theta <- theta + v
+
+    Here g is the gradient, and `s = h V^(-1/4)` for a running mean V of g^2 that adapts during
+    burn-in and is then frozen.
+
+    Args:
+        step_size: h. Lower it if chains diverge, or if minibatch noise makes them run hot.
+        momentum_decay: The friction a, between 0 and 1.
+        temperature: T. The chain targets the posterior raised to the power 1 / T.
+        noise_every: Apply k steps' friction and noise at once, every k steps. The target is the
+            same, and noise costs more than a gradient. 1 gives the update above.
+        memory: Average V over about this many steps. None lets each coordinate choose, as
+            Springenberg et al. do, which relies on minibatch noise.
+        burnin_step_size: If given, h starts here and falls to `step_size` during burn-in.
+    """
+
+    step_size: ArrayLike = 0.01
+    momentum_decay: ArrayLike = 0.01
+    temperature: ArrayLike = 1.0
+    _: dataclasses.KW_ONLY
+    noise_every: int = static(default=20)
+    memory: ArrayLike | None = None
+    burnin_step_size: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        _checks.count("noise_every", self.noise_every)
+        self._set(
+            step_size=_checks.positive("step_size", self.step_size),
+            momentum_decay=_checks.real("momentum_decay", self.momentum_decay, 0, 1),
+            temperature=_checks.positive("temperature", self.temperature),
+        )
+        if self.memory is not None:
+            self._set(memory=_checks.real("memory", self.memory, 1))
+        if self.burnin_step_size is not None:
+            self._set(burnin_step_size=_checks.positive("burnin_step_size", self.burnin_step_size))
+
+    def init(self, key: Key, position: PyTree) -> SGHMCState:
+        position = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf, 0.0)), position)
+        ones, zero = jax.tree.map(jnp.ones_like, position), jnp.zeros((), jnp.int32)
+        moments = Moments(ones, ones, ones) if self.memory is None else Moments(ones, None, None)
+        velocity = jax.tree.map(jnp.zeros_like, position)
+        return SGHMCState(position, velocity, _scale(self.step_size, moments), moments, zero, zero)
+
+    def tune(self, key: Key, state: SGHMCState, grad_fn: GradFn, num_burnin: int) -> SGHMCState:
+        state = state._replace(scale=_scale(self.step_size, state.moments))
+        if num_burnin == 0:
+            return state
+        return state._replace(count=jnp.int32(0), num_burnin=jnp.int32(num_burnin))
+
+    def step(self, key: Key, state: SGHMCState, grad_fn: GradFn) -> SGHMCState:
+        gradient = grad_fn(state.position)
+        moments, scale = branch(
+            state.count < state.num_burnin,
+            lambda: self._adapt(state, gradient),
+            lambda: (state.moments, state.scale),
+        )
+        velocity = branch(
+            state.count % self.noise_every == 0,
+            lambda: self._kick_with_noise(key, state.velocity, scale, gradient),
+            lambda: jax.tree.map(lambda v, s, g: v + s * s * g, state.velocity, scale, gradient),
+        )
+        position = jax.tree.map(jnp.add, state.position, velocity)
+        return SGHMCState(position, velocity, scale, moments, state.count + 1, state.num_burnin)
+
+    def heat(self, state: SGHMCState) -> Array:
+        """The kinetic temperature over T. It is near 1 unless gradient noise heats the chain."""
+        squares = jax.tree.map(lambda v, s: jnp.ravel(v / s) ** 2, state.velocity, state.scale)
+        return jnp.concatenate(jax.tree.leaves(squares)).mean() / self.temperature
+
+    def diverged(self, state: SGHMCState) -> Array:
+        return self.heat(state) * jnp.minimum(self.temperature, 1) > _MAX_HEAT
+
+    def _kick_with_noise(self, key: Key, velocity: PyTree, scale: PyTree, gradient: PyTree) -> PyTree:
+        from blackjax.sgmcmc import diffusions  # importing BlackJAX starts a backend
+
+        # With rho = (1 - a)^k, this alpha and beta give v <- rho v + sqrt(T (1 - rho^2)) s z.
+        alpha = -jnp.expm1(self.noise_every * jnp.log1p(-self.momentum_decay))
+        beta = 0.0 if self.noise_every == 1 else alpha**2 / self.temperature
+        momentum = jax.tree.map(jnp.divide, velocity, scale)
+        force = jax.tree.map(jnp.multiply, gradient, scale)
+        # BlackJAX's position is dropped: it moves by the old momentum, which inflates variances.
+        _, momentum = diffusions.sghmc(alpha, beta)(key, momentum, momentum, force, 1.0, self.temperature)
+        return jax.tree.map(lambda p, s: (p * s).astype(s.dtype), momentum, scale)
+
+    def _adapt(self, state: SGHMCState, gradient: PyTree) -> tuple[Moments, PyTree]:
+        square, mean, window = state.moments
+        if self.memory is None:
+            rate = jax.tree.map(lambda tau: 1 / (tau + 1), window)
+            window = jax.tree.map(lambda tau, m, v: tau + 1 - tau * m * m / v, window, mean, square)
+            mean = jax.tree.map(lambda m, r, g: m + r * (g - m), mean, rate, gradient)
+        else:
+            shared = 1 / jnp.minimum(state.count + 2, self.memory)
+            rate = jax.tree.map(lambda v: shared.astype(v.dtype), square)
+        square = jax.tree.map(
+            lambda v, r, g: jnp.maximum(v + r * (g * g - v), _MIN_SQUARE), square, rate, gradient
+        )
+        step_size = self.step_size
+        if self.burnin_step_size is not None:
+            remaining = (1 + jnp.cos(jnp.pi * (state.count + 1) / state.num_burnin)) / 2
+            step_size = step_size + remaining * (self.burnin_step_size - step_size)
+        moments = Moments(square, mean, window)
+        return moments, _scale(step_size, moments)
+
+
+def _scale(step_size: Array, moments: Moments) -> PyTree:
+    return jax.tree.map(lambda v: (step_size / jnp.sqrt(jnp.sqrt(v))).astype(v.dtype), moments.square)

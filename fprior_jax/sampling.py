@@ -1,0 +1,161 @@
+"""Sample a network's posterior with several chains."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from fprior_jax import _chain, _checks, _progress
+from fprior_jax._parallel import inside_transformation, over_chains
+from fprior_jax._component import Array, ArrayLike, Component, Key, PyTree
+from fprior_jax._problem import Problem
+from fprior_jax.likelihoods import Likelihood
+from fprior_jax.networks import Network
+from fprior_jax.posterior import DivergenceError, Posterior
+from fprior_jax.priors import Prior
+from fprior_jax.samplers import SGHMC, Sampler
+from fprior_jax.samplers._base import as_sampler
+
+__all__ = ["SamplingState", "sample_posterior"]
+
+_SPAN_NUMBERS = 2**19  # the size of the draws that one call returns for a chain
+
+
+class SamplingState(Component):
+    """Where the chains stopped. `step` counts their steps, and `sampler` stacks their states."""
+
+    step: Array
+    _chains: _chain.Chain
+
+    @property
+    def sampler(self) -> Any:
+        return self._chains.sampler
+
+
+def sample_posterior(
+    key: Key,
+    network: Network,
+    prior: Prior,
+    likelihood: Likelihood,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    sampler: Sampler | None = None,
+    num_chains: int | None = None,
+    num_burnin: int | None = None,
+    num_draws: int = 30,
+    thinning: int = 200,
+    batch_size: int | None = 32,
+    mask: ArrayLike | None = None,
+    init: PyTree | None = None,
+    state: SamplingState | None = None,
+    mesh: Mesh | None = None,
+    progress: bool = False,
+) -> Posterior:
+    """Draw the network's parameters from their posterior.
+
+    Each chain takes `num_burnin + num_draws * thinning` steps. On a CPU the chains run on all
+    the cores; on an accelerator, or under a caller's `jit` or `vmap`, they run as one batch.
+
+    Args:
+        key: A random key.
+        network: The network.
+        prior: A prior over its parameters, such as `match_prior(...).prior`.
+        likelihood: One of `fp.likelihoods`.
+        x: Inputs, (rows, inputs). They are used as given, so standardise them first.
+        y: Targets, (rows,) or (rows, outputs); likewise.
+        sampler: One of `fp.samplers`; `SGHMC()` by default.
+        num_chains: Independent chains: 4, or as many as `state` has.
+        num_burnin: Steps to discard, during which the sampler adapts: 2000, or 0 with `state`.
+        num_draws: Draws kept from each chain. No other step is stored.
+        thinning: Steps from one draw to the next.
+        batch_size: Rows for each gradient. None, or at least all the rows, uses each row once.
+        mask: Booleans (rows,). Rows marked False are left out, whatever they hold.
+        init: One parameter tree at which all chains start, in place of random ones.
+        state: Continue from an earlier posterior's `state`, on the same data or on new.
+        mesh: Spread the chains over these devices, on one host or on several.
+        progress: Show a progress bar.
+
+    Raises:
+        DivergenceError: If a chain blows up. Under `jit`, check `posterior.diverged` instead.
+    """
+    key, sampler = _checks.key(key), as_sampler(SGHMC() if sampler is None else sampler)
+    problem = Problem.checked(network, prior, likelihood, x, y, mask, None if sampler.exact else batch_size)
+    if num_burnin is None:
+        num_burnin = 2000 if state is None else 0
+    lengths = np.full(_checks.count("num_draws", num_draws), _checks.count("thinning", thinning))
+    start = _chain.Start(key, problem, sampler, _checks.count("num_burnin", num_burnin, 0))
+    lengths[0] += 0 if sampler.exact else num_burnin
+    if mesh is not None:
+        _checks.instance("mesh", mesh, Mesh, "jax.make_mesh((jax.device_count(),), ('chains',))")
+
+    start = jax.device_put(start)
+    step, chains = _first_state(start, num_chains, init, state, mesh)
+    run = _chain.Run(start.key, start.problem, start.sampler, step, lengths.astype(np.int32))
+    # Hosts cannot agree on spans by their own clocks, so several hosts make a single call.
+    if inside_transformation(run, chains) or (mesh is not None and mesh.is_multi_process):
+        run = run.replace(report_total=int(lengths.sum()) if progress else None)
+        chains, draws, diverged = over_chains(_chain.scan, run, chains, mesh)
+    else:
+        chains, draws, diverged = _in_spans(run, chains, mesh, progress)
+
+    state = SamplingState(step + np.int32(lengths.sum()), chains)
+    posterior = Posterior(network, likelihood, *draws, diverged, state, problem.flat)
+    if _checks.traced(posterior):
+        return posterior
+    _raise_if_diverged(diverged, int(lengths.sum()))
+    return jax.device_put(jax.device_get(posterior))
+
+
+def _first_state(
+    start: _chain.Start,
+    num_chains: int | None,
+    init: PyTree | None,
+    state: SamplingState | None,
+    mesh: Mesh | None,
+) -> tuple[Array, _chain.Chain]:
+    if state is not None:
+        _checks.instance("state", state, SamplingState, "posterior.state")
+        if init is not None:
+            raise ValueError("init and state both say where the chains start; pass only one.")
+    if num_chains is None:
+        num_chains = 4 if state is None else len(state._chains.index)
+    index = np.arange(_checks.count("num_chains", num_chains), dtype=np.int32)
+    if state is None:
+        start = start if init is None else start.replace(init=init)
+        return np.int32(0), over_chains(_chain.begin, start, index, mesh)
+    fresh = jax.eval_shape(partial(over_chains, _chain.begin), start, index)
+    _checks.same_tree("state", state._chains, fresh)
+    return state.step, over_chains(_chain.resume, start, state._chains, mesh)
+
+
+def _in_spans(
+    run: _chain.Run, chains: _chain.Chain, mesh: Mesh | None, progress: bool
+) -> tuple[_chain.Chain, PyTree, Array]:
+    """Call the compiled scan about once a second, which leaves room for Ctrl-C and the bar."""
+    slots = int(np.clip(_SPAN_NUMBERS // run.problem.network._layout.size, 1, 1000))
+    due, first, kept = np.cumsum(run.lengths), int(run.step), []
+
+    def furthest(start: int) -> int:
+        return int(due[min(np.searchsorted(due, start, "right") + slots, len(due)) - 1])
+
+    for start, stop in _progress.spans(_chain.LABEL, int(due[-1]), furthest, show=progress):
+        ends = due[(start < due) & (due <= stop)]
+        lengths = np.diff(np.pad(ends, (0, slots - len(ends)), constant_values=stop), prepend=start)
+        span = run.replace(step=np.int32(first + start), lengths=lengths.astype(np.int32))
+        chains, draws, diverged = over_chains(_chain.scan, span, chains, mesh)
+        kept.append(jax.tree.map(lambda leaf, n=len(ends): np.asarray(leaf)[:, :n].copy(), draws))
+        if len(ends) or not _checks.all_finite(chains.sampler.position):
+            _raise_if_diverged(diverged, stop)
+    return chains, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *kept), diverged
+
+
+def _raise_if_diverged(diverged: Array, step: int) -> None:
+    if np.any(np.asarray(diverged)):
+        raise DivergenceError(
+            f"{np.sum(np.asarray(diverged))} of {len(diverged)} chains diverged by step {step}. "
+            "Lower the sampler's step_size (try a tenth of it), and check that x and y are "
+            "standardised."
+        )
