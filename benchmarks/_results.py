@@ -1,7 +1,9 @@
 """Results on disk: one JSON object a line, written as each run ends, so that runs can resume."""
 
 import json
+import math
 import os
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,17 @@ class Results:
             partial = self.path.with_suffix(".partial")
             partial.write_text("".join(json.dumps(r) + "\n" for r in self.rows), encoding="utf-8")
             os.replace(partial, self.path)
+
+
+def mean_and_error(rows: list[dict[str, Any]], score: str) -> str:
+    """The mean and its standard error, to two places or the error's first digit."""
+    values = [row[score] for row in rows]
+    mean = statistics.fmean(values)
+    error = statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0
+    if error == 0:
+        return f"{mean:.3g}"
+    places = max(2, -math.floor(math.log10(error)))
+    return f"{mean:.{places}f} ± {error:.{places}f}"
 
 
 def _rounded(value: Any) -> Any:

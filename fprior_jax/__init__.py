@@ -7,6 +7,7 @@ from fprior_jax import (
     measurement,
     metrics,
     networks,
+    plots,
     priors,
     samplers,
     targets,
@@ -15,7 +16,40 @@ from fprior_jax._component import Component, static
 from fprior_jax._problem import log_posterior
 from fprior_jax.estimation import deep_ensemble, map_estimate
 from fprior_jax.matching import Matcher, match_prior
+from fprior_jax.model import FitWarning, Model, fit
 from fprior_jax.posterior import DivergenceError, Posterior
 from fprior_jax.prediction import RegressionPrediction
 from fprior_jax.priors import sample_functions
 from fprior_jax.sampling import sample_posterior
+from fprior_jax.tempering import choose_temperature, tempered_posterior
+
+__version__ = "0.1.0"
+__all__ = [
+    "Component",
+    "DivergenceError",
+    "FitWarning",
+    "Matcher",
+    "Model",
+    "Posterior",
+    "RegressionPrediction",
+    "choose_temperature",
+    "deep_ensemble",
+    "distances",
+    "fit",
+    "kernels",
+    "likelihoods",
+    "log_posterior",
+    "map_estimate",
+    "match_prior",
+    "measurement",
+    "metrics",
+    "networks",
+    "plots",
+    "priors",
+    "sample_functions",
+    "sample_posterior",
+    "samplers",
+    "static",
+    "targets",
+    "tempered_posterior",
+]

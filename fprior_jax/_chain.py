@@ -97,11 +97,12 @@ def _advance(run: Run, keys: Array, step: Array, chain: Chain, end: Array) -> tu
         stop = jnp.minimum(stop, (step // prior.gibbs_every + 1) * prior.gibbs_every)
         prior = GaussianPrior(prior._layout, prior._fixed, chain.scales or {})
 
-    def one_step(i: Array, state: Any) -> Any:
+    def grad_fns(i: Array) -> Gradient:
         rows = None if batches is None else batches[i]
-        return sampler.step(step_keys[i], state, Gradient(lambda p: problem.log_density(p, rows, prior)))
+        return Gradient(lambda position: problem.log_density(position, rows, prior))
 
-    state = jax.lax.fori_loop(step - block * _BLOCK, stop - block * _BLOCK, one_step, chain.sampler)
+    first = block * _BLOCK
+    state = sampler._run(step_keys, chain.sampler, grad_fns, step - first, stop - first)
     if run.report_total:
         _progress.report(LABEL, stop - run.step, run.report_total)
     return stop, chain._replace(sampler=state)

@@ -111,7 +111,9 @@ def numeric(name: str, value: ArrayLike) -> Array:
             raise TypeError(f"it holds {'None' if value is None else array.dtype}")
         return array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be real numbers in a regular array ({error}). {remedy}") from None
+        raise ValueError(
+            f"{name} must be real numbers in a regular array ({error}). {remedy}"
+        ) from None
 
 
 def column_names(name: str, table: ArrayLike) -> tuple[Any, ...]:

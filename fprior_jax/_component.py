@@ -37,7 +37,9 @@ class Component:
 
         def flatten_with_keys(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
             children, structure = flatten(self)
-            return list(zip(map(jax.tree_util.GetAttrKey, leaves), children, strict=True)), structure
+            return list(
+                zip(map(jax.tree_util.GetAttrKey, leaves), children, strict=True)
+            ), structure
 
         def unflatten(structure: Sequence[Any], children: Any) -> Any:
             self = object.__new__(cls)

@@ -77,17 +77,20 @@ def in_pieces(fn: Callable[[PyTree], PyTree], xs: PyTree, cost: int, budget: int
 
 
 @jax.custom_batching.custom_vmap
-def _any_lane(condition: Array) -> Array:
-    return condition
+def least(value: Array) -> Array:
+    """The least value over all `vmap` lanes, unbatched, so that loops and branches stay cheap."""
+    return value
 
 
-@_any_lane.def_vmap
-def _any_lane_vmap(size: int, batched: list[bool], condition: Array) -> tuple[Array, bool]:
-    return _any_lane(jnp.any(condition)), False
+@least.def_vmap
+def _least_vmap(size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
+    return least(jnp.min(value, axis=0)), False
 
 
-def branch(condition: Array, then: Callable[[], PyTree], otherwise: Callable[[], PyTree]) -> PyTree:
-    """`lax.cond` that under `vmap` still skips `then` when no lane needs it."""
-    return jax.lax.cond(
-        _any_lane(condition), lambda: jax.lax.cond(condition, then, otherwise), otherwise
-    )
+def update_if(condition: Array, update: Callable[[PyTree], PyTree], value: PyTree) -> PyTree:
+    """`update(value) if condition else value`, which skips the work when no lane needs it."""
+
+    def some() -> PyTree:
+        return jax.tree.map(partial(jnp.where, condition), update(value), value)
+
+    return jax.lax.cond(least(~condition), lambda: value, some)

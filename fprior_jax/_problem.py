@@ -60,6 +60,7 @@ class Problem(Component):
         check_outputs(network, likelihood, y)
         if batch_size is not None and _checks.count("batch_size", batch_size) >= len(x):
             batch_size = None
+        jax.eval_shape(lambda: likelihood.init(y.shape[1]))  # raises if it does not fit y
         kept, num_rows = None, np.int32(len(x))
         if mask is not None:
             kept, num_rows = (~mask).argsort(stable=True), mask.sum(dtype=np.int32)
@@ -81,13 +82,19 @@ class Problem(Component):
         if self.kept is None:
             return rows
         # A batch that can hold all the kept rows takes each of them once.
-        return self.kept[jnp.where(self.num_rows > self.batch_size, rows, jnp.arange(self.batch_size))]
+        return self.kept[
+            jnp.where(self.num_rows > self.batch_size, rows, jnp.arange(self.batch_size))
+        ]
 
-    def log_density(self, position: PyTree, rows: Array | None, prior: Prior | None = None) -> Array:
+    def log_density(
+        self, position: PyTree, rows: Array | None, prior: Prior | None = None
+    ) -> Array:
         """The log posterior up to a constant, estimated from `rows` if they are given."""
         x, y, mask = self.x, self.y, self.mask
         if rows is not None:
-            x, y, mask = jax.tree.map(lambda a: a.at[rows].get(mode="promise_in_bounds"), (x, y, mask))
+            x, y, mask = jax.tree.map(
+                lambda a: a.at[rows].get(mode="promise_in_bounds"), (x, y, mask)
+            )
         own = position["likelihood"]
         terms = self.likelihood.log_prob(own, self.network.apply(self.params(position), x), y)
         fit = jnp.sum(terms if mask is None else jnp.where(mask, terms, 0))

@@ -10,9 +10,8 @@ import numpy as np
 import optax
 
 from fprior_jax import _checks, _progress, measurement
-from fprior_jax._parallel import inside_transformation
 from fprior_jax._component import Array, ArrayLike, Component, Key, PyTree, adopt, static
-from fprior_jax._numerics import branch
+from fprior_jax._parallel import inside_transformation
 from fprior_jax.distances import Distance, Wasserstein, energy
 from fprior_jax.networks import Network
 from fprior_jax.priors._base import Prior, as_given, prior_for, sample_functions
@@ -65,9 +64,9 @@ class Matcher(Component):
     points: Any
     _: dataclasses.KW_ONLY
     distance: Distance = dataclasses.field(default_factory=Wasserstein)
-    num_samples: int = static(default=128)
+    num_samples: int = static(default=64)
     num_outputs: int | None = static(default=None)
-    learning_rate: ArrayLike = 0.1
+    learning_rate: ArrayLike = 0.4
     optimizer: optax.GradientTransformation | None = static(default=None)
 
     def __post_init__(self) -> None:
@@ -79,7 +78,9 @@ class Matcher(Component):
         if _checks.count("num_outputs", num_outputs) > available:
             raise ValueError(f"num_outputs is {num_outputs}, but the network has only {available}.")
         if not jax.tree.leaves(jax.eval_shape(type(prior)._free, prior)):
-            raise ValueError("prior has nothing to tune. Use one such as fp.priors.gaussian(network).")
+            raise ValueError(
+                "prior has nothing to tune. Use one such as fp.priors.gaussian(network)."
+            )
         target, points = adopt("target", self.target, "sample"), self.points
         if isinstance(points, measurement._Cube):
             points = points.widened(self.network.input_shape)
@@ -98,14 +99,18 @@ class Matcher(Component):
         distance_key, best_key = jax.random.split(key)
         x = jax.eval_shape(self._sample_points, key)
         jax.eval_shape(lambda x: self.target.sample(key, x, 2, self.num_outputs), x)  # fail early
-        free = jax.tree.map(lambda value: jnp.asarray(value, float) + jnp.zeros(()), self.prior._free())
+        free = jax.tree.map(
+            lambda value: jnp.asarray(value, float) + jnp.zeros(()), self.prior._free()
+        )
         step, best = jnp.zeros((), jnp.int32), None
         if getattr(self.distance, "patience", None):
             best = _Best(free, self._validate(best_key, free), step, best_key)
         distance = self.distance.init(distance_key, self.target, x.shape[0] * self.num_outputs)
         return MatchState(step, free, self._optimizer(0.0).init(free), distance, best)
 
-    def step(self, key: Key, state: MatchState, fraction: ArrayLike = 0.0) -> tuple[MatchState, Array]:
+    def step(
+        self, key: Key, state: MatchState, fraction: ArrayLike = 0.0
+    ) -> tuple[MatchState, Array]:
         """Train the critic if there is one, update the prior once, and report the distance.
 
         As `fraction` of the run goes from 0 to 1, the default learning rate decays to zero.
@@ -121,7 +126,7 @@ class Matcher(Component):
             return new.replace(_best=nearest), reported
 
         patient = state.step - best.step < getattr(self.distance, "patience")  # noqa: B009
-        return branch(patient, descend, lambda: (state, best.distance))
+        return jax.lax.cond(patient, descend, lambda: (state, best.distance))
 
     def tuned_prior(self, state: MatchState) -> Any:
         """The prior that a state stands for."""
@@ -142,19 +147,24 @@ class Matcher(Component):
             return self.distance.loss(critic, draws, wanted[:n], self.target, x)
 
         gradient, reported = jax.grad(loss, has_aux=True)(state._free)
-        updates, optimizer = self._optimizer(fraction).update(gradient, state._optimizer, state._free)
+        updates, optimizer = self._optimizer(fraction).update(
+            gradient, state._optimizer, state._free
+        )
         free = optax.apply_updates(state._free, updates)
         return MatchState(state.step + 1, free, optimizer, critic, state._best), reported
 
     def _optimizer(self, fraction: Array) -> optax.GradientTransformation:
-        rate = self.learning_rate * (1 + jnp.cos(jnp.pi * fraction)) / 2
-        return self.optimizer or optax.adam(rate, b1=0.8, b2=0.95)
+        # Little momentum and a long, slow finish: the critic lags, and the two would oscillate.
+        rate = self.learning_rate * (1 - fraction) ** 2
+        return self.optimizer or optax.adam(rate, b1=0.5, b2=0.99)
 
     def _sample_points(self, key: Key) -> Array:
         return self.network._inputs(self.points.sample(key), name="points")
 
     def _draws(self, key: Key, free: PyTree, x: Array) -> Array:
-        draws = sample_functions(key, self.network, self.prior._with_free(free), x, self.num_samples)
+        draws = sample_functions(
+            key, self.network, self.prior._with_free(free), x, self.num_samples
+        )
         return draws[..., : self.num_outputs]
 
     def _validate(self, key: Key, free: PyTree) -> Array:
@@ -172,10 +182,10 @@ def match_prior(
     points: measurement.Points,
     *,
     distance: Distance | None = None,
-    num_steps: int = 100,
-    num_samples: int = 128,
+    num_steps: int = 150,
+    num_samples: int = 64,
     num_outputs: int | None = None,
-    learning_rate: ArrayLike = 0.1,
+    learning_rate: ArrayLike = 0.4,
     optimizer: optax.GradientTransformation | None = None,
     state: MatchState | None = None,
     progress: bool = False,
@@ -241,7 +251,9 @@ _init = jax.jit(Matcher.init)
 
 
 @partial(jax.jit, static_argnums=4)
-def _scan(matcher: Matcher, key: Key, state: MatchState, fractions: Array, progress: bool) -> MatchResult:
+def _scan(
+    matcher: Matcher, key: Key, state: MatchState, fractions: Array, progress: bool
+) -> MatchResult:
     def step(state: MatchState, xs: tuple[Array, Array]) -> tuple[MatchState, Array]:
         if progress:
             _progress.report(_LABEL, xs[0] + 1, len(fractions))

@@ -75,7 +75,9 @@ def uniform(low: ArrayLike, high: ArrayLike, *, size: int = 100) -> Points:
     """Points uniform in a box. A bound is a vector, or a number that holds for every input."""
     low, high = _checks.real("low", low, max_ndim=1), _checks.real("high", high, max_ndim=1)
     if low.ndim and high.ndim and low.shape != high.shape:
-        raise ValueError(f"low has {len(low)} entries but high has {len(high)}; give one per input.")
+        raise ValueError(
+            f"low has {len(low)} entries but high has {len(high)}; give one per input."
+        )
     if not _checks.traced(low, high) and np.any(low > high):
         raise ValueError(f"low must not exceed high, but got {low} and {high}. Swap them.")
     size = _checks.num_points("size", size)

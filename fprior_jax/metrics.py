@@ -1,11 +1,11 @@
 """Scores of a prediction against held-out targets. Each is `(prediction, y) -> scalar`."""
 
+import jax.numpy as jnp
+
 from fprior_jax import _checks
 from fprior_jax._component import Array, ArrayLike
 from fprior_jax._numerics import normal_log_prob
 from fprior_jax.prediction import RegressionPrediction
-
-import jax.numpy as jnp
 
 __all__ = ["coverage", "crps", "gaussian_nll", "nll", "rmse"]
 

@@ -8,8 +8,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from fprior_jax import _chain, _checks, _progress
-from fprior_jax._parallel import inside_transformation, over_chains
 from fprior_jax._component import Array, ArrayLike, Component, Key, PyTree
+from fprior_jax._parallel import inside_transformation, over_chains
 from fprior_jax._problem import Problem
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.networks import Network
@@ -82,17 +82,16 @@ def sample_posterior(
         DivergenceError: If a chain blows up. Under `jit`, check `posterior.diverged` instead.
     """
     key, sampler = _checks.key(key), as_sampler(SGHMC() if sampler is None else sampler)
-    problem = Problem.checked(network, prior, likelihood, x, y, mask, None if sampler.exact else batch_size)
     if num_burnin is None:
         num_burnin = 2000 if state is None else 0
-    lengths = np.full(_checks.count("num_draws", num_draws), _checks.count("thinning", thinning))
-    start = _chain.Start(key, problem, sampler, _checks.count("num_burnin", num_burnin, 0))
+    check_options(sampler, num_chains, num_burnin, num_draws, thinning, batch_size, mesh)
+    batch_size = None if sampler.exact else batch_size
+    problem = Problem.checked(network, prior, likelihood, x, y, mask, batch_size)
+    lengths = np.full(num_draws, thinning)
     lengths[0] += 0 if sampler.exact else num_burnin
-    if mesh is not None:
-        _checks.instance("mesh", mesh, Mesh, "jax.make_mesh((jax.device_count(),), ('chains',))")
 
-    start = jax.device_put(start)
-    step, chains = _first_state(start, num_chains, init, state, mesh)
+    start = jax.device_put(_chain.Start(key, problem, sampler, int(num_burnin), init))
+    step, chains = _first_state(start, num_chains, state, mesh)
     run = _chain.Run(start.key, start.problem, start.sampler, step, lengths.astype(np.int32))
     # Hosts cannot agree on spans by their own clocks, so several hosts make a single call.
     if inside_transformation(run, chains) or (mesh is not None and mesh.is_multi_process):
@@ -109,22 +108,40 @@ def sample_posterior(
     return jax.device_put(jax.device_get(posterior))
 
 
+def check_options(
+    sampler: Sampler,
+    num_chains: int | None,
+    num_burnin: int,
+    num_draws: int,
+    thinning: int,
+    batch_size: int | None,
+    mesh: Mesh | None,
+) -> None:
+    as_sampler(sampler)
+    for name, value in (("num_chains", num_chains), ("batch_size", batch_size)):
+        if value is not None:
+            _checks.count(name, value)
+    kept = _checks.count("num_draws", num_draws) * _checks.count("thinning", thinning)
+    if _checks.count("num_burnin", num_burnin, 0) + kept >= 2**31:
+        raise ValueError("num_burnin + num_draws * thinning must be below 2**31 steps.")
+    if mesh is not None:
+        _checks.instance("mesh", mesh, Mesh, "jax.make_mesh((jax.device_count(),), ('chains',))")
+
+
 def _first_state(
     start: _chain.Start,
     num_chains: int | None,
-    init: PyTree | None,
     state: SamplingState | None,
     mesh: Mesh | None,
 ) -> tuple[Array, _chain.Chain]:
     if state is not None:
         _checks.instance("state", state, SamplingState, "posterior.state")
-        if init is not None:
+        if start.init is not None:
             raise ValueError("init and state both say where the chains start; pass only one.")
     if num_chains is None:
         num_chains = 4 if state is None else len(state._chains.index)
-    index = np.arange(_checks.count("num_chains", num_chains), dtype=np.int32)
+    index = np.arange(num_chains, dtype=np.int32)
     if state is None:
-        start = start if init is None else start.replace(init=init)
         return np.int32(0), over_chains(_chain.begin, start, index, mesh)
     fresh = jax.eval_shape(partial(over_chains, _chain.begin), start, index)
     _checks.same_tree("state", state._chains, fresh)

@@ -179,7 +179,7 @@ class HierarchicalGP(_KernelTarget):
         spread: The standard deviation of each parameter's logarithm. A dictionary such as
             `{"lengthscale": 0.5}` sets it by name, and holds the other parameters fixed.
         draws_per_kernel: How many draws share one set of parameters, and so one Cholesky
-            factor. Sharing leaves each draw's law unchanged; matching shares at least 8.
+            factor. Sharing leaves each draw's law unchanged; matching shares at least 4.
     """
 
     _: dataclasses.KW_ONLY
@@ -200,7 +200,7 @@ class HierarchicalGP(_KernelTarget):
         return [jax.tree_util.keystr(path[-1:], simple=True) for path in paths]
 
     def _for_matching(self) -> Target:
-        return self.replace(draws_per_kernel=max(8, self.draws_per_kernel))
+        return self.replace(draws_per_kernel=max(4, self.draws_per_kernel))
 
     def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
         medians, structure = jax.tree.flatten(self.kernel)
@@ -216,7 +216,10 @@ class HierarchicalGP(_KernelTarget):
             return _correlate(structure.unflatten(parameters)(x), white.reshape(shape))
 
         num_kernels = -(-num_samples // self.draws_per_kernel)
-        draws = jax.lax.map(draw, jax.random.normal(key, (num_kernels, ends[-1] + math.prod(shape))))
+        noise = jax.random.normal(key, (num_kernels, ends[-1] + math.prod(shape)))
+        if self.draws_per_kernel > 1:  # dependent anyway, so balance the parameters in pairs
+            noise = noise.at[1::2, : ends[-1]].set(-noise[:-1:2, : ends[-1]])
+        draws = jax.lax.map(draw, noise)
         return self._mean_at(x, num_outputs) + draws.reshape(-1, len(x), num_outputs)[:num_samples]
 
 

@@ -22,7 +22,12 @@ Layers = list[tuple[Array, Array]]
 
 
 def critic_loss(
-    key: Key, critic: Critic, draws: ArrayLike, target_draws: ArrayLike, *, penalty: ArrayLike = 10.0
+    key: Key,
+    critic: Critic,
+    draws: ArrayLike,
+    target_draws: ArrayLike,
+    *,
+    penalty: ArrayLike = 10.0,
 ) -> Array:
     """What the critic minimises: its gradient penalty minus the gap it finds.
 
@@ -98,7 +103,7 @@ class Wasserstein(Distance):
     restart: bool = static(default=False)
     penalty: ArrayLike = 10.0
     hidden: tuple[int, ...] = static(default=(200, 200))
-    learning_rate: ArrayLike = 3e-3
+    learning_rate: ArrayLike = 0.02
     optimizer: optax.GradientTransformation | None = static(default=None)
 
     def __post_init__(self) -> None:
@@ -154,7 +159,9 @@ class Wasserstein(Distance):
         return gap, gap / jnp.maximum(_slopes(critic, a, b, mix).mean(), 1e-12)
 
 
-def wasserstein(key: Key, draws: ArrayLike, target_draws: ArrayLike, *, num_steps: int = 300) -> Array:
+def wasserstein(
+    key: Key, draws: ArrayLike, target_draws: ArrayLike, *, num_steps: int = 300
+) -> Array:
     """Estimate the 1-Wasserstein distance between the laws of two equally large sets of draws.
 
     A critic trains for `num_steps` on half of each set and is scored on the other half, so
@@ -162,7 +169,9 @@ def wasserstein(key: Key, draws: ArrayLike, target_draws: ArrayLike, *, num_step
     """
     a, b = as_vectors(draws, target_draws)
     _checks.same_length("draws", a, "target_draws", b)
-    return _estimate(_checks.key(key), Wasserstein(num_critic_steps=num_steps), a, b)
+    return _estimate(
+        _checks.key(key), Wasserstein(num_critic_steps=num_steps, learning_rate=1e-3), a, b
+    )
 
 
 @jax.jit

@@ -34,7 +34,7 @@ def _energy(a: Array, b: Array) -> Array:
 def gaussian_wasserstein(draws: ArrayLike, target_draws: ArrayLike) -> Array:
     """The 2-Wasserstein distance between Gaussians with the draws' means and covariances.
 
-        W^2 = |m - n|^2 + tr(A) + tr(B) - 2 tr((A^1/2 B A^1/2)^1/2)
+    W^2 = |m - n|^2 + tr(A) + tr(B) - 2 tr((A^1/2 B A^1/2)^1/2)
     """
     return _gaussian_wasserstein(*as_vectors(draws, target_draws))
 

@@ -43,7 +43,9 @@ class Network(Component):
         table += [(p.path, str(p.shape), p.role, str(p.fan_in)) for p in self._layout.leaves]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
-        title = f"Network {self.input_shape} -> {self.num_outputs}, {self._layout.size:,} parameters"
+        title = (
+            f"Network {self.input_shape} -> {self.num_outputs}, {self._layout.size:,} parameters"
+        )
         return "\n".join([title, *lines])
 
 

@@ -23,5 +23,7 @@ def few_rows_product(x: Array, kernel: Array) -> Array:
 
 few_rows_product.defjvps(
     lambda tangent, _, x, kernel: tangent @ kernel,
-    lambda tangent, _, x, kernel: jax.lax.dot_general(transposed(x), tangent, (((0,), (0,)), ((), ()))),
+    lambda tangent, _, x, kernel: jax.lax.dot_general(
+        transposed(x), tangent, (((0,), (0,)), ((), ()))
+    ),
 )

@@ -45,7 +45,9 @@ class Prior(Component):
 
     def _start(self, key: Key) -> Flat:
         """Where a chain or an optimiser begins: a draw, shrunk where it would saturate units."""
-        return jax.tree.map(lambda u: u * jax.lax.rsqrt(jnp.maximum(1, jnp.mean(u**2))), self._draw(key))
+        return jax.tree.map(
+            lambda u: u * jax.lax.rsqrt(jnp.maximum(1, jnp.mean(u**2))), self._draw(key)
+        )
 
     def _free(self) -> PyTree:
         """What matching tunes, as unconstrained numbers."""
@@ -80,7 +82,9 @@ def prior_for(network: Network, prior: Any) -> Prior:
     """`prior`, checked against the network."""
     check_network(network)
     if not isinstance(prior, Prior):
-        return _OwnPrior(network._layout, network._fixed, adopt("prior", prior, "sample", "log_prob"))
+        return _OwnPrior(
+            network._layout, network._fixed, adopt("prior", prior, "sample", "log_prob")
+        )
     if prior._layout != network._layout:
         raise ValueError(
             f"prior was made for another network: it has {prior._layout}, and this network "
@@ -95,7 +99,10 @@ def as_given(prior: Prior) -> Any:
 
 
 def per_group(
-    name: str, value: Setting, network: Network, check: Callable[[str, Any], Array] = _checks.positive
+    name: str,
+    value: Setting,
+    network: Network,
+    check: Callable[[str, Any], Array] = _checks.positive,
 ) -> Flat:
     """A setting for each group, from one number or from a dictionary in which 1 is the default."""
     check_network(network)
@@ -119,7 +126,9 @@ def sample_functions(
 
 
 @partial(jax.jit, static_argnums=4)
-def _sample_functions(key: Key, network: Network, prior: Prior, x: Array, num_samples: int) -> Array:
+def _sample_functions(
+    key: Key, network: Network, prior: Prior, x: Array, num_samples: int
+) -> Array:
     draw = jax.vmap(lambda key: network.apply(prior.sample(key), x))
     cost = 2 * network._layout.size + len(x) * network._width
     return in_pieces(draw, jax.random.split(key, num_samples), cost)

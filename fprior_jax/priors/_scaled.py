@@ -22,7 +22,7 @@ class ScaledPrior(Prior):
     """A standard distribution, stretched by each group's scale."""
 
     scales: Flat
-    link: str = static(default="exp", kw_only=True)
+    link: str = static(default="softplus", kw_only=True)
 
     def _standard(self, key: Key) -> Flat:
         raise NotImplementedError
@@ -81,14 +81,14 @@ class _FlatPrior(Prior):
         return jnp.zeros(())
 
 
-def gaussian(network: Network, scale: Setting = 1.0, *, link: str = "exp") -> GaussianPrior:
+def gaussian(network: Network, scale: Setting = 1.0, *, link: str = "softplus") -> GaussianPrior:
     """The layer-wise Gaussian prior: the paper's FG as it stands, and its GPiG once matched.
 
     Args:
         network: The network.
         scale: One number, or a dictionary by path such as `{"Dense_0/kernel": 3.0}`.
-        link: How matching keeps scales positive. "exp" moves them by ratios, and so reaches
-            large ones in few steps; "softplus" is the paper's.
+        link: How matching keeps scales positive. The paper's "softplus" is the steadier; "exp"
+            moves them by ratios, and so reaches scales above 15 in few steps.
     """
     _checks.one_of("link", link, _LINKS)
     scales = per_group("scale", scale, network)

@@ -46,6 +46,19 @@ class Sampler(Component):
         """Whether the chain has blown up in a way that finite numbers can hide."""
         return False
 
+    def _run(
+        self,
+        keys: Array,
+        state: Any,
+        grad_fns: Callable[[Array], GradFn],
+        start: Array,
+        stop: Array,
+    ) -> Any:
+        """Take steps `start` to `stop`; step i uses `keys[i]` and `grad_fns(i)`."""
+        return jax.lax.fori_loop(
+            start, stop, lambda i, s: self.step(keys[i], s, grad_fns(i)), state
+        )
+
 
 class _OwnSampler(Sampler):
     own: Any

@@ -1,6 +1,8 @@
 """Scale-adapted stochastic gradient Hamiltonian Monte Carlo, on BlackJAX's integrator."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,7 +10,7 @@ import jax.numpy as jnp
 
 from fprior_jax import _checks
 from fprior_jax._component import Array, ArrayLike, Key, PyTree, static
-from fprior_jax._numerics import branch
+from fprior_jax._numerics import least, update_if
 from fprior_jax.samplers._base import GradFn, Sampler
 
 _MIN_SQUARE = 1e-8  # a floor under V, for coordinates that have no gradient
@@ -57,7 +59,7 @@ class SGHMC(Sampler):
     momentum_decay: ArrayLike = 0.01
     temperature: ArrayLike = 1.0
     _: dataclasses.KW_ONLY
-    noise_every: int = static(default=20)
+    noise_every: int = static(default=25)
     memory: ArrayLike | None = None
     burnin_step_size: ArrayLike | None = None
 
@@ -74,7 +76,9 @@ class SGHMC(Sampler):
             self._set(burnin_step_size=_checks.positive("burnin_step_size", self.burnin_step_size))
 
     def init(self, key: Key, position: PyTree) -> SGHMCState:
-        position = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf, 0.0)), position)
+        position = jax.tree.map(
+            lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf, 0.0)), position
+        )
         ones, zero = jax.tree.map(jnp.ones_like, position), jnp.zeros((), jnp.int32)
         moments = Moments(ones, ones, ones) if self.memory is None else Moments(ones, None, None)
         velocity = jax.tree.map(jnp.zeros_like, position)
@@ -87,19 +91,41 @@ class SGHMC(Sampler):
         return state._replace(count=jnp.int32(0), num_burnin=jnp.int32(num_burnin))
 
     def step(self, key: Key, state: SGHMCState, grad_fn: GradFn) -> SGHMCState:
-        gradient = grad_fn(state.position)
-        moments, scale = branch(
-            state.count < state.num_burnin,
-            lambda: self._adapt(state, gradient),
-            lambda: (state.moments, state.scale),
-        )
-        velocity = branch(
-            state.count % self.noise_every == 0,
-            lambda: self._kick_with_noise(key, state.velocity, scale, gradient),
-            lambda: jax.tree.map(lambda v, s, g: v + s * s * g, state.velocity, scale, gradient),
-        )
-        position = jax.tree.map(jnp.add, state.position, velocity)
-        return SGHMCState(position, velocity, scale, moments, state.count + 1, state.num_burnin)
+        state, gradient = self._refresh(key, state), grad_fn(state.position)
+        adapting = state.count < state.num_burnin
+        return _move(update_if(adapting, lambda s: self._adapt(s, gradient), state), gradient)
+
+    def _run(
+        self,
+        keys: Array,
+        state: SGHMCState,
+        grad_fns: Callable[[Array], GradFn],
+        start: Array,
+        stop: Array,
+    ) -> SGHMCState:
+        if type(self).step is not SGHMC.step:  # a subclass's own step must be the one that runs
+            return super()._run(keys, state, grad_fns, start, stop)
+
+        # The same as repeating `step`, but the inner loops hold no branch: with one, XLA spreads
+        # each step over threads and takes half as long again.
+        def adapting(i: Array, state: SGHMCState) -> SGHMCState:
+            gradient, still = grad_fns(i)(state.position), state.count < state.num_burnin
+            adapted = jax.tree.map(partial(jnp.where, still), self._adapt(state, gradient), state)
+            return _move(adapted, gradient)
+
+        def frozen(i: Array, state: SGHMCState) -> SGHMCState:
+            return _move(state, grad_fns(i)(state.position))
+
+        def until_next_noise(carry: tuple[Array, SGHMCState]) -> tuple[Array, SGHMCState]:
+            i, state = carry
+            end = jnp.minimum(stop, i + least(self.noise_every - state.count % self.noise_every))
+            middle = jnp.clip(i - least(state.count - state.num_burnin), i, end)
+            state = jax.lax.fori_loop(i, middle, adapting, self._refresh(keys[i], state))
+            return end, jax.lax.fori_loop(middle, end, frozen, state)
+
+        return jax.lax.while_loop(lambda carry: carry[0] < stop, until_next_noise, (start, state))[
+            1
+        ]
 
     def heat(self, state: SGHMCState) -> Array:
         """The kinetic temperature over T. It is near 1 unless gradient noise heats the chain."""
@@ -109,19 +135,27 @@ class SGHMC(Sampler):
     def diverged(self, state: SGHMCState) -> Array:
         return self.heat(state) * jnp.minimum(self.temperature, 1) > _MAX_HEAT
 
-    def _kick_with_noise(self, key: Key, velocity: PyTree, scale: PyTree, gradient: PyTree) -> PyTree:
+    def _refresh(self, key: Key, state: SGHMCState) -> SGHMCState:
+        """When due, v <- rho v + sqrt(T (1 - rho^2)) s z, with rho = (1 - a)^k."""
         from blackjax.sgmcmc import diffusions  # importing BlackJAX starts a backend
 
-        # With rho = (1 - a)^k, this alpha and beta give v <- rho v + sqrt(T (1 - rho^2)) s z.
         alpha = -jnp.expm1(self.noise_every * jnp.log1p(-self.momentum_decay))
         beta = 0.0 if self.noise_every == 1 else alpha**2 / self.temperature
-        momentum = jax.tree.map(jnp.divide, velocity, scale)
-        force = jax.tree.map(jnp.multiply, gradient, scale)
-        # BlackJAX's position is dropped: it moves by the old momentum, which inflates variances.
-        _, momentum = diffusions.sghmc(alpha, beta)(key, momentum, momentum, force, 1.0, self.temperature)
-        return jax.tree.map(lambda p, s: (p * s).astype(s.dtype), momentum, scale)
+        integrator = diffusions.sghmc(alpha, beta)
 
-    def _adapt(self, state: SGHMCState, gradient: PyTree) -> tuple[Moments, PyTree]:
+        def refresh(velocity: PyTree) -> PyTree:
+            # `_move` adds the force, as it does at every step. BlackJAX's position is dropped:
+            # it moves by the old momentum, which inflates variances.
+            momentum = jax.tree.map(jnp.divide, velocity, state.scale)
+            padded = momentum, _padding(momentum)
+            no_force = jax.tree.map(jnp.zeros_like, padded)
+            _, (momentum, _) = integrator(key, padded, padded, no_force, 1.0, self.temperature)
+            return jax.tree.map(lambda p, s: (p * s).astype(s.dtype), momentum, state.scale)
+
+        due = state.count % self.noise_every == 0
+        return state._replace(velocity=update_if(due, refresh, state.velocity))
+
+    def _adapt(self, state: SGHMCState, gradient: PyTree) -> SGHMCState:
         square, mean, window = state.moments
         if self.memory is None:
             rate = jax.tree.map(lambda tau: 1 / (tau + 1), window)
@@ -138,8 +172,23 @@ class SGHMC(Sampler):
             remaining = (1 + jnp.cos(jnp.pi * (state.count + 1) / state.num_burnin)) / 2
             step_size = step_size + remaining * (self.burnin_step_size - step_size)
         moments = Moments(square, mean, window)
-        return moments, _scale(step_size, moments)
+        return state._replace(moments=moments, scale=_scale(step_size, moments))
+
+
+def _padding(tree: PyTree) -> Array:
+    """Zeros that round a tree's size up: a CPU draws noise three times faster in even shares."""
+    leaves = jax.tree.leaves(tree)
+    return jnp.zeros(-sum(leaf.size for leaf in leaves) % 48, leaves[0].dtype)
+
+
+def _move(state: SGHMCState, gradient: PyTree) -> SGHMCState:
+    """v <- v + s^2 g, then theta <- theta + v."""
+    velocity = jax.tree.map(lambda v, s, g: v + s * s * g, state.velocity, state.scale, gradient)
+    position = jax.tree.map(jnp.add, state.position, velocity)
+    return state._replace(position=position, velocity=velocity, count=state.count + 1)
 
 
 def _scale(step_size: Array, moments: Moments) -> PyTree:
-    return jax.tree.map(lambda v: (step_size / jnp.sqrt(jnp.sqrt(v))).astype(v.dtype), moments.square)
+    return jax.tree.map(
+        lambda v: (step_size * jax.lax.rsqrt(jnp.sqrt(v))).astype(v.dtype), moments.square
+    )

@@ -42,7 +42,9 @@ class StockSGLD(Sampler):
 
     def step(self, key: Key, state: StockState, grad_fn: GradFn) -> StockState:
         algorithm = self._algorithm(lambda position, _: grad_fn(position))
-        return StockState(algorithm.step(key, state.position, None, self.step_size, self.temperature))
+        return StockState(
+            algorithm.step(key, state.position, None, self.step_size, self.temperature)
+        )
 
 
 class StockSGHMC(StockSGLD):
@@ -152,7 +154,9 @@ class StockMCLMC(_Exact):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(desired_energy_var=_checks.positive("desired_energy_var", self.desired_energy_var))
+        self._set(
+            desired_energy_var=_checks.positive("desired_energy_var", self.desired_energy_var)
+        )
 
     def init(self, key: Key, position: PyTree) -> StockState:
         state = super().init(key, position)

@@ -1,0 +1,83 @@
+"""Checks of a fit on its own training rows: do the chains agree, and did they learn?"""
+
+import numpy as np
+
+from fprior_jax._component import Component
+from fprior_jax.posterior import Posterior
+
+_MAX_ROWS = 500
+_MAX_RHAT = 1.5
+
+
+class FitWarning(UserWarning):
+    """The fit finished, but its predictions should not be trusted as they are."""
+
+
+class Diagnostics(Component):
+    """Measured on up to 500 training rows.
+
+    Attributes:
+        rhat: The median over rows of the function's R-hat; None with under 4 draws a chain.
+        residual_size: The root mean square of residuals over their predicted standard
+            deviation. It is a little under 1 for a good fit.
+        residual_pattern: The share of those residuals' variance that a plane or each row's
+            nearest neighbour still explains. It is near 0 for a good fit.
+    """
+
+    rhat: float | None
+    residual_size: float
+    residual_pattern: float
+
+    def problems(self) -> list[str]:
+        """What is wrong, each with its remedy."""
+        found = []
+        if self.rhat is not None and self.rhat > _MAX_RHAT:
+            found.append(
+                f"The chains disagree (median R-hat of predictions {self.rhat:.2f}), so the "
+                "uncertainty is that of an ensemble rather than of the posterior. Run longer, "
+                "with a larger effort, or num_burnin and thinning."
+            )
+        if self.residual_size > 2 or self.residual_pattern > 0.25:
+            found.append(
+                f"The model underfits: its training errors are {self.residual_size:.1f} times "
+                f"the size it predicts, and {self.residual_pattern:.0%} of their variance is "
+                "still predictable. Run longer (effort), use a target with shorter lengthscales "
+                "or a wider network, and let the likelihood infer the noise."
+            )
+        return found
+
+
+def subset(num_rows: int) -> np.ndarray:
+    """The rows to check on."""
+    return np.linspace(0, num_rows - 1, min(num_rows, _MAX_ROWS)).astype(int)
+
+
+def diagnose(posterior: Posterior, x: np.ndarray, y: np.ndarray) -> Diagnostics:
+    rows = subset(len(x))
+    x, y = x[rows], y[rows].reshape(len(rows), -1)
+    # Units make the summaries NumPy arrays, so that nothing more has to compile.
+    prediction = posterior.predict(x).replace(flat=False, units=(np.zeros(()), np.ones(())))
+    residuals = (y - prediction.mean()) / prediction.std()
+    rhat = np.asarray(prediction.rhat()) if posterior.shape[1] >= 4 else np.empty(0)
+    rhat = rhat[~np.isnan(rhat)]  # undefined where every draw is the same
+    return Diagnostics(
+        float(np.median(rhat)) if rhat.size else None,
+        float(np.sqrt(np.mean(residuals**2, axis=0)).max()),
+        _pattern(x, residuals),
+    )
+
+
+def _pattern(x: np.ndarray, residuals: np.ndarray) -> float:
+    # A repeated row would be its own neighbour.
+    x, first = np.unique(x, axis=0, return_index=True)
+    residuals, x = residuals[first] - residuals[first].mean(axis=0), x - x.mean(axis=0)
+    total = np.mean(residuals**2, axis=0) + 1e-2  # patterns in negligible errors do not count
+    squares = np.sum(x**2, axis=1)
+    distances = squares - 2 * x @ x.T
+    np.fill_diagonal(distances, np.inf)
+    correlation = np.mean(residuals * residuals[distances.argmin(axis=1)], axis=0) / total
+    plane = np.mean((x @ np.linalg.lstsq(x, residuals)[0]) ** 2, axis=0) / total
+    # Subtract what chance alone would explain.
+    by_neighbour = np.maximum(correlation - 2 / np.sqrt(len(x)), 0) ** 2
+    by_plane = plane - (2 * x.shape[1] + 6) / len(x)
+    return float(max(by_neighbour.max(), by_plane.max()))

@@ -1,0 +1,102 @@
+"""The "cold posterior" baseline: a temperature chosen on validation rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax import _checks, metrics
+from fprior_jax._component import Array, ArrayLike, Component, Key
+from fprior_jax._problem import Problem
+from fprior_jax.likelihoods import Likelihood
+from fprior_jax.networks import Network
+from fprior_jax.posterior import Posterior
+from fprior_jax.priors import Prior
+from fprior_jax.samplers import SGHMC
+from fprior_jax.sampling import sample_posterior
+
+__all__ = ["Tempered", "choose_temperature", "tempered_posterior"]
+
+
+class Tempered(Component):
+    """The chosen `temperature`, each candidate's `validation_nll`, and the `posterior` if any."""
+
+    temperature: Array
+    validation_nll: Array
+    posterior: Posterior | None = None
+
+
+def _at(temperature: Array, options: dict[str, Any]) -> dict[str, Any]:
+    sampler = options.get("sampler") or SGHMC()
+    if not (isinstance(sampler, Component) and hasattr(sampler, "temperature")):
+        raise ValueError(f"sampler is a {type(sampler).__name__}, with no temperature. Use SGHMC.")
+    return options | {"sampler": sampler.replace(temperature=temperature)}
+
+
+def choose_temperature(
+    key: Key,
+    network: Network,
+    prior: Prior,
+    likelihood: Likelihood,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    temperatures: Sequence[float] = (1.0, 0.3, 0.1, 0.03, 0.01),
+    validation_share: float = 0.2,
+    **options: Any,
+) -> Tempered:
+    """Sample at each temperature without some random rows, and pick the lowest NLL on those.
+
+    Args:
+        key, network, prior, likelihood, x, y: As for `sample_posterior`.
+        temperatures: The candidates.
+        validation_share: The share of rows to hold out (static under `jit`).
+        **options: Options of `sample_posterior`, other than `mask`.
+    """
+    candidates = _checks.positive("temperatures", temperatures, max_ndim=1).reshape(-1)
+    problem = Problem.checked(network, prior, likelihood, x, y, None, None)
+    num_rows = len(problem.x)
+    cut = round(num_rows * float(_checks.real("validation_share", validation_share, 0, 1)))
+    if not 0 < cut < num_rows:
+        raise ValueError(
+            f"validation_share holds out {cut} of {num_rows} rows. Leave some on each side."
+        )
+    if "mask" in options:
+        raise ValueError("mask cannot be combined with validation rows. Pass x[mask] and y[mask].")
+    split_key, key = jax.random.split(_checks.key(key))
+    held, kept = jnp.split(jax.random.permutation(split_key, num_rows), [cut])
+    x, y = jnp.asarray(problem.x), jnp.asarray(problem.y)
+
+    def score(temperature: Array) -> Array:
+        posterior = sample_posterior(
+            key, network, prior, likelihood, x[kept], y[kept], **_at(temperature, options)
+        )
+        return metrics.nll(posterior.predict(x[held]), y[held])
+
+    scores = jnp.stack([score(temperature) for temperature in candidates])
+    if _checks.traced(scores):
+        return Tempered(jnp.asarray(candidates)[jnp.nanargmin(scores)], scores)
+    return Tempered(candidates[np.argmin(scores)], scores)
+
+
+def tempered_posterior(
+    key: Key,
+    network: Network,
+    prior: Prior,
+    likelihood: Likelihood,
+    x: ArrayLike,
+    y: ArrayLike,
+    **options: Any,
+) -> Tempered:
+    """`choose_temperature`, with the same options, and then the posterior of all the rows.
+
+    With `priors.gaussian(network)` this is the paper's FG+TS.
+    """
+    chosen = choose_temperature(key, network, prior, likelihood, x, y, **options)
+    options = {k: v for k, v in options.items() if k not in ("temperatures", "validation_share")}
+    options = _at(chosen.temperature, options)
+    return chosen.replace(
+        posterior=sample_posterior(key, network, prior, likelihood, x, y, **options)
+    )
