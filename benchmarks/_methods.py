@@ -153,3 +153,19 @@ PAPER: dict[str, Callable[[Run], Outcome]] = {
     "ensemble": ensemble,
 }
 METHODS = {"fit": default} | PAPER
+LABELS = {"fg": "FG", "fg+ts": "FG+TS", "fh": "FH", "gpig": "GPiG", "ensemble": "ensemble"}
+
+
+def energy_to_target(
+    network: fp.networks.Network,
+    prior: fp.priors.Prior,
+    target: fp.targets.Target,
+    points: fp.measurement.Points,
+) -> float:
+    """The energy distance on fresh points: the mean over 8 sets, each with 512 draws a side."""
+    values = []
+    for points_key, prior_key, target_key in jax.random.split(jax.random.key(1234), (8, 3)):
+        x = points.sample(points_key)
+        draws = fp.sample_functions(prior_key, network, prior, x, 512)
+        values.append(fp.distances.energy(draws, target.sample(target_key, x, 512)))
+    return float(np.mean(values))

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 RESULTS = Path(__file__).resolve().parent / "results"
+FIGURES = RESULTS.parents[1] / "docs" / "figures"
 
 
 class Results:
     """The finished runs in one file. With no path they are only kept in memory."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, *, fresh: bool = False) -> None:
         self.path = path
-        lines = path.read_text(encoding="utf-8").splitlines() if path and path.exists() else []
+        resume = path and path.exists() and not fresh
+        lines = path.read_text(encoding="utf-8").splitlines() if path and resume else []
         self.rows: list[dict[str, Any]] = [json.loads(line) for line in lines]
 
     def find(self, **fields: Any) -> list[dict[str, Any]]:

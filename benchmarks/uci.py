@@ -78,9 +78,7 @@ def main(argv: list[str] | None = None) -> None:
     ]
     pending = [job for job in wanted if not results.find(**job)]
     if len(pending) < len(wanted):
-        print(
-            f"{len(wanted) - len(pending)} runs are already in {args.output}; delete it to redo them"
-        )
+        print(f"{len(wanted) - len(pending)} runs are in {args.output}; delete it to redo them")
     with tqdm(pending, initial=len(wanted) - len(pending), total=len(wanted), unit="run") as bar:
         for job in bar:
             bar.set_description("{dataset} {method} split {split}".format(**job))

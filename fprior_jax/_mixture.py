@@ -1,6 +1,6 @@
 """Summaries of an equal mixture of Gaussians at one point.
 
-`means` and `stds` are (components, outputs); `y` and `level` are (outputs,).
+`means` and `stds` are (components, outputs); `y` and `tail` are (outputs,).
 """
 
 import jax
@@ -37,11 +37,14 @@ def cdf(means: Array, stds: Array, y: Array) -> Array:
     return _normal_cdf((y - means) / stds).mean(axis=0)
 
 
-def quantile(means: Array, stds: Array, level: Array) -> Array:
-    """Bisection between the least and the greatest of the components' own quantiles."""
+def quantile(means: Array, stds: Array, tail: Array) -> Array:
+    """The point with probability `tail` below it or, if that is negative, `-tail` above it.
+
+    Found by bisection between the least and the greatest of the components' own quantiles.
+    """
     # Mirror an upper quantile into the lower tail, where probabilities keep their precision.
-    sign = jnp.where(level > 0.5, -1, 1)
-    means, level = sign * means, jnp.minimum(level, 1 - level)
+    sign = jnp.sign(tail)
+    means, level = sign * means, sign * tail
 
     def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bounds[0] + bounds[1]) / 2

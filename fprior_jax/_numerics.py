@@ -37,12 +37,12 @@ def student_log_prob(residual: Array, log_scale: Array, df: Array) -> Array:
 @jax.custom_jvp
 @jax.custom_batching.sequential_vmap  # two batched LAPACK calls in one program can deadlock
 def cholesky(covariance: Array) -> Array:
-    """The lower factor, after adding the least jitter (in powers of ten) that lets it exist."""
+    """The lower factor, after adding the least jitter (in powers of four) that lets it exist."""
     info, diagonal = jnp.finfo(covariance.dtype), jnp.diagonal(covariance)
     unit = jnp.diag(diagonal + info.eps * diagonal.mean() + info.tiny / info.eps)
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        return 10 * carry[0], jnp.linalg.cholesky(covariance + carry[0] * unit)
+        return 4 * carry[0], jnp.linalg.cholesky(covariance + carry[0] * unit)
 
     def failed(carry: tuple[Array, Array]) -> Array:
         return jnp.isnan(carry[1][-1, -1]) & (carry[0] < 0.05)

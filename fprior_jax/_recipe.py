@@ -45,5 +45,5 @@ def sampling(num_rows: int, effort: float) -> dict[str, Any]:
 
 def _accelerators() -> Mesh | None:
     devices = jax.local_devices()
-    several = len(devices) > 1 and devices[0].platform != "cpu"
+    several = len(devices) > 1 and jax.default_backend() != "cpu"
     return Mesh(np.array(devices), ("chains",)) if several else None

@@ -14,7 +14,7 @@ from fprior_jax._health import Diagnostics, FitWarning
 from fprior_jax._problem import Problem
 from fprior_jax._scaler import Scaler
 from fprior_jax.likelihoods import Likelihood
-from fprior_jax.matching import match_prior
+from fprior_jax.matching import Matcher, match_prior
 from fprior_jax.networks import Network
 from fprior_jax.networks._network import check_network
 from fprior_jax.posterior import Posterior
@@ -156,19 +156,18 @@ def fit(
     check_options(**sampling)  # now, and not after the wait for matching
     Problem.checked(network, prior, likelihood, x, y, None, None)
 
+    target = targets.vague_gp(num_inputs) if target is None else target
+    points = measurement.around_data(x) if points is None else points
+    distance = distances.Energy() if distance is None else distance
+    matching: dict[str, Any] = {"distance": distance, "num_outputs": table.shape[1]}
+    if match:
+        Matcher(network, prior, target, points, **matching)  # checks them
+
     match_key, sample_key = _split(key)
     history = None
     if match:
-        matched = match_prior(
-            match_key,
-            network,
-            prior,
-            targets.vague_gp(num_inputs) if target is None else target,
-            measurement.around_data(x) if points is None else points,
-            distance=distances.Energy() if distance is None else distance,
-            num_outputs=table.shape[1],
-            progress=progress,
-        )
+        parts = network, prior, target, points
+        matched = match_prior(match_key, *parts, progress=progress, **matching)
         prior, history = matched.prior, matched.history
     posterior = sample_posterior(
         sample_key, network, prior, likelihood, x, y, progress=progress, **sampling

@@ -1,0 +1,218 @@
+"""Plots. Each takes `ax=` (a new figure by default) and returns the axes. They need matplotlib.
+
+Colours are Okabe and Ito's, which colour-blind readers can tell apart; lines also differ in style.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fprior_jax import _checks
+from fprior_jax._component import ArrayLike
+from fprior_jax.prediction import RegressionPrediction
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = [
+    "COLORS",
+    "calibration",
+    "functions",
+    "history",
+    "predictive",
+    "prior_and_target",
+    "ranks",
+]
+
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_STYLES = ("-", "--", "-.", ":")
+
+
+def functions(
+    x: ArrayLike,
+    draws: ArrayLike,
+    *,
+    num_lines: int = 8,
+    level: float = 0.9,
+    output: int = 0,
+    label: str | None = None,
+    color: str = COLORS[0],
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """A few function draws, over the band that holds `level` of them all.
+
+    Args:
+        x: The points, of one input.
+        draws: (samples, points, outputs), or a prediction's `functions`.
+        num_lines: How many draws to show.
+        level: The probability of the band.
+        output: Which output.
+        label: The legend's entry.
+        color: Of the lines and the band.
+        ax: Where to draw.
+    """
+    level, draws = _checks.real("level", level, 0, 1), _checks.numeric("draws", draws)
+    if draws.ndim not in (3, 4):
+        raise ValueError(f"draws must be (samples, points, outputs), but has shape {draws.shape}.")
+    draws = _output(draws, output).reshape(-1, draws.shape[-2])
+    x, order = _along(x, draws.shape[1])
+    ax = _axes(ax, "x", "f(x)")
+    low, high = np.quantile(draws[:, order], [(1 - level) / 2, (1 + level) / 2], axis=0)
+    ax.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0, label=_text(label))
+    shown = np.linspace(
+        0, len(draws) - 1, min(len(draws), _checks.count("num_lines", num_lines, 0))
+    )
+    for draw in draws[shown.astype(int)]:
+        ax.plot(x, draw[order], color=color, linewidth=0.9, alpha=0.8)
+    return _legend(ax)
+
+
+def prior_and_target(
+    x: ArrayLike,
+    draws: ArrayLike,
+    target_draws: ArrayLike,
+    *,
+    num_lines: int = 3,
+    output: int = 0,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """A network's prior draws (solid) and a target's (dashed) at x, each with its 90% band."""
+    ax = functions(x, draws, num_lines=num_lines, output=output, label="network", ax=ax)
+    solid = len(ax.lines)
+    functions(
+        x, target_draws, num_lines=num_lines, output=output, label="target", color=COLORS[1], ax=ax
+    )
+    for line in ax.lines[solid:]:
+        line.set_linestyle("--")
+    return ax
+
+
+def predictive(
+    x: ArrayLike,
+    prediction: RegressionPrediction,
+    *,
+    data: tuple[ArrayLike, ArrayLike] | None = None,
+    level: float = 0.9,
+    output: int = 0,
+    label: str | None = None,
+    color: str = COLORS[0],
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The mean and the central interval of a prediction made at x, with `data=(x, y)` as dots."""
+    _checks.instance("prediction", prediction, RegressionPrediction, "model.predict(x)")
+    table = prediction.replace(flat=False)
+    mean, low, high = (_output(part, output) for part in (table.mean(), *table.interval(level)))
+    x, order = _along(x, len(mean))
+    ax = _axes(ax, "x", "y")
+    prefix = "" if label is None else f"{label}: "
+    ax.plot(x, mean[order], color=color, label=_text(f"{prefix}mean"))
+    band = _text(f"{prefix}{100 * level:g}% interval")
+    ax.fill_between(x, low[order], high[order], color=color, alpha=0.25, linewidth=0, label=band)
+    if data is not None:
+        y = _output(_checks.targets(data[1])[0], output)
+        x, order = _along(data[0], len(y))
+        ax.scatter(x, y[order], s=9, color="black", zorder=3, label="data")
+    return _legend(ax)
+
+
+def history(distances: ArrayLike | Mapping[str, ArrayLike], *, ax: "Axes | None" = None) -> "Axes":
+    """`matched.history` against the step, or several histories by name."""
+    named: Mapping[Any, ArrayLike] = (
+        distances if isinstance(distances, Mapping) else {None: distances}
+    )
+    series = {name: _checks.real("distances", v, max_ndim=1).ravel() for name, v in named.items()}
+    ax = _axes(ax, "matching step", "distance to the target")
+    for name, values in series.items():
+        ax.plot(values, label=_text(name), **_look(len(ax.lines)))
+    return _legend(ax)
+
+
+def calibration(
+    prediction: RegressionPrediction,
+    y: ArrayLike,
+    *,
+    label: str | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """How often central intervals hold y, against how often they should. Below is overconfident."""
+    _checks.instance("prediction", prediction, RegressionPrediction, "model.predict(x)")
+    needed = np.abs(2 * np.ravel(prediction.cdf(y)) - 1)  # the narrowest interval that holds each
+    ax = _axes(ax, "probability of the interval", "share of targets inside")
+    if not ax.lines:
+        ax.plot([0, 1], [0, 1], color="0.6", linewidth=1, label="ideal")
+    levels = np.linspace(0, 1, 21)
+    inside = np.mean(needed <= levels[:, None], axis=1)
+    ax.plot(levels, inside, label=_text(label or "observed"), **_look(len(ax.lines) - 1))
+    return _legend(ax)
+
+
+def ranks(scores: Mapping[str, ArrayLike], *, ax: "Axes | None" = None) -> "Axes":
+    """Each method's average rank and its standard error, from its score on each task.
+
+    A lower score is better, and ties share their ranks.
+    """
+    columns = [_checks.real(f"scores[{k!r}]", v, max_ndim=1).ravel() for k, v in scores.items()]
+    if len({len(column) for column in columns}) != 1:
+        raise ValueError("scores must hold, for each method, one score for each of the same tasks.")
+    table = np.array(columns)
+    rank = np.sum((table[:, None] > table) + (table[:, None] == table) / 2, axis=1) + 0.5
+    mean, num_tasks = rank.mean(axis=1), rank.shape[1]
+    error = rank.std(axis=1) / np.sqrt(max(num_tasks - 1, 1))
+    order, names = np.argsort(-mean), list(scores)
+    ax = _axes(ax, "average rank (1 is best)", "")
+    ax.errorbar(
+        mean[order], range(len(order)), xerr=error[order], fmt="o", color=COLORS[0], capsize=3
+    )
+    ax.set_yticks(range(len(order)), [str(names[i]) for i in order], parse_math=False)
+    ax.set(
+        xlim=(0.7, len(names) + 0.3), ylim=(-0.5, len(names) - 0.5), xticks=range(1, len(names) + 1)
+    )
+    return ax
+
+
+def _axes(ax: "Axes | None", xlabel: str, ylabel: str) -> "Axes":
+    if ax is None:
+        try:
+            import matplotlib.pyplot as plt
+        except ImportError as error:
+            raise ImportError("fp.plots needs matplotlib: pip install matplotlib") from error
+        _, ax = plt.subplots(figsize=(6, 3.6), layout="constrained")
+    ax.set(xlabel=ax.get_xlabel() or xlabel, ylabel=ax.get_ylabel() or ylabel)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _along(x: ArrayLike, num_points: int) -> tuple[np.ndarray, np.ndarray]:
+    """Points of one input in increasing order, and that order."""
+    x = _checks.rows("x", x)
+    if x.shape != (num_points, 1):
+        raise ValueError(
+            f"x has shape {x.shape}, but there are {num_points} values to plot along one input. "
+            "Pass the points at which they were computed, or one column of them."
+        )
+    order = np.argsort(x[:, 0])
+    return x[order, 0], order
+
+
+def _output(values: ArrayLike, output: int) -> np.ndarray:
+    _checks.one_of("output", output, range(np.shape(values)[-1]))
+    return np.asarray(values)[..., output]
+
+
+def _look(index: int) -> dict[str, Any]:
+    return {"color": COLORS[index % len(COLORS)], "linestyle": _STYLES[index % len(_STYLES)]}
+
+
+def _text(label: Any) -> str | None:
+    """A label as plain text. Matplotlib takes $ for mathematics, and hides a leading _."""
+    if label is None:
+        return None
+    text = str(label).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def _legend(ax: "Axes") -> "Axes":
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False, fontsize="small")
+    return ax

@@ -63,7 +63,8 @@ class Posterior(Component):
 
     def __repr__(self) -> str:
         chains, draws = self.shape
-        return f"<Posterior: {chains} chains x {draws} draws of {self.network._layout.size:,} parameters>"
+        size = self.network._layout.size
+        return f"<Posterior: {chains} chains x {draws} draws of {size:,} parameters>"
 
 
 @jax.jit

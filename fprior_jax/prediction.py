@@ -74,8 +74,8 @@ class RegressionPrediction(Component):
         if q.ndim:
             stack = jnp.stack if self.units is None or _checks.traced(self, q) else np.stack
             return stack([self.quantile(level) for level in q])
-        levels = q + np.zeros(self.values.shape[2:])
-        return self._shaped(self._from_standard(self._per_point(_mixture.quantile, levels)))
+        tails = q - (q > 0.5) + np.zeros(self.values.shape[2:])  # before any rounding to float32
+        return self._shaped(self._from_standard(self._per_point(_mixture.quantile, tails)))
 
     def interval(self, level: ArrayLike = 0.9) -> tuple[Array, Array]:
         """The central interval that holds a new observation with probability `level`."""

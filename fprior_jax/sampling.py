@@ -163,7 +163,11 @@ def _in_spans(
         lengths = np.diff(np.pad(ends, (0, slots - len(ends)), constant_values=stop), prepend=start)
         span = run.replace(step=np.int32(first + start), lengths=lengths.astype(np.int32))
         chains, draws, diverged = over_chains(_chain.scan, span, chains, mesh)
-        kept.append(jax.tree.map(lambda leaf, n=len(ends): np.asarray(leaf)[:, :n].copy(), draws))
+        kept.append(
+            jax.tree.map(
+                partial(np.take, indices=np.arange(len(ends)), axis=1), jax.device_get(draws)
+            )
+        )
         if len(ends) or not _checks.all_finite(chains.sampler.position):
             _raise_if_diverged(diverged, stop)
     return chains, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *kept), diverged

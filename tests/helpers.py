@@ -1,0 +1,73 @@
+"""A conjugate linear model, whose posterior is known, and statistical assertions."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import fprior_jax as fp
+
+ROOT = Path(__file__).resolve().parents[1]
+KEY = jax.random.key(0)
+NOISE, SCALE = 0.8, 0.7
+
+_random = np.random.default_rng(0)
+X = _random.normal(size=(24, 2)) @ [[1.0, 0.4], [0.0, 0.8]] + 0.3
+Y = X @ [1.0, -0.5] + 0.4 + NOISE * _random.normal(size=24)
+LINEAR = fp.networks.mlp(2, hidden=())
+PRIOR = fp.priors.gaussian(LINEAR, SCALE)
+LIKELIHOOD = fp.likelihoods.Gaussian(NOISE)
+PRIOR_VARIANCE = SCALE**2 * np.array([0.5, 0.5, 1.0])  # two weights, then the bias
+
+
+def design(x):
+    return np.column_stack([x, np.ones(len(x))])
+
+
+def exact_posterior(x=X, y=Y, noise=NOISE, prior_variance=PRIOR_VARIANCE):
+    covariance = np.linalg.inv(design(x).T @ design(x) / noise**2 + np.diag(1 / prior_variance))
+    return covariance @ design(x).T @ y / noise**2, covariance
+
+
+def coefficients(params):
+    """A linear network's weights and bias, along the last axis."""
+    layer = params["params"]["Dense_0"]
+    return np.concatenate([np.asarray(layer["kernel"])[..., 0], layer["bias"]], axis=-1).astype(
+        float
+    )
+
+
+def sample(key=KEY, prior=PRIOR, likelihood=LIKELIHOOD, x=X, y=Y, **options):
+    return fp.sample_posterior(key, LINEAR, prior, likelihood, x, y, **options)
+
+
+def assert_mean(values, expected, *, precision=None):
+    """That independent `values` average to `expected`, within 4.5 standard errors.
+
+    `precision` bounds that margin, so that a noisy estimate cannot pass by being noisy.
+    """
+    values = np.asarray(values, float)
+    margin = 4.5 * values.std(axis=0, ddof=1) / np.sqrt(len(values))
+    np.testing.assert_array_less(np.abs(values.mean(axis=0) - expected), margin + 1e-12)
+    if precision is not None:
+        np.testing.assert_array_less(margin, np.broadcast_to(precision, margin.shape))
+
+
+def assert_moments(posterior, mean, covariance):
+    """That a linear model's draws have this mean and covariance. Chains are the replicates."""
+    white = (coefficients(posterior.params) - mean) @ np.linalg.inv(
+        np.linalg.cholesky(covariance)
+    ).T
+    assert_mean(white.mean(axis=1), 0, precision=0.15)
+    second = np.einsum("cdi,cdj->cij", white, white) / white.shape[1]
+    assert_mean(second, np.eye(len(mean)), precision=0.15)
+
+
+def assert_trees_close(actual, expected, tolerance=1e-4):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+
+def lane(tree, index):
+    return jax.tree.map(lambda leaf: leaf[index], tree)

@@ -1,0 +1,116 @@
+"""Predictions and the metrics on them, against SciPy."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import KEY, assert_mean
+from scipy import integrate, special, stats
+
+import fprior_jax as fp
+
+RANDOM = np.random.default_rng(0)
+MEANS, STDS = 2 * RANDOM.normal(size=(2, 3, 5, 2)), RANDOM.uniform(0.1, 1, size=(2, 3, 5, 2))
+Y = RANDOM.normal(size=(5, 2))
+PREDICTION = fp.RegressionPrediction(MEANS, STDS)
+PARTS = stats.norm(MEANS.reshape(6, 5, 2), STDS.reshape(6, 5, 2))
+
+
+def cdf(y):
+    return PARTS.cdf(np.asarray(y)).mean(axis=0)
+
+
+def test_moments_and_their_two_parts():
+    mean = PARTS.mean().mean(axis=0)
+    np.testing.assert_allclose(PREDICTION.mean(), mean, atol=1e-6)
+    np.testing.assert_allclose(
+        PREDICTION.std() ** 2, PARTS.moment(2).mean(axis=0) - mean**2, rtol=1e-5
+    )
+    np.testing.assert_allclose(PREDICTION.epistemic_std(), PARTS.mean().std(axis=0), rtol=1e-5)
+    np.testing.assert_allclose(PREDICTION.noise_std() ** 2, PARTS.var().mean(axis=0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("y", [Y, Y + 100])
+def test_log_prob_is_that_of_the_joint_mixture_even_far_out(y):
+    expected = special.logsumexp(PARTS.logpdf(y).sum(axis=2), axis=0) - np.log(6)
+    np.testing.assert_allclose(PREDICTION.log_prob(y), expected, rtol=1e-5)
+    np.testing.assert_allclose(fp.metrics.nll(PREDICTION, y), -expected.mean(), rtol=1e-5)
+
+
+def test_quantiles_invert_the_cdf():
+    np.testing.assert_allclose(PREDICTION.cdf(Y), cdf(Y), atol=1e-6)
+    np.testing.assert_allclose(PREDICTION.cdf(0.3), cdf(0.3), atol=1e-6)
+    levels = [1e-6, *np.random.default_rng(1).uniform(size=5), 1 - 1e-9]
+    for level, quantile in zip(levels, PREDICTION.quantile(levels), strict=True):
+        np.testing.assert_allclose(special.logit(cdf(quantile)), special.logit(level), atol=1e-3)
+    low, high = PREDICTION.interval(0.8)
+    np.testing.assert_allclose([cdf(low), 1 - cdf(high)], 0.1, atol=1e-5)
+
+
+def test_a_quantile_has_the_right_gradient():
+    def upper(shift, stretch):
+        return fp.RegressionPrediction(stretch * MEANS + shift, stretch * STDS).quantile(0.9).sum()
+
+    np.testing.assert_allclose(
+        jax.jit(jax.grad(upper, (0, 1)))(0.0, 1.0), [10, upper(0, 1)], rtol=1e-3
+    )
+
+
+def test_draws_follow_the_mixture():
+    draws = np.asarray(PREDICTION.sample(KEY, 20_000))
+    assert_mean(draws <= Y, cdf(Y))
+
+
+def test_crps_is_the_integral_that_defines_it():
+    grid = np.linspace(0, 30, 30_001)[:, None, None, None]
+    squares = PARTS.cdf(Y - grid).mean(axis=1) ** 2 + PARTS.sf(Y + grid).mean(axis=1) ** 2
+    expected = integrate.trapezoid(squares, dx=1e-3, axis=0)
+    np.testing.assert_allclose(PREDICTION.crps(Y), expected, rtol=1e-4)
+    np.testing.assert_allclose(fp.metrics.crps(PREDICTION, Y), expected.mean(), rtol=1e-4)
+
+
+def test_the_other_metrics():
+    mean, std = MEANS.mean(axis=(0, 1)), PREDICTION.std()
+    np.testing.assert_allclose(
+        fp.metrics.rmse(PREDICTION, Y), np.sqrt(np.mean((mean - Y) ** 2)), rtol=1e-5
+    )
+    expected = -stats.norm(mean, std).logpdf(Y).sum(axis=1).mean()
+    np.testing.assert_allclose(fp.metrics.gaussian_nll(PREDICTION, Y), expected, rtol=1e-5)
+    inside = np.mean((cdf(Y) > 0.3) & (cdf(Y) < 0.7))
+    assert 0 < inside < 1
+    np.testing.assert_allclose(fp.metrics.coverage(PREDICTION, Y, 0.4), inside, rtol=1e-6)
+
+
+def test_units_keep_float64_precision_under_a_huge_offset():
+    shift, scale = np.array([1e12, -3.0]), np.array([2.0, 1e-3])
+    scaled, y = PREDICTION.replace(units=(shift, scale)), shift + scale * Y
+    for summary in (lambda p: p.mean(), lambda p: p.quantile([0.2, 0.7]), lambda p: p.functions):
+        np.testing.assert_allclose(
+            (summary(scaled) - shift) / scale, summary(PREDICTION), atol=1e-3
+        )
+    np.testing.assert_allclose(scaled.std() / scale, PREDICTION.std(), rtol=1e-5)
+    np.testing.assert_allclose(scaled.crps(y) / scale, PREDICTION.crps(Y), rtol=1e-3)
+    np.testing.assert_allclose(scaled.log_prob(y), PREDICTION.log_prob(Y) - np.log(2e-3), atol=0.01)
+
+
+def test_a_column_of_targets_never_broadcasts_against_a_vector():
+    flat = fp.RegressionPrediction(MEANS[..., :1], 0.5, flat=True)
+    assert flat.mean().shape == flat.interval()[0].shape == flat.cdf(Y[:, :1]).shape == (5,)
+    assert flat.sample(KEY, 7).shape == (7, 5)
+    for metric in fp.metrics.__all__:
+        score = getattr(fp.metrics, metric)
+        assert score(flat, Y[:, 0]) == score(flat, Y[:, :1])
+        with pytest.raises(ValueError, match="y has 1 rows of 1, but the prediction has 5 points"):
+            score(flat, Y[:1, 0])
+
+
+def test_rhat_and_ess_of_an_autoregression():
+    values = np.random.default_rng(0).normal(size=(4, 2000, 30, 1))
+    for draw in range(1, 2000):
+        values[:, draw] += 0.5 * values[:, draw - 1]
+    mixing = fp.RegressionPrediction(values, 1.0, flat=True)
+    assert_mean(mixing.ess(), 8000 * (1 - 0.5) / (1 + 0.5), precision=200)
+    assert np.all(mixing.ess("tail") > 2000)
+    assert np.all(mixing.rhat() < 1.01)
+    assert np.all(mixing.replace(values=values + 3 * np.arange(4)[:, None, None, None]).rhat() > 2)
+    with pytest.raises(ValueError, match="at least 4 draws"):
+        PREDICTION.rhat()

@@ -1,0 +1,122 @@
+import blackjax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import KEY, X, Y, assert_moments, assert_trees_close, exact_posterior, sample
+
+from fprior_jax.samplers import SGHMC, Gradient, from_blackjax
+
+LONG = {"num_chains": 24, "num_burnin": 1000, "num_draws": 600, "thinning": 50}
+PRECISION = np.linspace(1, 30, 48, dtype=np.float32)
+
+
+def gradient(position):
+    return -PRECISION * position
+
+
+@pytest.mark.parametrize("noise_every", [1, SGHMC().noise_every])
+@pytest.mark.parametrize("temperature", [1.0, 0.25])
+def test_exact_mean_and_variance_on_a_conjugate_model(noise_every, temperature):
+    sampler = SGHMC(temperature=temperature, noise_every=noise_every)
+    mean, covariance = exact_posterior()
+    assert_moments(sample(sampler=sampler, **LONG), mean, temperature * covariance)
+
+
+def test_exact_with_minibatches():
+    assert_moments(sample(batch_size=12, sampler=SGHMC(0.01, 0.03), **LONG), *exact_posterior())
+
+
+def test_exact_with_a_fixed_memory_and_a_falling_step_size():
+    assert_moments(
+        sample(sampler=SGHMC(memory=100, burnin_step_size=0.05), **LONG), *exact_posterior()
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sampler", "options"),
+    [
+        (from_blackjax(blackjax.sgld, step_size=3e-4), {}),
+        (from_blackjax(blackjax.sghmc, step_size=3e-3, num_integration_steps=2), {"thinning": 400}),
+        (from_blackjax(blackjax.nuts), {"thinning": 1}),
+        (from_blackjax("mclmc", desired_energy_var=1e-4), {"thinning": 5}),
+    ],
+    ids=["sgld", "sghmc", "nuts", "mclmc"],
+)
+def test_stock_kernels_are_exact_on_a_conjugate_model(sampler, options):
+    posterior = sample(sampler=sampler, **LONG | {"num_burnin": 3000} | options)
+    assert_moments(posterior, *exact_posterior())
+    if sampler.exact:  # adapted, and ready to go on with other data
+        assert np.all(posterior.state.sampler.settings["step_size"] > 0.05)
+        options = LONG | options | {"num_burnin": 0, "y": Y + 0.3, "state": posterior.state}
+        assert_moments(sample(sampler=sampler, **options), *exact_posterior(X, Y + 0.3))
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_steps_agree_with_the_equations_in_numpy(k):
+    h, a, temperature, num_burnin = 0.05, 0.1, 0.5, 4
+    sampler = SGHMC(h, a, temperature, noise_every=k)
+    theta = np.linspace(-1, 2, 48)
+    state = sampler.tune(KEY, sampler.init(KEY, jnp.asarray(theta)), gradient, num_burnin)
+    step = jax.jit(lambda key, state: sampler.step(key, state, gradient))
+    v, tau, mean, square, s = 0.0, 1.0, 1.0, 1.0, h
+
+    for number, key in enumerate(jax.random.split(KEY, 8)):
+        g, z = gradient(theta), np.asarray(jax.random.normal(key, (48,)))
+        if k == 1:
+            v = (1 - a) * v + np.sqrt(2 * a * temperature) * s * z
+        elif number % k == 0:
+            rho = (1 - a) ** k
+            v = rho * v + np.sqrt(temperature * (1 - rho**2)) * s * z
+        if number < num_burnin:
+            r, tau = 1 / (tau + 1), tau + 1 - tau * mean**2 / square
+            mean, square = mean + r * (g - mean), square + r * (g**2 - square)
+            s = h * square**-0.25
+        v = v + s**2 * g
+        theta = theta + v
+        state = step(key, state)
+        np.testing.assert_allclose(state.position, theta, atol=1e-5)
+        np.testing.assert_allclose(state.velocity, v, atol=1e-5)
+
+
+def test_the_fast_loop_equals_repeated_steps_even_when_lanes_differ():
+    sampler, keys = SGHMC(noise_every=4), jax.random.split(KEY, 30)
+
+    def both(count, num_burnin):
+        state = sampler.init(KEY, jnp.ones(48))._replace(count=count, num_burnin=num_burnin)
+        slow = jax.lax.fori_loop(2, 29, lambda i, s: sampler.step(keys[i], s, gradient), state)
+        return slow, sampler._run(keys, state, lambda i: gradient, 2, 29)
+
+    assert_trees_close(*jax.jit(jax.vmap(both))(np.array([0, 1, 6]), np.array([9, 0, 19])), 1e-5)
+
+
+def test_a_coordinate_with_no_gradient_stays_finite():
+    sampler = SGHMC(memory=2)
+    state = sampler.tune(KEY, sampler.init(KEY, jnp.ones(2)), jnp.zeros_like, 500)
+    state = jax.lax.fori_loop(0, 500, lambda _, s: sampler.step(KEY, s, jnp.zeros_like), state)
+    assert np.isfinite(state.position).all()
+
+
+def test_a_users_own_sampler_needs_no_base_class():
+    class Langevin:
+        def init(self, key, position):
+            return from_blackjax("sgld").init(key, position)
+
+        def step(self, key, state, grad_fn):
+            return from_blackjax("sgld", step_size=3e-4).step(key, state, grad_fn)
+
+    assert_moments(sample(sampler=Langevin(), **LONG), *exact_posterior())
+
+
+def test_stock_kernels_explain_misuse():
+    with pytest.raises(ValueError, match="algorithm must be one of"):
+        from_blackjax(blackjax.hmc)
+    with pytest.raises(ValueError, match="each option of nuts"):
+        from_blackjax("nuts", temperature=0.5)
+    nuts = from_blackjax("nuts")
+    state = nuts.init(KEY, jnp.ones(2))
+    with pytest.raises(TypeError, match=r"fp\.samplers\.Gradient"):
+        nuts.tune(KEY, state, gradient, 100)
+    with pytest.raises(ValueError, match=r"call sampler\.tune"):
+        nuts.step(KEY, state, Gradient(jnp.sum))
