@@ -13,6 +13,7 @@ import numpy as np
 
 import fprior_jax as fp
 
+SAMPLER = fp.samplers.SGHMC(0.01, 0.01, noise_every=25, memory=None)  # V adapts as in the paper
 TEMPERATURES = (1.0, 0.1, 0.01)
 Outcome = tuple[fp.RegressionPrediction, dict[str, Any]]  # and anything else worth recording
 
@@ -68,7 +69,7 @@ class Run:
             prior=prior,
             match=False,
             likelihood=fp.likelihoods.Gaussian(),
-            sampler=fp.samplers.SGHMC(0.01, 0.01, temperature),
+            sampler=SAMPLER.replace(temperature=temperature),
             **self.budget(),
         )
 
@@ -77,7 +78,9 @@ def default(run: Run) -> Outcome:
     return run.fit(effort=run.effort)
 
 
-@functools.lru_cache(maxsize=1)  # FG+TS is FG whenever it picks a temperature of 1
+@functools.lru_cache(
+    maxsize=1
+)  # FG+TS is FG whenever it picks a temperature of 1, and then takes no time
 def _fixed_gaussian(run: Run, temperature: float) -> Outcome:
     return run.sample(fp.priors.gaussian(run.network()), temperature)
 
@@ -88,7 +91,7 @@ def fixed_gaussian(run: Run) -> Outcome:
 
 def tempered(run: Run) -> Outcome:
     _, x, y = run.standardised()
-    network, search = run.network(), run.budget() | {"num_chains": 2}
+    network, search = run.network(), run.budget() | {"num_chains": 2, "sampler": SAMPLER}
     parts = network, fp.priors.gaussian(network), fp.likelihoods.Gaussian()
     chosen = fp.choose_temperature(run.key, *parts, x, y, temperatures=TEMPERATURES, **search)
     prediction, notes = _fixed_gaussian(run, float(chosen.temperature))

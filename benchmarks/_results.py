@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import statistics
 from pathlib import Path
 from typing import Any
@@ -14,23 +13,21 @@ FIGURES = RESULTS.parents[1] / "docs" / "figures"
 class Results:
     """The finished runs in one file. With no path they are only kept in memory."""
 
-    def __init__(self, path: Path | None, *, fresh: bool = False) -> None:
+    def __init__(self, path: Path | None) -> None:
         self.path = path
-        resume = path and path.exists() and not fresh
-        lines = path.read_text(encoding="utf-8").splitlines() if path and resume else []
+        lines = path.read_text(encoding="utf-8").splitlines() if path and path.exists() else []
         self.rows: list[dict[str, Any]] = [json.loads(line) for line in lines]
 
     def find(self, **fields: Any) -> list[dict[str, Any]]:
         return [row for row in self.rows if all(row.get(k) == v for k, v in fields.items())]
 
     def add(self, **row: Any) -> None:
-        """Record a run. The file is replaced whole, so a kill cannot leave half a line."""
+        """Record a run in a single append, which neither a kill nor another process can spoil."""
         self.rows.append({name: _rounded(value) for name, value in row.items()})
         if self.path:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            partial = self.path.with_suffix(".partial")
-            partial.write_text("".join(json.dumps(r) + "\n" for r in self.rows), encoding="utf-8")
-            os.replace(partial, self.path)
+            with self.path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(self.rows[-1]) + "\n")
 
 
 def mean_and_error(rows: list[dict[str, Any]], score: str) -> str:

@@ -22,7 +22,7 @@ def evaluate(method: str, run: _methods.Run) -> dict[str, float]:
         match=method == "gpig",
         distance=fp.distances.Wasserstein(),
         likelihood=fp.likelihoods.Gaussian(0.1**0.5),
-        sampler=fp.samplers.SGHMC(0.01, 0.01),
+        sampler=_methods.SAMPLER,
         **run.budget() | {"num_burnin": 2000, "thinning": 2000},
     )
     return {

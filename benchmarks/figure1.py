@@ -14,7 +14,8 @@ GRID = np.linspace(-4, 4, 161)
 
 def main() -> None:
     match_key, draw_key, target_key = jax.random.split(jax.random.key(0), 3)
-    results = Results(RESULTS / "figure1.jsonl", fresh=True)
+    (path := RESULTS / "figure1.jsonl").unlink(missing_ok=True)
+    results = Results(path)
     figure = Figure(figsize=(12, 6.4), layout="constrained")
     axes = figure.subplots(3, 4, sharex=True, sharey=True)
     targets = {name: fp.targets.GP(kernel) for name, kernel in KERNELS.items()}

@@ -1,9 +1,9 @@
 """The paper's figure 3: its five methods on the nine UCI tables.
 
 Runs whatever `results/paper.jsonl` lacks, then draws the figure. Delete that file to redo it all.
-Arguments go to `uci.py`.
 """
 
+import argparse
 import sys
 
 import _tables
@@ -55,5 +55,8 @@ def draw(results: Results) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    _tables.add_data_argument(parser)
+    parser.parse_args()
     uci.main(["--dataset", "all", "--method", "paper", "--output", str(PATH), *sys.argv[1:]])
     draw(Results(PATH))

@@ -133,17 +133,18 @@ def _compile_times() -> list[dict[str, Any]]:
     program = _loops.stock_program(problem)
     works = {
         "blackjax.sghmc": lambda: program.lower(start, 1e-3, 30, 200).compile(),
-        "first fit": lambda: fp.fit(key, *problem.data, effort=0.1, progress=False),
+        "first fit": lambda: fp.fit(key, *problem.data, effort=0.02, progress=False),
         "second fit": lambda: fp.fit(
-            key, problem.data[0] ** 3, problem.data[1], effort=0.1, progress=False
+            key, problem.data[0] ** 3, problem.data[1], effort=0.02, progress=False
         ),
     }
     for name, work in works.items():
         with compiling() as total:
-            work()
-        rows.append(
-            {"name": name, "seconds": float(total["seconds"]), "programs": total["programs"]}
-        )
+            elapsed = seconds(work)
+        rows.append({"name": name, "seconds": elapsed, "programs": total["programs"]})
+    # What a first fit takes beyond a second is its tracing, lowering and compiling.
+    rows[1]["seconds"] -= rows[2]["seconds"]
+    rows[2]["seconds"] = float(total["seconds"])
     return rows
 
 

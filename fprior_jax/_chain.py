@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from fprior_jax import _progress
+from fprior_jax import _checks, _progress
 from fprior_jax._component import Array, Component, Key, PyTree, static
 from fprior_jax._problem import Problem
 from fprior_jax.priors import GaussianPrior, HierarchicalPrior, Prior
@@ -80,8 +80,11 @@ def scan(run: Run, chain: Chain) -> tuple[Chain, PyTree, Array]:
         return (step, chain), (run.problem.params(position), position["likelihood"])
 
     (_, chain), draws = jax.lax.scan(next_draw, (run.step, chain), run.lengths)
-    size = sum(jnp.sum(jnp.abs(leaf)) for leaf in jax.tree.leaves(chain.sampler.position))
-    return chain, draws, ~(size < 1e18) | run.sampler.diverged(chain.sampler)
+    return (
+        chain,
+        draws,
+        _checks.blown_up(chain.sampler.position) | run.sampler.diverged(chain.sampler),
+    )
 
 
 def _advance(run: Run, keys: Array, step: Array, chain: Chain, end: Array) -> tuple[Array, Chain]:

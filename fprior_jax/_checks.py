@@ -151,10 +151,18 @@ def rows(name: str, value: ArrayLike, keep: Array | None = None) -> Array:
 
 
 def working(name: str, array: Array) -> Array:
-    """Finite floats in the working precision, which they must not overflow."""
-    if not traced(array) and max(-array.min(), array.max()) > np.finfo(float_type()).max:
-        raise ValueError(f"{name} has values too large for {float_type()}. Rescale it.")
-    return array.astype(float_type())
+    """Finite floats in the working precision, which must be able to hold them and their detail."""
+    dtype = float_type()
+    if not traced(array) and (size := max(-array.min(), array.max())) > 1e6:
+        if size > np.finfo(dtype).max:
+            raise ValueError(f"{name} has values too large for {dtype}. Rescale it.")
+        error = np.abs(array.astype(dtype) - array).max(axis=0)
+        if np.any((error > 1e-3 * np.ptp(array, axis=0)) & (error > 0.01) & (len(array) > 1)):
+            raise ValueError(
+                f"{name} has so large an offset that {dtype} would blur its rows together. "
+                "Subtract its mean first."
+            )
+    return array.astype(dtype)
 
 
 def same_length(name: str, array: Array, other_name: str, other: Array) -> None:
@@ -185,9 +193,12 @@ def mask(value: ArrayLike | None) -> Array | None:
     return array != 0
 
 
-def all_finite(*trees: PyTree) -> bool:
-    """Whether every number in some concrete trees is finite."""
-    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(trees))
+def blown_up(*trees: PyTree) -> Array:
+    """Whether some number is NaN, or so large that float32 cannot hold its square."""
+    xp = jnp if traced(trees) else np
+    return ~xp.array(
+        [(xp.abs(xp.asarray(leaf)) < 1e18).all() for leaf in jax.tree.leaves(trees)]
+    ).all()
 
 
 def same_tree(name: str, tree: PyTree, expected: PyTree) -> None:

@@ -74,15 +74,28 @@ def _brief(value: Any) -> str:
     return f"[{numbers}]" if value.ndim else numbers
 
 
+class _Snapshot:
+    """Equal only to the same object with the same attributes, so a changed one recompiles."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.attributes = value, tuple(getattr(value, "__dict__", {}).values())
+
+    def __hash__(self) -> int:
+        return hash(tuple(map(id, (self.value, *self.attributes))))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Snapshot) and hash(self) == hash(other)
+
+
 class Opaque(Component):
     """Carries an object that is not a pytree through `jit`, as part of the structure."""
 
-    _value: Any = static()
+    _snapshot: _Snapshot = static()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self._value, name)
+        return getattr(self._snapshot.value, name)
 
 
 def adopt(name: str, part: Any, *methods: str) -> Any:
@@ -94,4 +107,4 @@ def adopt(name: str, part: Any, *methods: str) -> Any:
             f"{name} must have the methods {', '.join(methods)}, but the {type(part).__name__} "
             f"given has no {missing[0]}. Check the order of the arguments."
         )
-    return Opaque(part) if jax.tree_util.all_leaves([part]) else part
+    return Opaque(_Snapshot(part)) if jax.tree_util.all_leaves([part]) else part

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fprior_jax._component import Component
-from fprior_jax.posterior import Posterior
+from fprior_jax.posterior import DivergenceError, Posterior
 
 _MAX_ROWS = 500
 _MAX_RHAT = 1.5
@@ -57,7 +57,13 @@ def diagnose(posterior: Posterior, x: np.ndarray, y: np.ndarray) -> Diagnostics:
     x, y = x[rows], y[rows].reshape(len(rows), -1)
     # Units make the summaries NumPy arrays, so that nothing more has to compile.
     prediction = posterior.predict(x).replace(flat=False, units=(np.zeros(()), np.ones(())))
-    residuals = (y - prediction.mean()) / prediction.std()
+    std = prediction.std()
+    if not np.all(np.median(std, axis=0) < 1e3 * (1 + np.abs(y).max(axis=0))):
+        raise DivergenceError(
+            "The chains diverged: their predictions spread far beyond the range of y. "
+            "Lower the sampler's step_size (try a tenth of it), or give it clip=10."
+        )
+    residuals = (y - prediction.mean()) / std
     rhat = np.asarray(prediction.rhat()) if posterior.shape[1] >= 4 else np.empty(0)
     rhat = rhat[~np.isnan(rhat)]  # undefined where every draw is the same
     return Diagnostics(

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from fprior_jax import _checks
-from fprior_jax._component import PyTree
+from fprior_jax._component import Array, PyTree
 
 ChainFn = Callable[[PyTree, PyTree], PyTree]
 
@@ -67,4 +68,9 @@ def _threaded(fn: ChainFn, shared: PyTree, chains: PyTree) -> PyTree:
 
     with ThreadPoolExecutor(min(num_chains, os.cpu_count() or 1)) as pool:
         results = list(pool.map(run, slices))
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+    return jax.tree.map(_stack, *results)
+
+
+def _stack(*leaves: Array) -> Array:
+    # Random keys cannot leave JAX; for the rest, NumPy has nothing to compile.
+    return jnp.stack(leaves) if isinstance(leaves[0], jax.Array) else np.stack(leaves)

@@ -8,6 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from fprior_jax import likelihoods, networks, samplers
+from fprior_jax.samplers._stock import StockNUTS
 
 _FULL_BATCH_ROWS = 2000
 
@@ -29,16 +30,19 @@ def network(num_rows: int, num_inputs: int, num_outputs: int) -> networks.Networ
     return networks.mlp(num_inputs, (width, width), num_outputs)
 
 
-def sampling(num_rows: int, effort: float) -> dict[str, Any]:
+def sampling(num_rows: int, effort: float, sampler: Any = None) -> dict[str, Any]:
     """Options for `sample_posterior`. Small tables afford full batches, and so exact gradients."""
     small = num_rows <= _FULL_BATCH_ROWS
+    burnin, thinning = (5000, 200) if small else (20_000, 800)
+    if isinstance(sampler, StockNUTS):  # one of its steps is hundreds of gradients
+        burnin, thinning = 300, 2
     return {
-        "sampler": samplers.SGHMC(0.01 if small else 0.005, memory=100, burnin_step_size=0.01),
+        "sampler": samplers.SGHMC(0.01 if small else 0.005, clip=10),
         "batch_size": None if small else 256,
         "num_chains": 8 if small else 4,
-        "num_burnin": math.ceil((5000 if small else 20_000) * effort),
+        "num_burnin": math.ceil(burnin * effort),
         "num_draws": 50,
-        "thinning": math.ceil((200 if small else 800) * effort),
+        "thinning": math.ceil(thinning * effort),
         "mesh": _accelerators(),
     }
 

@@ -43,9 +43,8 @@ def _train(training: _Training, index: Array) -> tuple[PyTree, PyTree, Array]:
     position: Any = problem.start(start_key)
     carry = (position, optimizer.init(position))
     (position, _), _ = jax.lax.scan(step, carry, jnp.arange(training.num_steps))
-    finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(position)]).all()
     draw = jax.tree.map(lambda leaf: leaf[None], (problem.params(position), position["likelihood"]))
-    return *draw, ~finite
+    return *draw, _checks.blown_up(position)
 
 
 @jax.jit

@@ -48,6 +48,8 @@ class Kernel(Component):
         return jax.vmap(self.evaluate)(x, x)
 
     def __add__(self, other: "Kernel | float") -> "Kernel":
+        if isinstance(other, int) and other == 0:  # where Python's `sum` starts
+            return self
         return Sum(self, other if isinstance(other, Kernel) else Constant(other))
 
     def __mul__(self, other: "Kernel | float") -> "Kernel":
@@ -94,17 +96,13 @@ class Constant(Kernel):
         return jnp.asarray(self.variance, x.dtype)
 
 
-class _Scaled(Kernel):
-    """A kernel with a variance and with one lengthscale, or one for each input."""
-
-    lengthscale: ArrayLike = 1.0
-    variance: ArrayLike = 1.0
+class _Positive(Kernel):
+    """A kernel whose fields are positive. A lengthscale or a period may differ by input."""
 
     def __post_init__(self) -> None:
-        self._set(
-            lengthscale=_checks.positive("lengthscale", self.lengthscale, max_ndim=1),
-            variance=_checks.positive("variance", self.variance),
-        )
+        for name, value in list(vars(self).items()):
+            per_input = name in ("lengthscale", "period")
+            self._set(**{name: _checks.positive(name, value, max_ndim=int(per_input))})
 
     def _divide(self, x: Array, name: str = "lengthscale") -> Array:
         scale = getattr(self, name)
@@ -114,6 +112,11 @@ class _Scaled(Kernel):
                 "Give one number, or one for each input."
             )
         return x / scale
+
+
+class _Scaled(_Positive):
+    lengthscale: ArrayLike = 1.0
+    variance: ArrayLike = 1.0
 
     def _square_distance(self, x: Array, z: Array) -> Array:
         # The expansion in x.z would be faster, but loses positive definiteness to rounding.
@@ -155,26 +158,20 @@ class RationalQuadratic(_Scaled):
 
     alpha: ArrayLike = dataclasses.field(default=1.0, kw_only=True)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(alpha=_checks.positive("alpha", self.alpha))
-
     def evaluate(self, x: Array, z: Array) -> Array:
         spread = jnp.log1p(self._square_distance(x, z) / (2 * self.alpha))
         return self.variance * jnp.exp(-self.alpha * spread)
 
 
-class Periodic(_Scaled):
+class Periodic(_Positive):
     """`variance * exp(-2 sum(sin(pi (x - z) / period)^2 / lengthscale^2))`.
 
     Summing over the inputs keeps it positive definite in any dimension.
     """
 
-    period: ArrayLike = dataclasses.field(default=1.0, kw_only=True)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(period=_checks.positive("period", self.period, max_ndim=1))
+    period: ArrayLike = 1.0
+    lengthscale: ArrayLike = 1.0
+    variance: ArrayLike = 1.0
 
     def evaluate(self, x: Array, z: Array) -> Array:
         chord = self._divide(jnp.sin(math.pi * self._divide(x - z, "period")))

@@ -136,4 +136,4 @@ class Heteroscedastic(_Noise):
     def _split(self, params: Params, outputs: Array) -> tuple[Array, Array]:
         functions, noise = jnp.split(outputs, 2, axis=-1)
         log_std = params["log_noise"][..., None, :] + self.sensitivity * noise
-        return functions, jnp.log(self.min_std**2 + jnp.exp(2 * jnp.minimum(log_std, 20))) / 2
+        return functions, jnp.logaddexp(2 * jnp.log(self.min_std), 2 * log_std) / 2

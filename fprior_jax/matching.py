@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -226,6 +226,7 @@ def match_prior(
         state = _init(matcher, key)
     else:
         _checks.same_tree("state", state, jax.eval_shape(_init, matcher, key))
+        state = state if state._best is None else _reopen(matcher, state)
     fractions = np.arange(num_steps) / num_steps
     if inside_transformation(matcher, key, state):
         return _scan(matcher, key, state, fractions, progress)
@@ -238,7 +239,7 @@ def match_prior(
             result = _scan(matcher, key, state, part, False)
             state = result.state
             histories.append(np.asarray(result.history))
-            if not _checks.all_finite(result.history, result.prior):
+            if _checks.blown_up(result.history, result.prior, state._free):
                 raise FloatingPointError(
                     f"Matching diverged by step {int(state.step)}. Lower learning_rate, and check "
                     "that the target's draws are finite and its kernel positive definite."
@@ -248,6 +249,15 @@ def match_prior(
 
 
 _init = jax.jit(Matcher.init)
+
+
+@jax.jit
+def _reopen(matcher: Matcher, state: MatchState) -> MatchState:
+    """Go on from the best prior with new patience, since the target may be a new one."""
+    free, _, _, key = cast(_Best, state._best)
+    return state.replace(
+        _free=free, _best=_Best(free, matcher._validate(key, free), state.step, key)
+    )
 
 
 @partial(jax.jit, static_argnums=4)

@@ -152,7 +152,8 @@ def fit(
     prior = priors.gaussian(network) if prior is None else prior
     for name in sampling:
         _checks.one_of("each other option of fit", name, _SAMPLING_OPTIONS)
-    sampling = _recipe.sampling(num_rows, float(_checks.positive("effort", effort))) | sampling
+    effort = float(_checks.positive("effort", effort))
+    sampling = _recipe.sampling(num_rows, effort, sampling.get("sampler")) | sampling
     check_options(**sampling)  # now, and not after the wait for matching
     Problem.checked(network, prior, likelihood, x, y, None, None)
 

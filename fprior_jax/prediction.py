@@ -65,7 +65,7 @@ class RegressionPrediction(Component):
     def cdf(self, y: ArrayLike) -> Array:
         """The probability of a new observation below y, which may be one number for all."""
         if np.ndim(y) == 0:
-            y = _checks.real("y", y) + np.zeros(self.values.shape[2:])
+            y = _checks.real("y", y) + np.zeros(self._shape()[2:])
         return self._shaped(self._per_point(_mixture.cdf, self._to_standard(y)))
 
     def quantile(self, q: ArrayLike) -> Array:
@@ -74,7 +74,7 @@ class RegressionPrediction(Component):
         if q.ndim:
             stack = jnp.stack if self.units is None or _checks.traced(self, q) else np.stack
             return stack([self.quantile(level) for level in q])
-        tails = q - (q > 0.5) + np.zeros(self.values.shape[2:])  # before any rounding to float32
+        tails = q - (q > 0.5) + np.zeros(self._shape()[2:])  # before any rounding to float32
         return self._shaped(self._from_standard(self._per_point(_mixture.quantile, tails)))
 
     def interval(self, level: ArrayLike = 0.9) -> tuple[Array, Array]:
@@ -101,16 +101,24 @@ class RegressionPrediction(Component):
         return self._diagnose(f"ess_{kind}")
 
     def _diagnose(self, name: str) -> Array:
-        if self.values.shape[1] < 4:
+        if self._shape()[1] < 4:
             raise ValueError(
                 f"{name} needs at least 4 draws in each chain, but there are "
                 f"{self.values.shape[1]}. Sample with a larger num_draws."
             )
         return self._shaped(_diagnose(name, self.values))
 
+    def _shape(self) -> tuple[int, ...]:
+        if self.values.ndim != 4:
+            raise ValueError(
+                f"The prediction's values have shape {self.values.shape}, not (chains, draws, "
+                "points, outputs). If it came out of vmap, summarise it inside the vmap."
+            )
+        return self.values.shape
+
     def _components(self) -> tuple[Array, Array]:
         """The mixture's means and standard deviations, (components, points, outputs)."""
-        shape = self.values.shape
+        shape = self._shape()
         noise = jnp.broadcast_to(self.noise, shape)
         return self.values.reshape(-1, *shape[2:]), noise.reshape(-1, *shape[2:])
 
@@ -129,7 +137,7 @@ class RegressionPrediction(Component):
 
     def _observed(self, y: ArrayLike) -> Array:
         """y as (points, outputs), checked."""
-        y, wanted = _checks.targets(y)[0], self.values.shape[2:]
+        y, wanted = _checks.targets(y)[0], self._shape()[2:]
         if y.shape != wanted:
             raise ValueError(
                 f"y has {len(y)} rows of {y.shape[1]}, but the prediction has {wanted[0]} points "
@@ -151,7 +159,7 @@ class RegressionPrediction(Component):
         return values[..., 0] if self.flat else values
 
     def __repr__(self) -> str:
-        sizes = "{} chains x {} draws at {} points, {} outputs".format(*self.values.shape)
+        sizes = "{} chains x {} draws at {} points, {} outputs".format(*self.values.shape[-4:])
         return f"<{type(self).__name__}: {sizes}>"
 
 
@@ -167,7 +175,7 @@ class GaussianPrediction(RegressionPrediction):
         return self._everywhere(self.noise)
 
     def _everywhere(self, std: Array) -> Array:
-        return self._shaped(self._stretch(jnp.broadcast_to(std, self.values.shape[2:])))
+        return self._shaped(self._stretch(jnp.broadcast_to(std, self._shape()[2:])))
 
     def _components(self) -> tuple[Array, Array]:
         means, noise = super()._components()

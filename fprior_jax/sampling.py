@@ -168,7 +168,7 @@ def _in_spans(
                 partial(np.take, indices=np.arange(len(ends)), axis=1), jax.device_get(draws)
             )
         )
-        if len(ends) or not _checks.all_finite(chains.sampler.position):
+        if len(ends) or _checks.blown_up(chains.sampler.position):
             _raise_if_diverged(diverged, stop)
     return chains, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *kept), diverged
 

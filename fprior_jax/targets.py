@@ -14,6 +14,7 @@ import numpy as np
 from fprior_jax import _checks
 from fprior_jax._component import Array, ArrayLike, Component, Key, static
 from fprior_jax._numerics import HALF_LOG_TWO_PI, cholesky, in_pieces, matmul, solve_lower
+from fprior_jax._parallel import inside_transformation
 from fprior_jax.kernels import RBF, Kernel
 from fprior_jax.prediction import GaussianPrediction
 
@@ -110,15 +111,29 @@ class GP(_KernelTarget):
 
     def condition(self, x: ArrayLike, y: ArrayLike, noise_std: ArrayLike) -> "ConditionedGP":
         """The exact posterior given y (rows,) or (rows, outputs), seen at x with Gaussian noise."""
-        x, (y, flat) = _checks.working("x", _checks.rows("x", x)), _checks.targets(y)
+        x, (y, flat) = _checks.rows("x", x), _checks.targets(y)
         _checks.same_length("x", x, "y", y)
         _checks.num_points("the number of rows in x", len(x))
         noise_std = _checks.positive("noise_std", noise_std)
-        return ConditionedGP(self, x, _checks.working("y", y), noise_std, flat)
+        return ConditionedGP(self, x, y, noise_std, flat)
+
+
+def _precisely(fn: Callable[..., Any], *args: Any) -> Any:
+    """`fn(*args)` in the working precision, but computed in float64 if nothing is traced."""
+    if inside_transformation(args):
+        return fn(*args)
+    cpu, dtype = jax.local_devices(backend="cpu")[0], _checks.float_type()
+    with jax.enable_x64(), jax.default_device(cpu):
+        result = jax.device_get(fn(*args))
+    return jax.device_put(jax.tree.map(lambda leaf: leaf.astype(dtype), result))
 
 
 class ConditionedGP(Target):
-    """The exact posterior that `GP.condition` returns. `sample` draws whole functions."""
+    """The exact posterior that `GP.condition` returns. `sample` draws whole functions.
+
+    Outside `jit`, `vmap` and `grad` it computes in float64 on the CPU. Inside them it uses the
+    working precision, and float32 cannot resolve noise below about 1% of the prior's spread.
+    """
 
     prior: GP
     x: Array
@@ -128,12 +143,20 @@ class ConditionedGP(Target):
 
     def predict(self, x: ArrayLike) -> GaussianPrediction:
         """The predictive distribution at x (points, inputs), noise included."""
-        mean, std = self._marginals(_checks.working("x", _checks.rows("x", x)))
+        mean, std = _precisely(ConditionedGP._marginals, self, _checks.rows("x", x))
         return GaussianPrediction(mean[None, None], self.noise_std, flat=self.flat, spread=std)
 
     def log_evidence(self) -> Array:
         """The log marginal likelihood; maximise it to choose a kernel's parameters."""
-        return self.prior.log_prob(self.x, self.y[None], noise_std=self.noise_std)[0]
+        return _precisely(
+            lambda gp: gp.prior.log_prob(gp.x, gp.y[None], noise_std=gp.noise_std)[0], self
+        )
+
+    def sample(self, key: Key, x: ArrayLike, num_samples: int, num_outputs: int = 1) -> Array:
+        def draw(gp: ConditionedGP, key: Key, x: ArrayLike) -> Array:
+            return Target.sample(gp, key, x, num_samples, num_outputs)
+
+        return _precisely(draw, self, key, _checks.rows("x", x))
 
     def _factor(self) -> Array:
         return cholesky(self.prior.kernel(self.x) + self.noise_std**2 * jnp.eye(len(self.x)))
@@ -265,5 +288,5 @@ def from_sampler(fn: Callable[..., Any]) -> Target:
             or `fn(key, x, num_samples)` returns that many along a first axis. A process with
             one output is drawn independently for each output that is needed.
     """
-    parameters = inspect.signature(fn).parameters.values()
-    return _Sampled(fn, sum(p.default is p.empty for p in parameters) >= 3)
+    positional = (p for p in inspect.signature(fn).parameters.values() if p.kind < p.VAR_POSITIONAL)
+    return _Sampled(fn, sum(p.default is p.empty for p in positional) >= 3)

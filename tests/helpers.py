@@ -10,6 +10,8 @@ import fprior_jax as fp
 ROOT = Path(__file__).resolve().parents[1]
 KEY = jax.random.key(0)
 NOISE, SCALE = 0.8, 0.7
+SHORT = {"num_burnin": 60, "num_draws": 5, "thinning": 30, "batch_size": 8}
+LONG = {"num_chains": 24, "num_burnin": 1000, "num_draws": 600, "thinning": 100}
 
 _random = np.random.default_rng(0)
 X = _random.normal(size=(24, 2)) @ [[1.0, 0.4], [0.0, 0.8]] + 0.3

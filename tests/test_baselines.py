@@ -7,6 +7,7 @@ from helpers import (
     KEY,
     LIKELIHOOD,
     LINEAR,
+    LONG,
     NOISE,
     PRIOR,
     X,
@@ -64,9 +65,8 @@ def test_training_reports_divergence():
 
 
 def test_tempering_picks_the_best_on_validation_rows_and_then_uses_every_row():
-    options = {"num_chains": 24, "num_burnin": 1000, "num_draws": 600, "thinning": 50}
     tempered = fp.tempered_posterior(
-        KEY, LINEAR, PRIOR, LIKELIHOOD, X, Y, temperatures=(300, 0.5), **options
+        KEY, LINEAR, PRIOR, LIKELIHOOD, X, Y, temperatures=(300, 0.5), **LONG
     )
     assert tempered.temperature == 0.5
     assert tempered.validation_nll[0] > tempered.validation_nll[1]

@@ -95,6 +95,11 @@ BAD_SETTINGS = {
     "not row numbers": lambda: sample(mask=np.arange(24)),
     "but mask has 3": lambda: sample(mask=[True] * 3),
     "x has values too large for float32": lambda: sample(x=1e200 * X),
+    "x has so large an offset": lambda: fp.kernels.RBF(30.0)(1.7e9 + 30 * np.arange(5)),
+    "summarise it inside the vmap": lambda: fp.RegressionPrediction(
+        np.ones((3, 1, 2, 4, 1)), 1.0
+    ).mean(),
+    "noise_every must be at least 5": lambda: fp.samplers.SGHMC(noise_every=(5, 2)),
     "mesh must be a Mesh": lambda: sample(mesh=4),
 }
 

@@ -26,7 +26,7 @@ PAIRS = {
     "rational": (kernels.RationalQuadratic(0.8, alpha=1.7), reference.RationalQuadratic(0.8, 1.7)),
     "linear": (kernels.Linear(variance=0.5) + 2.0, 0.5 * reference.DotProduct(2.0)),
     "sum and product": (
-        3 * kernels.RBF(2.0) * kernels.Matern32() + kernels.Linear(),
+        sum([3 * kernels.RBF(2.0) * kernels.Matern32(), kernels.Linear()]),
         3 * reference.RBF(2.0) * reference.Matern(nu=1.5) + reference.DotProduct(0),
     ),
 }
@@ -42,7 +42,7 @@ def test_agrees_with_scikit_learn(name):
 
 def test_periodic_agrees_with_scikit_learn_on_one_input():
     x = np.linspace(-3, 3, 11)
-    ours = kernels.Periodic(period=1.7, lengthscale=0.6, variance=2.0)
+    ours = kernels.Periodic(1.7, 0.6, 2.0)
     np.testing.assert_allclose(
         ours(x), 2 * reference.ExpSineSquared(0.6, 1.7)(x[:, None]), atol=2e-5
     )
@@ -53,7 +53,9 @@ def test_positive_definite_for_random_settings(num_inputs):
     random = np.random.default_rng(num_inputs)
     with jax.enable_x64():
         for kind, _ in itertools.product(ALL, range(3)):
-            kernel = kind(random.lognormal(size=num_inputs), random.lognormal())
+            kernel = kind(
+                lengthscale=random.lognormal(size=num_inputs), variance=random.lognormal()
+            )
             matrix = np.asarray(kernel(random.normal(size=(60, num_inputs))))
             np.testing.assert_allclose(matrix, matrix.T, atol=1e-12)
             assert np.linalg.eigvalsh(matrix).min() > -1e-12 * np.trace(matrix)

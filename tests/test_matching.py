@@ -107,12 +107,15 @@ def test_init_and_step_are_the_loop():
 
 def test_kl_collapses_unless_it_stops_early():
     start = fp.priors.gaussian(LINEAR, 6.0)
-    collapsed = match(prior=start, distance=KL(patience=None), num_steps=150)
+    collapsed = match(prior=start, distance=KL(patience=None), num_steps=400)
     stopped = match(prior=start, distance=KL(), num_steps=150)
     assert collapsed.prior.scales["Dense_0/kernel"] < 0.3
     assert 1 < stopped.prior.scales["Dense_0/kernel"] < 3
     assert stopped.state.step < 150
     assert stopped.history[-1] < collapsed.history[-1] / 2
+    narrower = fp.targets.GP(fp.kernels.Linear(variance=0.02) + 0.01)
+    again = match(prior=start, target=narrower, distance=KL(), num_steps=150, state=stopped.state)
+    assert again.prior.scales["Dense_0/kernel"] < stopped.prior.scales["Dense_0/kernel"] / 2
 
 
 def test_kl_refuses_a_target_without_a_density():

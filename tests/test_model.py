@@ -75,6 +75,12 @@ def test_a_constant_target_is_predicted():
     np.testing.assert_allclose(prediction.interval(0.9), 7.3, atol=1e-6)
 
 
+def test_noiseless_targets_leave_the_chains_stable():
+    prediction = fp.fit(KEY, X, np.sin(1.5 * X[:, 0]), **QUICK | {"effort": 1}).predict(X_NEW)
+    assert np.median(prediction.std()) < 0.05
+    assert fp.metrics.coverage(prediction, np.sin(1.5 * X_NEW[:, 0])) > 0.9
+
+
 def test_columns_are_matched_by_name():
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1] > 0, "c": (3 * X[:, 2]).astype(int)})
     named = fp.fit(KEY, frame, Y, **QUICK)
@@ -121,7 +127,7 @@ def test_the_summary_says_what_was_done(model):
 
 
 def test_chains_that_have_not_moved_are_warned_about():
-    sampler = fp.samplers.SGHMC(1e-5, memory=100, burnin_step_size=1e-5)
+    sampler = fp.samplers.SGHMC(1e-5)
     with pytest.warns(fp.FitWarning) as caught:
         stuck = fp.fit(KEY, X, Y, sampler=sampler, **QUICK)
     messages = " ".join(str(warning.message) for warning in caught)
@@ -132,7 +138,7 @@ def test_chains_that_have_not_moved_are_warned_about():
 
 def test_divergence_raises():
     with pytest.raises(fp.DivergenceError, match="step_size"):
-        fp.fit(KEY, X, Y, sampler=fp.samplers.SGHMC(5.0, memory=100, burnin_step_size=5.0), **QUICK)
+        fp.fit(KEY, X, Y, sampler=fp.samplers.SGHMC(5.0, clip=10), **QUICK)
 
 
 @pytest.mark.parametrize("shape", [(3, 1), (20, 50), (40, 8), (500, 2)])

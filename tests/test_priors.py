@@ -68,3 +68,18 @@ def test_work_in_pieces_has_the_same_value_and_gradient(budget):
 
     run = jax.jit(jax.value_and_grad(total), static_argnums=1)
     np.testing.assert_allclose(run(2.0, budget), run(2.0, 100), rtol=1e-5)
+
+
+def test_a_changed_plain_object_is_not_served_stale_code():
+    class Stretched:
+        factor = 1.0
+
+        def sample(self, key):
+            return jax.tree.map(lambda leaf: self.factor * leaf, PRIOR.sample(key))
+
+        log_prob = None
+
+    prior = Stretched()
+    before = fp.sample_functions(KEY, LINEAR, prior, X, 2)
+    prior.factor = 5.0
+    np.testing.assert_allclose(fp.sample_functions(KEY, LINEAR, prior, X, 2), 5 * before, atol=1e-5)

@@ -1,13 +1,25 @@
+from typing import NamedTuple
+
 import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import KEY, X, Y, assert_moments, assert_trees_close, exact_posterior, sample
+from helpers import (
+    KEY,
+    LONG,
+    X,
+    Y,
+    assert_moments,
+    assert_trees_close,
+    coefficients,
+    exact_posterior,
+    sample,
+)
 
+import fprior_jax as fp
 from fprior_jax.samplers import SGHMC, Gradient, from_blackjax
 
-LONG = {"num_chains": 24, "num_burnin": 1000, "num_draws": 600, "thinning": 50}
 PRECISION = np.linspace(1, 30, 48, dtype=np.float32)
 
 
@@ -24,20 +36,34 @@ def test_exact_mean_and_variance_on_a_conjugate_model(noise_every, temperature):
 
 
 def test_exact_with_minibatches():
-    assert_moments(sample(batch_size=12, sampler=SGHMC(0.01, 0.03), **LONG), *exact_posterior())
-
-
-def test_exact_with_a_fixed_memory_and_a_falling_step_size():
     assert_moments(
-        sample(sampler=SGHMC(memory=100, burnin_step_size=0.05), **LONG), *exact_posterior()
+        sample(batch_size=12, sampler=SGHMC(0.01, 0.03, memory=None), **LONG | {"thinning": 200}),
+        *exact_posterior(),
     )
+
+
+def test_exact_with_the_clipping_that_fit_uses():
+    assert_moments(sample(sampler=SGHMC(clip=10), **LONG), *exact_posterior())
+
+
+def test_no_chain_resonates_with_the_noise_on_a_sharp_posterior():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(300, 2))
+    y = x @ [1.0, -0.5] + 0.1 * random.normal(size=300)
+    options = {"num_chains": 32, "num_draws": 200, "batch_size": None}
+    posterior = sample(likelihood=fp.likelihoods.Gaussian(0.1), x=x, y=y, **options)
+    mean, covariance = exact_posterior(x, y, 0.1)
+    assert_moments(posterior, mean, covariance)
+    # Each chain alone, allowing for an ESS of a quarter of its draws.
+    spreads = coefficients(posterior.params).std(axis=1) / np.sqrt(np.diag(covariance))
+    np.testing.assert_allclose(spreads, 1, atol=4 / np.sqrt(2 * 50))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("sampler", "options"),
     [
-        (from_blackjax(blackjax.sgld, step_size=3e-4), {}),
+        (from_blackjax(blackjax.sgld, step_size=3e-4), {"thinning": 300}),
         (from_blackjax(blackjax.sghmc, step_size=3e-3, num_integration_steps=2), {"thinning": 400}),
         (from_blackjax(blackjax.nuts), {"thinning": 1}),
         (from_blackjax("mclmc", desired_energy_var=1e-4), {"thinning": 5}),
@@ -46,8 +72,14 @@ def test_exact_with_a_fixed_memory_and_a_falling_step_size():
 )
 def test_stock_kernels_are_exact_on_a_conjugate_model(sampler, options):
     posterior = sample(sampler=sampler, **LONG | {"num_burnin": 3000} | options)
-    assert_moments(posterior, *exact_posterior())
-    if sampler.exact:  # adapted, and ready to go on with other data
+    mean, covariance = exact_posterior()
+    assert_moments(posterior, mean, covariance)
+    if not sampler.exact:
+        cold = sample(
+            sampler=sampler.replace(temperature=0.25), **LONG | {"num_burnin": 3000} | options
+        )
+        assert_moments(cold, mean, 0.25 * covariance)
+    else:  # adapted, and ready to go on with other data
         assert np.all(posterior.state.sampler.settings["step_size"] > 0.05)
         options = LONG | options | {"num_burnin": 0, "y": Y + 0.3, "state": posterior.state}
         assert_moments(sample(sampler=sampler, **options), *exact_posterior(X, Y + 0.3))
@@ -56,7 +88,7 @@ def test_stock_kernels_are_exact_on_a_conjugate_model(sampler, options):
 @pytest.mark.parametrize("k", [1, 3])
 def test_steps_agree_with_the_equations_in_numpy(k):
     h, a, temperature, num_burnin = 0.05, 0.1, 0.5, 4
-    sampler = SGHMC(h, a, temperature, noise_every=k)
+    sampler = SGHMC(h, a, temperature, noise_every=k, memory=None)
     theta = np.linspace(-1, 2, 48)
     state = sampler.tune(KEY, sampler.init(KEY, jnp.asarray(theta)), gradient, num_burnin)
     step = jax.jit(lambda key, state: sampler.step(key, state, gradient))
@@ -81,7 +113,7 @@ def test_steps_agree_with_the_equations_in_numpy(k):
 
 
 def test_the_fast_loop_equals_repeated_steps_even_when_lanes_differ():
-    sampler, keys = SGHMC(noise_every=4), jax.random.split(KEY, 30)
+    sampler, keys = SGHMC(noise_every=(2, 6)), jax.random.split(KEY, 30)
 
     def both(count, num_burnin):
         state = sampler.init(KEY, jnp.ones(48))._replace(count=count, num_burnin=num_burnin)
@@ -99,14 +131,19 @@ def test_a_coordinate_with_no_gradient_stays_finite():
 
 
 def test_a_users_own_sampler_needs_no_base_class():
+    class State(NamedTuple):
+        position: dict
+        key: jax.Array
+
     class Langevin:
         def init(self, key, position):
-            return from_blackjax("sgld").init(key, position)
+            return State(position, key)
 
         def step(self, key, state, grad_fn):
-            return from_blackjax("sgld", step_size=3e-4).step(key, state, grad_fn)
+            sgld = blackjax.sgld(lambda position, _: grad_fn(position))
+            return State(sgld.step(key, state.position, None, 3e-4), key)
 
-    assert_moments(sample(sampler=Langevin(), **LONG), *exact_posterior())
+    assert_moments(sample(sampler=Langevin(), **LONG | {"thinning": 300}), *exact_posterior())
 
 
 def test_stock_kernels_explain_misuse():

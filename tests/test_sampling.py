@@ -5,9 +5,11 @@ from helpers import (
     KEY,
     LIKELIHOOD,
     LINEAR,
+    LONG,
     NOISE,
     PRIOR,
     PRIOR_VARIANCE,
+    SHORT,
     X,
     Y,
     assert_mean,
@@ -23,9 +25,6 @@ from scipy import stats
 
 import fprior_jax as fp
 from fprior_jax import _progress
-
-SHORT = {"num_burnin": 60, "num_draws": 5, "thinning": 30, "batch_size": 8}
-LONG = {"num_chains": 24, "num_burnin": 1000, "num_draws": 600, "thinning": 50}
 
 
 def mixture_over(variances, noises, log_prior):
@@ -63,7 +62,7 @@ def test_gibbs_updates_give_the_hierarchical_models_exact_posterior():
     variances = np.column_stack([weight / 2, weight / 2, bias])
     _, *moments = mixture_over(variances, [NOISE] * 900, log_prior)
     posterior = sample(
-        prior=fp.priors.hierarchical(LINEAR, shape=2.0, rate=0.2), **LONG | {"thinning": 100}
+        prior=fp.priors.hierarchical(LINEAR, shape=2.0, rate=0.2), **LONG | {"thinning": 300}
     )
     assert_moments(posterior, *moments)
 
@@ -78,7 +77,7 @@ def test_masked_rows_are_left_out_whatever_they_hold(batch_size):
         mask=mask,
         batch_size=batch_size,
         sampler=fp.samplers.SGHMC(0.01, 0.02),
-        **LONG | {"thinning": 100},
+        **LONG | {"thinning": 300},
     )
     assert_moments(posterior, *exact_posterior(X[mask], Y[mask]))
 

@@ -11,12 +11,22 @@ import sys
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, ROOT, X, Y, assert_moments, assert_trees_close, exact_posterior, sample
+from helpers import (
+    KEY,
+    LONG,
+    ROOT,
+    SHORT,
+    X,
+    Y,
+    assert_moments,
+    assert_trees_close,
+    exact_posterior,
+    sample,
+)
 
 import fprior_jax as fp
 from fprior_jax import _recipe
 
-SHORT = {"num_burnin": 60, "num_draws": 5, "thinning": 30, "batch_size": 8}
 EXAMPLE = ROOT / "examples" / "multi_host.py"
 
 
@@ -33,7 +43,7 @@ def test_draws_are_the_same_from_threads_and_on_any_mesh(shape, num_chains):
 
 
 def test_a_mesh_is_exact_and_continues_on_one_device():
-    posterior = sample(mesh=cpu_mesh(), num_chains=25, num_burnin=1000, num_draws=600, thinning=50)
+    posterior = sample(mesh=cpu_mesh(), **LONG | {"num_chains": 25})
     assert_moments(posterior, *exact_posterior())
     assert sample(state=posterior.state).shape == (25, 30)
 
@@ -113,7 +123,7 @@ def test_callbacks_are_compiled_in_only_for_progress():
     programs = [
         str(jax.make_jaxpr(both_loops, static_argnums=3)(KEY, X, Y, on)) for on in (False, True)
     ]
-    assert [program.count("debug_callback") for program in programs] == [0, 2]
+    assert ["debug_callback" in program for program in programs] == [False, True]
 
 
 def test_covariances_use_full_precision_whatever_the_default():

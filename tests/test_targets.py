@@ -111,7 +111,7 @@ def test_exact_regression_agrees_with_scikit_learn():
 @pytest.mark.parametrize(
     "fn",
     [
-        lambda key, x: jax.random.normal(key) * x[:, 0],
+        lambda key, x, **unused: jax.random.normal(key) * x[:, 0],
         lambda key, x, num_samples: jax.random.normal(key, (num_samples, 1)) * x[:, 0],
     ],
 )
@@ -123,3 +123,16 @@ def test_from_sampler_draws_outputs_independently(fn):
 def test_from_sampler_checks_the_shape():
     with pytest.raises(ValueError, match="fn gave draws of shape"):
         fp.targets.from_sampler(lambda key, x: x[0]).sample(KEY, POINTS, 3)
+
+
+def test_exact_regression_stays_exact_where_float32_could_not():
+    x = np.linspace(0, 100, 400)
+    theirs = GaussianProcessRegressor(
+        reference.DotProduct(0) + reference.RBF(3.0), alpha=0.05**2, optimizer=None
+    )
+    _, std = theirs.fit(x[:, None], np.sin(x)).predict(x[::9, None], return_std=True)
+    ours = fp.targets.GP(Linear() + RBF(3.0)).condition(x, np.sin(x), 0.05)
+    np.testing.assert_allclose(ours.predict(x[::9]).epistemic_std(), std, rtol=1e-3)
+    assert_mean(
+        (ours.sample(KEY, x[::9], 2000) - ours.predict(x[::9]).functions[0]) ** 2, std[:, None] ** 2
+    )

@@ -34,6 +34,7 @@ class SGHMCState(NamedTuple):
     moments: Moments
     count: Array  # steps since `init` or the start of the latest burn-in
     num_burnin: Array  # s adapts while `count` is below this
+    next_noise: Array  # the `count` at which noise is next due
 
 
 class SGHMC(Sampler):
@@ -42,29 +43,34 @@ class SGHMC(Sampler):
         v <- (1 - a) v + s^2 g + Normal(0, 2 a T s^2);    theta <- theta + v
 
     Here g is the gradient, and `s = h V^(-1/4)` for a running mean V of g^2 that adapts during
-    burn-in and is then frozen.
+    burn-in and is then frozen. In a loop of your own, call `tune` after `init` to set the
+    burn-in's length; without it V stays at 1.
 
     Args:
         step_size: h. Lower it if chains diverge, or if minibatch noise makes them run hot.
         momentum_decay: The friction a, between 0 and 1.
         temperature: T. The chain targets the posterior raised to the power 1 / T.
-        noise_every: Apply k steps' friction and noise at once, every k steps. The target is the
-            same, and noise costs more than a gradient. 1 gives the update above.
+        noise_every: Noise costs more than a gradient, so k steps' friction and noise are applied
+            at once, every k steps, which leaves the target the same. 1 gives the update above.
+            With a range (low, high), k varies: a fixed k would hardly move any direction whose
+            half period divides it.
         memory: Average V over about this many steps. None lets each coordinate choose, as
-            Springenberg et al. do, which relies on minibatch noise.
-        burnin_step_size: If given, h starts here and falls to `step_size` during burn-in.
+            Springenberg et al. do, which is reliable only under minibatch noise.
+        clip: Limit g to this many times sqrt(V). Adaptation does as much during burn-in; a limit
+            of 10 keeps a chain as stable afterwards, even if inferred noise becomes tiny.
     """
 
     step_size: ArrayLike = 0.01
     momentum_decay: ArrayLike = 0.01
     temperature: ArrayLike = 1.0
     _: dataclasses.KW_ONLY
-    noise_every: int = static(default=25)
-    memory: ArrayLike | None = None
-    burnin_step_size: ArrayLike | None = None
+    noise_every: int | tuple[int, int] = static(default=(15, 45))
+    memory: ArrayLike | None = 100.0
+    clip: ArrayLike | None = None
 
     def __post_init__(self) -> None:
-        _checks.count("noise_every", self.noise_every)
+        low, high = self._gaps()
+        _checks.count("noise_every", high, _checks.count("noise_every", low))
         self._set(
             step_size=_checks.positive("step_size", self.step_size),
             momentum_decay=_checks.real("momentum_decay", self.momentum_decay, 0, 1),
@@ -72,8 +78,12 @@ class SGHMC(Sampler):
         )
         if self.memory is not None:
             self._set(memory=_checks.real("memory", self.memory, 1))
-        if self.burnin_step_size is not None:
-            self._set(burnin_step_size=_checks.positive("burnin_step_size", self.burnin_step_size))
+        if self.clip is not None:
+            self._set(clip=_checks.positive("clip", self.clip))
+
+    def _gaps(self) -> tuple[int, int]:
+        every = self.noise_every
+        return every if isinstance(every, tuple) else (every, every)
 
     def init(self, key: Key, position: PyTree) -> SGHMCState:
         position = jax.tree.map(
@@ -82,18 +92,22 @@ class SGHMC(Sampler):
         ones, zero = jax.tree.map(jnp.ones_like, position), jnp.zeros((), jnp.int32)
         moments = Moments(ones, ones, ones) if self.memory is None else Moments(ones, None, None)
         velocity = jax.tree.map(jnp.zeros_like, position)
-        return SGHMCState(position, velocity, _scale(self.step_size, moments), moments, zero, zero)
+        return SGHMCState(
+            position, velocity, _scale(self.step_size, moments), moments, zero, zero, zero
+        )
 
     def tune(self, key: Key, state: SGHMCState, grad_fn: GradFn, num_burnin: int) -> SGHMCState:
         state = state._replace(scale=_scale(self.step_size, state.moments))
         if num_burnin == 0:
             return state
-        return state._replace(count=jnp.int32(0), num_burnin=jnp.int32(num_burnin))
+        return state._replace(
+            count=jnp.int32(0), num_burnin=jnp.int32(num_burnin), next_noise=jnp.int32(0)
+        )
 
     def step(self, key: Key, state: SGHMCState, grad_fn: GradFn) -> SGHMCState:
         state, gradient = self._refresh(key, state), grad_fn(state.position)
         adapting = state.count < state.num_burnin
-        return _move(update_if(adapting, lambda s: self._adapt(s, gradient), state), gradient)
+        return self._move(update_if(adapting, lambda s: self._adapt(s, gradient), state), gradient)
 
     def _run(
         self,
@@ -111,16 +125,17 @@ class SGHMC(Sampler):
         def adapting(i: Array, state: SGHMCState) -> SGHMCState:
             gradient, still = grad_fns(i)(state.position), state.count < state.num_burnin
             adapted = jax.tree.map(partial(jnp.where, still), self._adapt(state, gradient), state)
-            return _move(adapted, gradient)
+            return self._move(adapted, gradient)
 
         def frozen(i: Array, state: SGHMCState) -> SGHMCState:
-            return _move(state, grad_fns(i)(state.position))
+            return self._move(state, grad_fns(i)(state.position))
 
         def until_next_noise(carry: tuple[Array, SGHMCState]) -> tuple[Array, SGHMCState]:
             i, state = carry
-            end = jnp.minimum(stop, i + least(self.noise_every - state.count % self.noise_every))
+            state = self._refresh(keys[i], state)
+            end = jnp.minimum(stop, i + least(state.next_noise - state.count))
             middle = jnp.clip(i - least(state.count - state.num_burnin), i, end)
-            state = jax.lax.fori_loop(i, middle, adapting, self._refresh(keys[i], state))
+            state = jax.lax.fori_loop(i, middle, adapting, state)
             return end, jax.lax.fori_loop(middle, end, frozen, state)
 
         return jax.lax.while_loop(lambda carry: carry[0] < stop, until_next_noise, (start, state))[
@@ -135,12 +150,30 @@ class SGHMC(Sampler):
     def diverged(self, state: SGHMCState) -> Array:
         return self.heat(state) * jnp.minimum(self.temperature, 1) > _MAX_HEAT
 
+    def _move(self, state: SGHMCState, gradient: PyTree) -> SGHMCState:
+        """v <- v + s^2 g, then theta <- theta + v."""
+        if self.clip is not None:
+            limits = jax.tree.map(lambda v: self.clip * jnp.sqrt(v), state.moments.square)
+            gradient = jax.tree.map(
+                lambda g, c: jnp.clip(g, -c, c).astype(g.dtype), gradient, limits
+            )
+        velocity = jax.tree.map(
+            lambda v, s, g: v + s * s * g, state.velocity, state.scale, gradient
+        )
+        position = jax.tree.map(jnp.add, state.position, velocity)
+        return state._replace(position=position, velocity=velocity, count=state.count + 1)
+
     def _refresh(self, key: Key, state: SGHMCState) -> SGHMCState:
         """When due, v <- rho v + sqrt(T (1 - rho^2)) s z, with rho = (1 - a)^k."""
         from blackjax.sgmcmc import diffusions  # importing BlackJAX starts a backend
 
-        alpha = -jnp.expm1(self.noise_every * jnp.log1p(-self.momentum_decay))
-        beta = 0.0 if self.noise_every == 1 else alpha**2 / self.temperature
+        # k is a hash of the count, not random, so that batched chains all draw noise together.
+        low, high = self._gaps()
+        k = low + (state.count.astype(jnp.uint32) * jnp.uint32(2654435761) >> 16).astype(
+            jnp.int32
+        ) % (high - low + 1)
+        alpha = -jnp.expm1(k * jnp.log1p(-self.momentum_decay))
+        beta = 0.0 if high == 1 else alpha**2 / self.temperature
         integrator = diffusions.sghmc(alpha, beta)
 
         def refresh(velocity: PyTree) -> PyTree:
@@ -152,8 +185,11 @@ class SGHMC(Sampler):
             _, (momentum, _) = integrator(key, padded, padded, no_force, 1.0, self.temperature)
             return jax.tree.map(lambda p, s: (p * s).astype(s.dtype), momentum, state.scale)
 
-        due = state.count % self.noise_every == 0
-        return state._replace(velocity=update_if(due, refresh, state.velocity))
+        due = state.count >= state.next_noise
+        next_noise = jnp.where(due, state.count + k, state.next_noise)
+        return state._replace(
+            velocity=update_if(due, refresh, state.velocity), next_noise=next_noise
+        )
 
     def _adapt(self, state: SGHMCState, gradient: PyTree) -> SGHMCState:
         square, mean, window = state.moments
@@ -167,25 +203,14 @@ class SGHMC(Sampler):
         square = jax.tree.map(
             lambda v, r, g: jnp.maximum(v + r * (g * g - v), _MIN_SQUARE), square, rate, gradient
         )
-        step_size = self.step_size
-        if self.burnin_step_size is not None:
-            remaining = (1 + jnp.cos(jnp.pi * (state.count + 1) / state.num_burnin)) / 2
-            step_size = step_size + remaining * (self.burnin_step_size - step_size)
         moments = Moments(square, mean, window)
-        return state._replace(moments=moments, scale=_scale(step_size, moments))
+        return state._replace(moments=moments, scale=_scale(self.step_size, moments))
 
 
 def _padding(tree: PyTree) -> Array:
     """Zeros that round a tree's size up: a CPU draws noise three times faster in even shares."""
     leaves = jax.tree.leaves(tree)
     return jnp.zeros(-sum(leaf.size for leaf in leaves) % 48, leaves[0].dtype)
-
-
-def _move(state: SGHMCState, gradient: PyTree) -> SGHMCState:
-    """v <- v + s^2 g, then theta <- theta + v."""
-    velocity = jax.tree.map(lambda v, s, g: v + s * s * g, state.velocity, state.scale, gradient)
-    position = jax.tree.map(jnp.add, state.position, velocity)
-    return state._replace(position=position, velocity=velocity, count=state.count + 1)
 
 
 def _scale(step_size: Array, moments: Moments) -> PyTree:

@@ -23,6 +23,7 @@ class StockState(NamedTuple):
 
 
 class StockSGLD(Sampler):
+    _step_power: ClassVar[float] = 1.0  # its step size is a squared length
     step_size: ArrayLike = 1e-4
     temperature: ArrayLike = 1.0
 
@@ -41,13 +42,17 @@ class StockSGLD(Sampler):
         return StockState(position)
 
     def step(self, key: Key, state: StockState, grad_fn: GradFn) -> StockState:
-        algorithm = self._algorithm(lambda position, _: grad_fn(position))
-        return StockState(
-            algorithm.step(key, state.position, None, self.step_size, self.temperature)
-        )
+        # The stock SGHMC's own temperature misses the momentum that it redraws, so temper the
+        # density instead, and scale the step to keep its size in the narrower posterior.
+        def estimator(position: PyTree, _: None) -> PyTree:
+            return jax.tree.map(lambda g: g / self.temperature, grad_fn(position))
+
+        step_size = self.step_size * self.temperature**self._step_power
+        return StockState(self._algorithm(estimator).step(key, state.position, None, step_size))
 
 
 class StockSGHMC(StockSGLD):
+    _step_power: ClassVar[float] = 0.5
     step_size: ArrayLike = 1e-3
     num_integration_steps: int = static(default=10)
     alpha: ArrayLike = 0.01
@@ -197,7 +202,8 @@ def from_blackjax(algorithm: Any, **options: Any) -> Sampler:
     """One of BlackJAX's stock kernels, as a sampler.
 
     NUTS and MCLMC use every row at every step, and adapt their step size and mass matrix over
-    the burn-in. One step of the stock SGHMC is `num_integration_steps` gradients on one batch.
+    the burn-in, in one compiled call that the progress bar does not cover. One step of the
+    stock SGHMC is `num_integration_steps` gradients on one batch.
 
     Args:
         algorithm: `blackjax.sghmc`, `blackjax.sgld`, `blackjax.nuts` or `blackjax.mclmc`, or

@@ -1,0 +1,115 @@
+"""The package as a whole: its import, its layers, its docs and its demo."""
+
+import ast
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from helpers import ROOT
+
+import fprior_jax as fp
+
+EXTRAS = ("matplotlib", "sklearn", "pandas", "pooch")
+
+
+def python(code, folder):
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_NUM_CPU_DEVICES"}
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_importing_changes_no_setting_starts_no_backend_and_needs_no_extra(tmp_path):
+    code = f"""
+import sys, jax
+before = dict(jax.config.values)
+import fprior_jax
+assert all(jax.config.values[name] == value for name, value in before.items())
+assert not set({EXTRAS}) & set(sys.modules)
+jax.config.update("jax_num_cpu_devices", 5)  # refused once a backend has started
+print(len(jax.devices("cpu")))
+"""
+    assert python(code, tmp_path) == "5\n"
+
+
+def test_imports_go_only_down_the_documented_layers():
+    rows = (ROOT / "docs/architecture.md").read_text().split("\n\n")[2].splitlines()[2:]
+    depth = {name: level for level, row in enumerate(rows) for name in re.findall(r"`(\w+)`", row)}
+    for path in (ROOT / "fprior_jax").glob("**/*.py"):
+        own = path.relative_to(ROOT / "fprior_jax").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if (
+                own != "__init__"
+                and isinstance(node, ast.ImportFrom)
+                and node.module.startswith("fprior_jax")
+            ):
+                for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
+                    assert depth[name] >= depth[own], f"{path.name} imports {name}"
+
+
+def test_every_public_name_has_a_docstring():
+    for module in (fp, *(getattr(fp, name) for name in fp.__all__)):
+        for name in getattr(module, "__all__", ()):
+            assert getattr(module, name).__doc__, name
+
+
+@pytest.mark.filterwarnings("error::fprior_jax.FitWarning")
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/architecture.md",
+        "docs/method.md",
+        pytest.param("docs/guide.md", marks=pytest.mark.slow),
+    ],
+)
+def test_the_examples_in_the_docs_run(page):
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
+    )
+    assert blocks
+    exec("\n".join(blocks), {"__name__": __name__})
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+def test_the_demo_shows_the_matched_prior_nearer_to_the_gp(tmp_path, capsys):
+    from fprior_jax import demo
+
+    demo.main(["--quiet", "--output", str(tmp_path / "picture.png")])
+    numbers = re.findall(r"(\d+\.\d+) +(\d+\.\d+) +(\d+\.\d+)", capsys.readouterr().out)
+    fixed, matched, exact = ([float(number) for number in row] for row in numbers)
+    assert matched[0] < fixed[0] / 3
+    assert matched[1] < fixed[1]
+    assert abs(matched[2] - exact[2]) < abs(fixed[2] - exact[2])
+    assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_the_demo_runs_from_the_wheel_without_any_extra(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+        cwd=ROOT,
+        check=True,
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert "fprior_jax/py.typed" in wheel.namelist()
+        wheel.extractall(tmp_path)
+    code = f"""
+import runpy, sys
+sys.modules.update(dict.fromkeys({EXTRAS}))  # as if they were not installed
+print(runpy.run_module("fprior_jax.demo", run_name="__main__")["__file__"])
+"""
+    output = python(code, tmp_path)
+    assert "matched prior" in output
+    assert "Install matplotlib" in output
+    assert str(tmp_path.resolve()) in output
