@@ -196,13 +196,19 @@ def peers() -> str:
 
 def samplers(section: str) -> str:
     return markdown(
-        ["loop", "steps a second", "time beside ours", "share of product rate", "ESS a second"],
+        [
+            "loop",
+            "steps a second",
+            "time beside ours",
+            "share of the product rate (GFLOP/s)",
+            "ESS a second",
+        ],
         (
             [
                 row["name"],
                 f"{row['steps_per_second']:,.0f}",
                 f"{row['time_ratio']:.2f}x",
-                f"{row['gflops'] / row['product_gflops']:.0%} of {row['product_gflops']:.0f} GFLOP/s",
+                f"{row['gflops'] / row['product_gflops']:.0%} of {row['product_gflops']:.0f}",
                 f"{row['ess_per_second']:.3g}" if "ess" in row else "no sampler",
             ]
             for row in read("speed").find(section=section)

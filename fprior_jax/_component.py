@@ -27,7 +27,8 @@ class Component:
     """
 
     def __init_subclass__(cls) -> None:
-        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+        made: Any = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        fields = dataclasses.fields(made)
         statics = tuple(f.name for f in fields if f.metadata.get("static"))
         leaves = tuple(f.name for f in fields if f.name not in statics)
 

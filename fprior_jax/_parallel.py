@@ -56,7 +56,7 @@ def _sharded(fn: ChainFn, mesh: Mesh, shared: PyTree, chains: PyTree) -> PyTree:
 
 def _threaded(fn: ChainFn, shared: PyTree, chains: PyTree) -> PyTree:
     """XLA runs small operations on one core, so each chain gets a call from its own thread."""
-    chains, x64 = jax.device_get(chains), jax.config.jax_enable_x64
+    chains, x64 = jax.device_get(chains), _checks.float_type() == np.float64
     num_chains = len(jax.tree.leaves(chains)[0])
     slices = [jax.tree.map(lambda leaf, i=i: leaf[i, ...], chains) for i in range(num_chains)]
     # Compiled here, once, and under the caller's settings, which other threads do not inherit.

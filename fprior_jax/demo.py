@@ -32,12 +32,10 @@ def _data() -> tuple[np.ndarray, np.ndarray]:
 
 def _compare(x: np.ndarray, y: np.ndarray, progress: bool) -> dict[str, _Column]:
     match_key, draw_key, sample_key = jax.random.split(jax.random.key(0), 3)
-    target = fp.targets.GP(fp.kernels.RBF(lengthscale=0.6))
-    network = fp.networks.mlp(1, hidden=(50, 50))
+    target = fp.targets.GP(fp.kernels.RBF(lengthscale=0.5))
+    network = fp.networks.mlp(1, hidden=(100,), activation="sin")
     fixed, points = fp.priors.gaussian(network), fp.measurement.fixed(_GRID[::3])
-    matched = fp.match_prior(
-        match_key, network, fixed, target, points, num_steps=300, progress=progress
-    )
+    matched = fp.match_prior(match_key, network, fixed, target, points, progress=progress)
 
     columns = {}
     for name, prior in (("fixed N(0, 1) prior", fixed), ("matched prior", matched.prior)):
@@ -89,6 +87,7 @@ def _draw(columns: dict[str, _Column], x: np.ndarray, y: np.ndarray, path: Path)
         ax.label_outer()
     for ax in axes[1, 1:]:
         ax.get_legend().remove()
+    axes[1, 0].legend(loc="lower left", frameon=False, fontsize="small")
     figure.savefig(path, dpi=110)
 
 
@@ -101,7 +100,7 @@ def main(argv: list[str] | None = None) -> None:
     if not args.output.parent.is_dir():
         parser.error(f"--output: the folder {args.output.parent} does not exist; create it first")
 
-    print("A 1-50-50-1 tanh network, and a GP with an RBF kernel, on 40 points with a gap.")
+    print("A network of 100 sine units, and a GP with an RBF kernel, on 40 points with a gap.")
     x, y = _data()
     columns = _compare(x, y, progress=not args.quiet)
     print(f"\n{_table(columns)}\n")

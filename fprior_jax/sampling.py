@@ -101,7 +101,7 @@ def sample_posterior(
         chains, draws, diverged = _in_spans(run, chains, mesh, progress)
 
     state = SamplingState(step + np.int32(lengths.sum()), chains)
-    posterior = Posterior(network, likelihood, *draws, diverged, state, problem.flat)
+    posterior = Posterior(network, likelihood, draws[0], draws[1], diverged, state, problem.flat)
     if _checks.traced(posterior):
         return posterior
     _raise_if_diverged(diverged, int(lengths.sum()))
@@ -156,7 +156,7 @@ def _in_spans(
     due, first, kept = np.cumsum(run.lengths), int(run.step), []
 
     def furthest(start: int) -> int:
-        return int(due[min(np.searchsorted(due, start, "right") + slots, len(due)) - 1])
+        return int(due[min(int(np.searchsorted(due, start, "right")) + slots, len(due)) - 1])
 
     for start, stop in _progress.spans(_chain.LABEL, int(due[-1]), furthest, show=progress):
         ends = due[(start < due) & (due <= stop)]

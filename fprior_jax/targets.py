@@ -236,7 +236,7 @@ class HierarchicalGP(_KernelTarget):
                 median * jnp.exp(self.spread.get(name, 0) * shock.reshape(jnp.shape(median)))
                 for name, median, shock in zip(self._names(), medians, shocks, strict=True)
             ]
-            return _correlate(structure.unflatten(parameters)(x), white.reshape(shape))
+            return _correlate(jax.tree.unflatten(structure, parameters)(x), white.reshape(shape))
 
         num_kernels = -(-num_samples // self.draws_per_kernel)
         noise = jax.random.normal(key, (num_kernels, ends[-1] + math.prod(shape)))

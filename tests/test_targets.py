@@ -128,7 +128,7 @@ def test_from_sampler_checks_the_shape():
 def test_exact_regression_stays_exact_where_float32_could_not():
     x = np.linspace(0, 100, 400)
     theirs = GaussianProcessRegressor(
-        reference.DotProduct(0) + reference.RBF(3.0), alpha=0.05**2, optimizer=None
+        reference.DotProduct(0, "fixed") + reference.RBF(3.0), alpha=0.05**2, optimizer=None
     )
     _, std = theirs.fit(x[:, None], np.sin(x)).predict(x[::9, None], return_std=True)
     ours = fp.targets.GP(Linear() + RBF(3.0)).condition(x, np.sin(x), 0.05)

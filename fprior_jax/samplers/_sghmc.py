@@ -152,8 +152,8 @@ class SGHMC(Sampler):
 
     def _move(self, state: SGHMCState, gradient: PyTree) -> SGHMCState:
         """v <- v + s^2 g, then theta <- theta + v."""
-        if self.clip is not None:
-            limits = jax.tree.map(lambda v: self.clip * jnp.sqrt(v), state.moments.square)
+        if (clip := self.clip) is not None:
+            limits = jax.tree.map(lambda v: clip * jnp.sqrt(v), state.moments.square)
             gradient = jax.tree.map(
                 lambda g, c: jnp.clip(g, -c, c).astype(g.dtype), gradient, limits
             )
