@@ -115,6 +115,9 @@ def test_continuing_from_a_state_skips_burn_in_and_equals_an_unbroken_run():
     np.testing.assert_allclose(
         coefficients(second.params), coefficients(whole.params)[:, 5:], atol=1e-5
     )
+    slow = fp.samplers.SGHMC(1e-6)
+    crawling = sample(state=first.state, sampler=slow, num_draws=5, thinning=30, batch_size=8)
+    assert np.ptp(coefficients(crawling.params), axis=1).max() < 1e-3
     with pytest.raises(ValueError, match="state comes from a run with other settings"):
         sample(state=first.state, num_chains=4)
 

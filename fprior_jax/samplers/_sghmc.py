@@ -97,7 +97,10 @@ class SGHMC(Sampler):
         )
 
     def tune(self, key: Key, state: SGHMCState, grad_fn: GradFn, num_burnin: int) -> SGHMCState:
-        state = state._replace(scale=_scale(self.step_size, state.moments))
+        # A state may come from a run with another step size; its momentum v / s carries over.
+        scale = _scale(self.step_size, state.moments)
+        velocity = jax.tree.map(lambda v, s, old: v * (s / old), state.velocity, scale, state.scale)
+        state = state._replace(velocity=velocity, scale=scale)
         if num_burnin == 0:
             return state
         return state._replace(
@@ -138,9 +141,8 @@ class SGHMC(Sampler):
             state = jax.lax.fori_loop(i, middle, adapting, state)
             return end, jax.lax.fori_loop(middle, end, frozen, state)
 
-        return jax.lax.while_loop(lambda carry: carry[0] < stop, until_next_noise, (start, state))[
-            1
-        ]
+        _, state = jax.lax.while_loop(lambda c: c[0] < stop, until_next_noise, (start, state))
+        return state
 
     def heat(self, state: SGHMCState) -> Array:
         """The kinetic temperature over T. It is near 1 unless gradient noise heats the chain."""
@@ -163,17 +165,19 @@ class SGHMC(Sampler):
         position = jax.tree.map(jnp.add, state.position, velocity)
         return state._replace(position=position, velocity=velocity, count=state.count + 1)
 
+    def _gap(self, count: Array) -> Array:
+        """k: a hash of the count, and not random, so that batched chains draw noise together."""
+        low, high = self._gaps()
+        hashed = count.astype(jnp.uint32) * jnp.uint32(2654435761) >> 16
+        return low + hashed.astype(jnp.int32) % (high - low + 1)
+
     def _refresh(self, key: Key, state: SGHMCState) -> SGHMCState:
         """When due, v <- rho v + sqrt(T (1 - rho^2)) s z, with rho = (1 - a)^k."""
         from blackjax.sgmcmc import diffusions  # importing BlackJAX starts a backend
 
-        # k is a hash of the count, not random, so that batched chains all draw noise together.
-        low, high = self._gaps()
-        k = low + (state.count.astype(jnp.uint32) * jnp.uint32(2654435761) >> 16).astype(
-            jnp.int32
-        ) % (high - low + 1)
+        k = self._gap(state.count)
         alpha = -jnp.expm1(k * jnp.log1p(-self.momentum_decay))
-        beta = 0.0 if high == 1 else alpha**2 / self.temperature
+        beta = 0.0 if self._gaps() == (1, 1) else alpha**2 / self.temperature
         integrator = diffusions.sghmc(alpha, beta)
 
         def refresh(velocity: PyTree) -> PyTree:
