@@ -124,16 +124,17 @@ def matched_gaussian(run: Run) -> Outcome:
 def ensemble(run: Run) -> Outcome:
     """Five networks with a mean and a noise output.
 
-    Small tables overfit easily, so there the weight decay is chosen on validation rows.
+    Small tables overfit easily. There validation rows choose the weight decay, and their median
+    error becomes a floor under the noise.
     """
     network, small = run.network(num_outputs=2), len(run.data.x) < 2000
 
-    def predict(data: _tables.Split, scale: float) -> fp.RegressionPrediction:
+    def predict(data: _tables.Split, scale: float, floor: float = 0) -> fp.RegressionPrediction:
         scaler = fp.model.Scaler.of(data.x, data.y)
         posterior = fp.deep_ensemble(
             run.key,
             network,
-            fp.likelihoods.Heteroscedastic(),
+            fp.likelihoods.Heteroscedastic(min_std=max(floor / scaler.y_scale[0], 1e-3)),
             scaler.transform_x(data.x),
             scaler.transform_y(data.y),
             prior=fp.priors.gaussian(network, scale),
@@ -142,10 +143,13 @@ def ensemble(run: Run) -> Outcome:
         prediction = posterior.predict(scaler.transform_x(data.x_test))
         return prediction.replace(units=(scaler.y_shift, scaler.y_scale))
 
-    scale, held = 2.0, _tables.validation(run.data)
+    scale, floor = 2.0, 0.0
     if small:
-        scale = min((1.0, 3.0), key=lambda s: fp.metrics.nll(predict(held, s), held.y_test))
-    return predict(run.data, scale), {"prior_scale": scale}
+        held = _tables.validation(run.data)
+        tried = {scale: predict(held, scale) for scale in (1.0, 2.0, 3.0)}
+        scale = min(tried, key=lambda scale: fp.metrics.nll(tried[scale], held.y_test))
+        floor = np.median(np.abs(tried[scale].mean() - held.y_test))
+    return predict(run.data, scale, floor), {"prior_scale": scale}
 
 
 PAPER: dict[str, Callable[[Run], Outcome]] = {

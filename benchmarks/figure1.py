@@ -29,9 +29,14 @@ def main() -> None:
     for column, depth in enumerate(DEPTHS):
         network = fp.networks.mlp(1, (50,) * depth)
         fixed, points = fp.priors.gaussian(network), fp.measurement.fixed(GRID[::4])
+        # Under N(0, 1) a deep network ignores its input, which leaves matching no gradient.
+        start = fp.priors.gaussian(
+            network, {p: 1.5 if "kernel" in p else 0.2 for p in fixed.scales}
+        )
+        options = {"learning_rate": 0.8 / depth, "progress": True}
         priors = {"N(0, 1)": fixed} | {
             f"matched to {name}": fp.match_prior(
-                match_key, network, fixed, target, points, progress=True
+                match_key, network, start, target, points, **options
             ).prior
             for name, target in targets.items()
         }

@@ -66,6 +66,7 @@ def draw(results: Results, path: Path) -> None:
         place = [np.mean([row[name] for row in stopped]) for name in ("step", score)]
         ax.plot(*place, "*", color="black", markersize=12, label=STOPPED)
         ax.set_xscale("symlog", linthresh=2, linscale=0.3)
+        ax.minorticks_off()
         ax.set_xticks(CHECKPOINTS, map(str, CHECKPOINTS))
         ax.set(xlabel="matching step", ylabel=title, xlim=(-0.5, 190))
         ax.spines[["top", "right"]].set_visible(False)

@@ -23,7 +23,7 @@ from _timing import compiling, hardware, in_fresh_process, in_turn, seconds
 import fprior_jax as fp
 
 Rows = Iterator[dict[str, Any]]
-PEER_STEP_SIZES = (3e-4, 1e-3, 2e-3)
+PEER_STEP_SIZES = (1.5e-4, 3e-4, 5e-4)
 AUTHORS = {
     "num_steps": 200,
     "num_samples": 128,
@@ -56,7 +56,7 @@ def samplers(problem: _loops.Problem, steps: int, with_pytorch: bool, scale: flo
     if with_pytorch:
         loops["posteriors (PyTorch)"] = _loops.pytorch(problem), steps // 50
     works = {
-        name: functools.partial(loop, 1e-3, 1, length) for name, (loop, length) in loops.items()
+        name: functools.partial(loop, 1e-4, 1, length) for name, (loop, length) in loops.items()
     }
     matrix, square = jnp.ones((1024, 1024)), jax.jit(lambda a: a @ a)
     works["product"] = lambda: [square(matrix) for _ in range(10)]
@@ -76,7 +76,7 @@ def samplers(problem: _loops.Problem, steps: int, with_pytorch: bool, scale: flo
             "product_gflops": peak / 1e9,
         }
         if name != "gradient and update only":
-            sizes = {"fprior_jax": (0.01,), "blackjax.sghmc": PEER_STEP_SIZES}.get(name, (1e-3,))
+            sizes = {"fprior_jax": (0.01,), "blackjax.sghmc": PEER_STEP_SIZES}.get(name, (1.5e-4,))
             runs = [quality(problem, loop(h, num_draws, 100)) | {"step_size": h} for h in sizes]
             reference = reference or runs[0]["spread"]
             # A step so large that it inflates the posterior would buy ESS with a wrong answer.
