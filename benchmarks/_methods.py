@@ -14,6 +14,7 @@ import numpy as np
 import fprior_jax as fp
 
 SAMPLER = fp.samplers.SGHMC(0.01, 0.01, noise_every=25, memory=None)  # V adapts as in the paper
+CRITIC = fp.distances.Wasserstein(num_critic_steps=5)  # with 150 steps of matching
 TEMPERATURES = (1.0, 0.1, 0.01)
 Outcome = tuple[fp.RegressionPrediction, dict[str, Any]]  # and anything else worth recording
 
@@ -114,7 +115,7 @@ def _matched_prior(first: Run) -> fp.priors.Prior:
     x = fp.model.Scaler.of(x[rows], y[rows]).transform_x(x[rows])
     network, target = first.network(), fp.targets.vague_gp(x.shape[1])
     parts = network, fp.priors.gaussian(network), target, fp.measurement.around_data(x)
-    return fp.match_prior(first.key, *parts, num_steps=first.steps(150)).prior
+    return fp.match_prior(first.key, *parts, distance=CRITIC, num_steps=first.steps(150)).prior
 
 
 def matched_gaussian(run: Run) -> Outcome:

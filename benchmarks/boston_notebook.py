@@ -20,7 +20,7 @@ def evaluate(method: str, run: _methods.Run) -> dict[str, float]:
     prediction, _ = run.fit(
         network=fp.networks.mlp(13, (100,)),
         match=method == "gpig",
-        distance=fp.distances.Wasserstein(),
+        distance=_methods.CRITIC,
         likelihood=fp.likelihoods.Gaussian(0.1**0.5),
         sampler=_methods.SAMPLER,
         **run.budget() | {"num_burnin": 2000, "thinning": 2000},

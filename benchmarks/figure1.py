@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+from _methods import CRITIC
 from _results import FIGURES, RESULTS, Results
 from matplotlib.figure import Figure
 
@@ -33,7 +34,12 @@ def main() -> None:
         start = fp.priors.gaussian(
             network, {p: 1.5 if "kernel" in p else 0.2 for p in fixed.scales}
         )
-        options = {"learning_rate": 0.8 / depth, "progress": True}
+        options = {
+            "distance": CRITIC,
+            "num_steps": 150,
+            "learning_rate": 0.8 / depth,
+            "progress": True,
+        }
         priors = {"N(0, 1)": fixed} | {
             f"matched to {name}": fp.match_prior(
                 match_key, network, start, target, points, **options

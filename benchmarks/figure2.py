@@ -14,7 +14,7 @@ import fprior_jax as fp
 
 NUM_STEPS = 150
 CHECKPOINTS = (0, 2, 5, 10, 20, 50, 150)
-DISTANCES = {"Wasserstein": fp.distances.Wasserstein(), "KL": fp.distances.KL(patience=None)}
+DISTANCES = {"Wasserstein": _methods.CRITIC, "KL": fp.distances.KL(patience=None)}
 STOPPED = "KL, stopped early"
 # The median of the paper's hierarchical target.
 TARGET = fp.targets.GP(fp.kernels.RBF(np.sqrt(2 * 13), np.exp(0.1)))
@@ -51,7 +51,9 @@ def measure(run: _methods.Run, results: Results) -> None:
                 matcher, jax.random.fold_in(run.key, number + 2), state, number / NUM_STEPS
             )
     stopping = fp.distances.KL()
-    matched = fp.match_prior(run.key, *parts, distance=stopping, learning_rate=0.1)
+    matched = fp.match_prior(
+        run.key, *parts, distance=stopping, num_steps=NUM_STEPS, learning_rate=0.1
+    )
     record(STOPPED, max(int(matched.state.step) - stopping.patience, 0), matched.prior)
 
 

@@ -179,18 +179,13 @@ def fit() -> str:
 
 @table
 def peers() -> str:
-    def cell(runs: list[dict[str, Any]]) -> str:
-        runs = [run for run in runs if run["split"] < 5]
+    def cell(name: str, method: str) -> str:
+        runs = read("peers").find(dataset=name, method=method)
         seconds = statistics.median(run["seconds"] for run in runs)
         return f"{mean(runs, 'nll'):.2f} / {mean(runs, 'rmse'):.2f} ({seconds:.0f} s)"
 
-    names = {"fit": "`fp.fit`", "bde": "bde", "gp": "exact GP", "ngboost": "NGBoost"}
-    results = read("peers")
-    results.rows += read("fit").rows
-    rows = (
-        [name, *(cell(results.find(dataset=name, method=m)) for m in names)]
-        for name in _tables.SMALL
-    )
+    names = {"bde": "bde", "gp": "exact GP", "ngboost": "NGBoost"}
+    rows = ([name, *(cell(name, method) for method in names)] for name in _tables.SMALL)
     return markdown(["NLL / RMSE", *names.values()], rows)
 
 

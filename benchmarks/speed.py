@@ -121,7 +121,7 @@ def matching(scale: float) -> Rows:
 
     yield {"name": "unmatched", "energy": energy_to_target(network, prior, target, points)}
     for seed in range(4):
-        yield row("default", seed, num_steps=150)
+        yield row("default", seed, num_steps=100)
         if seed == 1:
             yield row("authors' schedule", seed, **AUTHORS)
 

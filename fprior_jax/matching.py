@@ -182,7 +182,7 @@ def match_prior(
     points: measurement.Points,
     *,
     distance: Distance | None = None,
-    num_steps: int = 150,
+    num_steps: int = 100,
     num_samples: int = 64,
     num_outputs: int | None = None,
     learning_rate: ArrayLike = 0.4,

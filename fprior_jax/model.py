@@ -168,7 +168,7 @@ def fit(
     history = None
     if match:
         parts = network, prior, target, points
-        matched = match_prior(match_key, *parts, progress=progress, **matching)
+        matched = match_prior(match_key, *parts, num_steps=150, progress=progress, **matching)
         prior, history = matched.prior, matched.history
     posterior = sample_posterior(
         sample_key, network, prior, likelihood, x, y, progress=progress, **sampling

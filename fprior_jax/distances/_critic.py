@@ -99,7 +99,7 @@ class Wasserstein(Distance):
 
     learns: ClassVar[bool] = True
     _: dataclasses.KW_ONLY
-    num_critic_steps: int = static(default=5)
+    num_critic_steps: int = static(default=15)
     restart: bool = static(default=False)
     penalty: ArrayLike = 10.0
     hidden: tuple[int, ...] = static(default=(200, 200))
