@@ -170,11 +170,8 @@ def fit() -> str:
     for name in dict.fromkeys(row["dataset"] for row in results.rows):
         runs = results.find(dataset=name)
         scores = [mean_and_error(runs, score) for score in ("nll", "rmse")]
-        seconds = statistics.median(run["seconds"] for run in runs)
-        rows.append([name, len(runs), *scores, f"{mean(runs, 'coverage'):.1%}", f"{seconds:.0f}"])
-    return markdown(
-        ["table", "splits", "NLL", "RMSE", "90% intervals cover", "seconds a fit"], rows
-    )
+        rows.append([name, len(runs), *scores, f"{mean(runs, 'coverage'):.1%}"])
+    return markdown(["table", "splits", "NLL", "RMSE", "90% intervals cover"], rows)
 
 
 @table

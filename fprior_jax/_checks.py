@@ -27,6 +27,14 @@ def float_type() -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float64)
 
 
+def unseen(tree: PyTree) -> PyTree:
+    """New views of a tree's NumPy arrays.
+
+    JAX remembers how it converted an array, and reuses that after `jax.enable_x64` has changed.
+    """
+    return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
 def key(value: Any) -> Key:
     """One random key, typed or old-style."""
     dtype, shape = getattr(value, "dtype", None), getattr(value, "shape", None)

@@ -222,6 +222,7 @@ def match_prior(
         optimizer=optimizer,
     )
     key, num_steps = _checks.key(key), _checks.count("num_steps", num_steps)
+    matcher = _checks.unseen(matcher)
     if state is None:
         state = _init(matcher, key)
     else:

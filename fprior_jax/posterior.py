@@ -53,7 +53,7 @@ class Posterior(Component):
 
     def predict(self, x: ArrayLike) -> RegressionPrediction:
         """The predictive distribution at x (points, inputs), computed in pieces."""
-        prediction = _predict(self.replace(state=None), self.network._inputs(x))
+        prediction = _predict(_checks.unseen(self.replace(state=None)), self.network._inputs(x))
         if not _checks.traced(prediction) and not np.isfinite(prediction.values).all():
             raise FloatingPointError(
                 "The network's outputs at x are not finite. Check `posterior.diverged`, and that "

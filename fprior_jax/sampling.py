@@ -90,7 +90,8 @@ def sample_posterior(
     lengths = np.full(num_draws, thinning)
     lengths[0] += 0 if sampler.exact else num_burnin
 
-    start = jax.device_put(_chain.Start(key, problem, sampler, int(num_burnin), init))
+    start = _chain.Start(key, problem, sampler, int(num_burnin), init)
+    start = jax.device_put(_checks.unseen(start))
     step, chains = _first_state(start, num_chains, state, mesh)
     run = _chain.Run(start.key, start.problem, start.sampler, step, lengths.astype(np.int32))
     # Hosts cannot agree on spans by their own clocks, so several hosts make a single call.

@@ -124,7 +124,7 @@ def _precisely(fn: Callable[..., Any], *args: Any) -> Any:
         return fn(*args)
     cpu, dtype = jax.local_devices(backend="cpu")[0], _checks.float_type()
     with jax.enable_x64(), jax.default_device(cpu):
-        result = jax.device_get(fn(*args))
+        result = jax.device_get(fn(*_checks.unseen(args)))
     return jax.device_put(jax.tree.map(lambda leaf: leaf.astype(dtype), result))
 
 

@@ -64,7 +64,10 @@ def test_no_chain_resonates_with_the_noise_on_a_sharp_posterior():
     ("sampler", "options"),
     [
         (from_blackjax(blackjax.sgld, step_size=3e-4), {"thinning": 300}),
-        (from_blackjax(blackjax.sghmc, step_size=3e-3, num_integration_steps=2), {"thinning": 400}),
+        (
+            from_blackjax(blackjax.sghmc, step_size=2.3e-3, num_integration_steps=60),
+            {"thinning": 3, "num_burnin": 100},
+        ),
         (from_blackjax(blackjax.nuts), {"thinning": 1}),
         (from_blackjax("mclmc", desired_energy_var=1e-4), {"thinning": 5}),
     ],

@@ -152,6 +152,10 @@ def test_runs_under_jit_and_vmap_over_keys_scales_and_data_splits():
 
 
 def test_runs_in_float64_with_an_old_style_key():
+    in_float32 = jax.jit(
+        PRIOR.sample
+    )  # while it lives, JAX remembers the prior's arrays as float32
+    in_float32(KEY)
     with jax.enable_x64():
         posterior = sample(jax.random.PRNGKey(0), **LONG)
         assert posterior.predict(X).interval(0.5)[0].dtype == np.float64

@@ -51,7 +51,9 @@ def test_draws_are_finite_and_smooth_in_float32_on_close_and_repeated_points(ker
     draws = np.asarray(fp.targets.GP(kernel).sample(KEY, x, 50))
     assert draws.dtype == np.float32
     assert np.isfinite(draws).all()
-    assert np.std(draws[:, ::2] - draws[:, 1::2]) < 0.02 * draws.std()
+    # Jitter may be as large as the factorisation's own rounding error, about n^1.5 eps.
+    jitter = 500**1.5 * np.finfo(np.float32).eps * np.mean(kernel.diagonal(x))
+    assert np.var(draws[:, ::2] - draws[:, 1::2]) < 2 * jitter
 
 
 def test_two_batched_targets_in_one_program_do_not_deadlock():

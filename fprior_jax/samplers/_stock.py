@@ -203,7 +203,8 @@ def from_blackjax(algorithm: Any, **options: Any) -> Sampler:
 
     NUTS and MCLMC use every row at every step, and adapt their step size and mass matrix over
     the burn-in, in one compiled call that the progress bar does not cover. One step of the
-    stock SGHMC is `num_integration_steps` gradients on one batch.
+    stock SGHMC is L = `num_integration_steps` gradients on one batch, and inflates variances by
+    about L / (L - 1) however small its step size.
 
     Args:
         algorithm: `blackjax.sghmc`, `blackjax.sgld`, `blackjax.nuts` or `blackjax.mclmc`, or
