@@ -25,9 +25,8 @@ Work = tuple[Callable[[], Any], float]  # and the number of units of work in it
 def sampling(steps: int, **sizes: int) -> Work:
     """A whole call, so the checks of the data and their transfer count too."""
     problem = _loops.Problem(**sizes)
-    return lambda: problem.sample(
-        num_burnin=0, num_draws=1, thinning=steps
-    ), problem.num_chains * steps
+    lengths = {"num_burnin": steps // 4, "num_draws": 1, "thinning": steps - steps // 4}
+    return lambda: problem.sample(**lengths), problem.num_chains * steps
 
 
 def matching(steps: int, width: int = 100, size: int = 100) -> Work:
