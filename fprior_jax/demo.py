@@ -87,7 +87,7 @@ def _draw(columns: dict[str, _Column], x: np.ndarray, y: np.ndarray, path: Path)
         ax.label_outer()
     for ax in axes[1, 1:]:
         ax.get_legend().remove()
-    axes[1, 0].legend(loc="lower left", frameon=False, fontsize="small")
+    axes[1, 0].legend(loc="upper left", frameon=False, fontsize="small")
     figure.savefig(path, dpi=110)
 
 
