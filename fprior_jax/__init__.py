@@ -1,6 +1,7 @@
 """Bayesian neural networks whose prior is stated over functions, as a Gaussian process."""
 
 from fprior_jax import (
+    acquisition,
     distances,
     kernels,
     likelihoods,
@@ -14,30 +15,40 @@ from fprior_jax import (
 )
 from fprior_jax._component import Component, static
 from fprior_jax._problem import log_posterior
+from fprior_jax.classification import ClassPrediction
+from fprior_jax.comparison import compare_priors
 from fprior_jax.estimation import deep_ensemble, map_estimate
+from fprior_jax.export import to_arviz
 from fprior_jax.matching import Matcher, match_prior
 from fprior_jax.model import FitWarning, Model, fit
 from fprior_jax.posterior import DivergenceError, Posterior
-from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.prediction import Prediction, RegressionPrediction
 from fprior_jax.priors import sample_functions
 from fprior_jax.sampling import sample_posterior
+from fprior_jax.storage import FileError, load, save
 from fprior_jax.tempering import choose_temperature, tempered_posterior
 
 __version__ = "0.1.0"
 __all__ = [
+    "ClassPrediction",
     "Component",
     "DivergenceError",
+    "FileError",
     "FitWarning",
     "Matcher",
     "Model",
     "Posterior",
+    "Prediction",
     "RegressionPrediction",
+    "acquisition",
     "choose_temperature",
+    "compare_priors",
     "deep_ensemble",
     "distances",
     "fit",
     "kernels",
     "likelihoods",
+    "load",
     "log_posterior",
     "map_estimate",
     "match_prior",
@@ -49,7 +60,9 @@ __all__ = [
     "sample_functions",
     "sample_posterior",
     "samplers",
+    "save",
     "static",
     "targets",
     "tempered_posterior",
+    "to_arviz",
 ]

@@ -40,11 +40,6 @@ class Run(Component):
     report_total: int | None = static(default=None)  # if set, move a bar from compiled code
 
 
-def _uses_gibbs(problem: Problem, sampler: Sampler) -> bool:
-    # An exact sampler caches its density, so it gets the variances integrated out.
-    return isinstance(problem.prior, HierarchicalPrior) and not sampler.exact
-
-
 def _keys(key: Key, index: Array) -> Array:
     """One chain's keys: for its position, its sampler's init and tuning, its steps and Gibbs."""
     return jax.random.split(jax.random.fold_in(key, index), 5)
@@ -55,8 +50,9 @@ def begin(start: Start, index: Array) -> Chain:
     keys = _keys(start.key, index)
     state = start.sampler.init(keys[1], start.problem.start(keys[0], start.init))
     scales = None
-    if _uses_gibbs(start.problem, start.sampler):  # drawn before the first step
-        scales = {leaf.path: jnp.ones(()) for leaf in start.problem.prior._layout.sampled}
+    # An exact sampler caches its density, so it gets the variances integrated out.
+    if isinstance(start.problem.prior, HierarchicalPrior) and not start.sampler.exact:
+        scales = jax.tree.map(jnp.ones_like, start.problem.prior.rates)
     return resume(start, Chain(index, state, scales))
 
 
@@ -76,8 +72,7 @@ def scan(run: Run, chain: Chain) -> tuple[Chain, PyTree, Array]:
         step, chain = jax.lax.while_loop(
             lambda carry: carry[0] < end, lambda carry: _advance(run, keys, *carry, end), carry
         )
-        position = chain.sampler.position
-        return (step, chain), (run.problem.params(position), position["likelihood"])
+        return (step, chain), run.problem.draw(chain.sampler.position)
 
     (_, chain), draws = jax.lax.scan(next_draw, (run.step, chain), run.lengths)
     return (

@@ -5,6 +5,7 @@ Concrete values stay in NumPy, so that a check never compiles anything.
 
 import math
 import numbers
+import os
 from collections.abc import Collection
 from typing import Any
 
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax._component import Array, ArrayLike, Key, PyTree
+from fprior_jax._component import Array, ArrayLike, Key, PyTree, leaves_by_path
 
 MAX_POINTS = 10_000  # a float32 covariance of this order and its factor take about 1.5 GB
 
@@ -63,6 +64,17 @@ def num_points(name: str, value: Any) -> int:
             "points at each step, so 100 usually suffice."
         )
     return int(value)
+
+
+def fits_in_memory(what: str, count: int, remedy: str) -> None:
+    """That a result of so many floats leaves room for one copy of itself on the host."""
+    size = count * float_type().itemsize
+    if hasattr(os, "sysconf") and 2 * size > os.sysconf("SC_PHYS_PAGES") * os.sysconf(
+        "SC_PAGE_SIZE"
+    ):
+        raise ValueError(
+            f"{what} would take {size / 1e9:,.0f} GB, over half of this machine's memory. {remedy}"
+        )
 
 
 def one_of(name: str, value: Any, options: Collection[Any]) -> None:
@@ -209,12 +221,10 @@ def blown_up(*trees: PyTree) -> Array:
     ).all()
 
 
-def same_tree(name: str, tree: PyTree, expected: PyTree) -> None:
-    """That a state to continue from has the structure and shapes of a fresh one."""
-    found, wanted = (
-        {jax.tree_util.keystr(path): np.shape(leaf) for path, leaf in jax.tree.leaves_with_path(t)}
-        for t in (tree, expected)
-    )
+def same_tree(name: str, tree: PyTree, expected: PyTree) -> PyTree:
+    """A state to continue from, in the structure of a fresh one, whose shapes it must have."""
+    given, fresh = leaves_by_path(tree), leaves_by_path(expected)
+    found, wanted = ({path: np.shape(leaf) for path, leaf in t.items()} for t in (given, fresh))
     for path in wanted | found:
         if found.get(path) != wanted.get(path):
             raise ValueError(
@@ -222,3 +232,4 @@ def same_tree(name: str, tree: PyTree, expected: PyTree) -> None:
                 f"{found.get(path, 'absent')} and should be {wanted.get(path, 'absent')}. "
                 f"Pass the `.state` of a result with the same parts and sizes, or omit {name}."
             )
+    return jax.tree.unflatten(jax.tree.structure(expected), [given[path] for path in fresh])

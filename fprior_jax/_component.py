@@ -109,3 +109,21 @@ def adopt(name: str, part: Any, *methods: str) -> Any:
             f"given has no {missing[0]}. Check the order of the arguments."
         )
     return Opaque(_Snapshot(part)) if jax.tree_util.all_leaves([part]) else part
+
+
+class Leaves(Component):
+    """A loaded state of another library's class: its arrays by path. `state=` accepts it."""
+
+    paths: tuple[str, ...] = static()
+    values: list[Array]
+
+
+def leaves_by_path(tree: PyTree) -> dict[str, Array]:
+    """A tree's leaves, with any `Leaves` in it under the paths that they had when saved."""
+    found = {}
+    for path, node in jax.tree.leaves_with_path(tree, lambda node: isinstance(node, Leaves)):
+        pairs = (
+            zip(node.paths, node.values, strict=True) if isinstance(node, Leaves) else [("", node)]
+        )
+        found |= {jax.tree_util.keystr(path) + rest: leaf for rest, leaf in pairs}
+    return found

@@ -3,7 +3,9 @@
 import numpy as np
 
 from fprior_jax._component import Component
+from fprior_jax.classification import ClassPrediction
 from fprior_jax.posterior import DivergenceError, Posterior
+from fprior_jax.prediction import RegressionPrediction
 
 _MAX_ROWS = 500
 _MAX_RHAT = 1.5
@@ -55,22 +57,34 @@ def subset(num_rows: int) -> np.ndarray:
 def diagnose(posterior: Posterior, x: np.ndarray, y: np.ndarray) -> Diagnostics:
     rows = subset(len(x))
     x, y = x[rows], y[rows].reshape(len(rows), -1)
+    prediction = posterior.predict(x)
+    if isinstance(prediction, ClassPrediction):
+        probs = np.asarray(prediction.probs())
+        errors = (y == np.arange(probs.shape[1])) - probs
+        residuals = errors / np.sqrt(np.mean(probs * (1 - probs)) + 0.01)
+    else:
+        residuals = _residuals(prediction, y)
+    rhat = np.asarray(prediction.rhat()) if posterior.shape[1] >= 4 else np.empty(0)
+    rhat = rhat[~np.isnan(rhat)]  # undefined where every draw is the same
+    return Diagnostics(
+        float(np.median(rhat)) if rhat.size else None,
+        float(np.sqrt(np.mean(residuals**2, axis=0)).max()),
+        _pattern(x.reshape(len(x), -1), residuals),
+    )
+
+
+def _residuals(prediction: RegressionPrediction, y: np.ndarray) -> np.ndarray:
     # Units make the summaries NumPy arrays, so that nothing more has to compile.
-    prediction = posterior.predict(x).replace(flat=False, units=(np.zeros(()), np.ones(())))
+    prediction = prediction.replace(flat=False, units=(np.zeros(()), np.ones(())))
     std = prediction.std()
     if not np.all(np.median(std, axis=0) < 1e3 * (1 + np.abs(y).max(axis=0))):
         raise DivergenceError(
             "The chains diverged: their predictions spread far beyond the range of y. "
             "Lower the sampler's step_size (try a tenth of it), or give it clip=10."
         )
-    residuals = (y - prediction.mean()) / std
-    rhat = np.asarray(prediction.rhat()) if posterior.shape[1] >= 4 else np.empty(0)
-    rhat = rhat[~np.isnan(rhat)]  # undefined where every draw is the same
-    return Diagnostics(
-        float(np.median(rhat)) if rhat.size else None,
-        float(np.sqrt(np.mean(residuals**2, axis=0)).max()),
-        _pattern(x, residuals),
-    )
+    # Under heavy-tailed noise, outliers are no sign of a poor fit.
+    limit = np.inf if prediction.df is None else 3
+    return np.clip((y - prediction.mean()) / std, -limit, limit)
 
 
 def _pattern(x: np.ndarray, residuals: np.ndarray) -> float:

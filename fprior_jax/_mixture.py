@@ -1,74 +1,117 @@
-"""Summaries of an equal mixture of Gaussians at one point.
+"""Summaries of an equal mixture at one point, of Gaussians or of Student's t distributions.
 
-`means` and `stds` are (components, outputs); `y` and `tail` are (outputs,).
+`y` and `tail` are (outputs,).
 """
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import logsumexp, ndtri
-from jax.scipy.stats import norm
+from jax.scipy.special import betainc, logsumexp, ndtri
 
 from fprior_jax._component import Array
-from fprior_jax._numerics import normal_log_prob, safe_sqrt
+from fprior_jax._numerics import noise_log_prob, safe_sqrt
 
 
-def mean(means: Array, stds: Array) -> Array:
-    return means.mean(axis=0)
+class Mixture(NamedTuple):
+    means: Array  # (components, outputs)
+    scales: Array
+    df: Array | None  # None for Gaussians
 
 
-def spread(means: Array, stds: Array) -> Array:
-    return safe_sqrt(means.var(axis=0))
+def mean(parts: Mixture) -> Array:
+    return parts.means.mean(axis=0)
 
 
-def noise(means: Array, stds: Array) -> Array:
-    return jnp.sqrt(jnp.mean(stds**2, axis=0))
+def spread(parts: Mixture) -> Array:
+    return safe_sqrt(parts.means.var(axis=0))
 
 
-def log_prob(means: Array, stds: Array, y: Array) -> Array:
-    joint = normal_log_prob(y - means, jnp.log(stds)).sum(axis=1)
-    return logsumexp(joint) - jnp.log(len(means))
+def noise(parts: Mixture) -> Array:
+    variance = 1 if parts.df is None else parts.df / (parts.df - 2)
+    return jnp.sqrt(variance * jnp.mean(parts.scales**2, axis=0))
 
 
-def _normal_cdf(z: Array) -> Array:
-    return jax.lax.erfc(-z * 0.5**0.5) / 2
+def _log_probs(parts: Mixture, y: Array) -> Array:
+    return noise_log_prob(y - parts.means, jnp.log(parts.scales), parts.df)
 
 
-def cdf(means: Array, stds: Array, y: Array) -> Array:
-    return _normal_cdf((y - means) / stds).mean(axis=0)
+def log_prob(parts: Mixture, y: Array) -> Array:
+    return logsumexp(_log_probs(parts, y).sum(axis=1)) - jnp.log(len(parts.means))
 
 
-def quantile(means: Array, stds: Array, tail: Array) -> Array:
+@jax.custom_jvp
+def _student_cdf(z: Array, df: Array) -> Array:
+    # Each form loses precision where its argument is near 1, so each serves the other's range.
+    far, square = z**2 > 1, z**2
+    a, b = jnp.where(far, df / 2, 0.5), jnp.where(far, 0.5, df / 2)
+    mass = betainc(a, b, jnp.where(far, df, square) / (df + square))
+    tail = jnp.where(far, mass, 1 - mass) / 2
+    return jnp.where(z < 0, tail, 1 - tail)
+
+
+_student_cdf.defjvps(lambda t, _, z, df: t * jnp.exp(noise_log_prob(z, 0.0, df)), None)
+
+
+def _standard_cdf(z: Array, df: Array | None) -> Array:
+    return jax.lax.erfc(-z * 0.5**0.5) / 2 if df is None else _student_cdf(z, df)
+
+
+def cdf(parts: Mixture, y: Array) -> Array:
+    return _standard_cdf((y - parts.means) / parts.scales, parts.df).mean(axis=0)
+
+
+def quantile(parts: Mixture, tail: Array) -> Array:
     """The point with probability `tail` below it or, if that is negative, `-tail` above it.
 
     Found by bisection between the least and the greatest of the components' own quantiles.
     """
     # Mirror an upper quantile into the lower tail, where probabilities keep their precision.
     sign = jnp.sign(tail)
-    means, level = sign * means, sign * tail
+    parts, level = parts._replace(means=sign * parts.means), sign * tail
 
     def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bounds[0] + bounds[1]) / 2
-        below = cdf(means, stds, middle) < level
+        below = cdf(parts, middle) < level
         return jnp.where(below, middle, bounds[0]), jnp.where(below, bounds[1], middle)
 
-    own = jax.lax.stop_gradient(means + stds * ndtri(level))
-    bounds = jax.lax.fori_loop(0, jnp.finfo(own.dtype).nmant + 4, halve, (own.min(0), own.max(0)))
+    # A t quantile lies between the Gaussian one and the bound for 2 degrees of freedom.
+    inner = ndtri(level)
+    outer = inner if parts.df is None else -jax.lax.rsqrt(2 * level) * (level < 0.5)
+    bounds = (
+        (parts.means + parts.scales * outer).min(0),
+        (parts.means + parts.scales * inner).max(0),
+    )
+    num_halvings = jnp.finfo(bounds[0].dtype).nmant + 4
+    bounds = jax.lax.fori_loop(0, num_halvings, halve, jax.lax.stop_gradient(bounds))
     root = jax.lax.stop_gradient((bounds[0] + bounds[1]) / 2)
     # A zero whose derivative is the root's, by the implicit function theorem.
-    error = cdf(means, stds, root) - level
-    density = jax.lax.stop_gradient(norm.pdf(root, means, stds).mean(axis=0))
+    error = cdf(parts, root) - level
+    density = jax.lax.stop_gradient(jnp.exp(_log_probs(parts, root)).mean(axis=0))
     return sign * (root - (error - jax.lax.stop_gradient(error)) / jnp.maximum(density, 1e-30))
 
 
-def crps(means: Array, stds: Array, y: Array) -> Array:
-    """E|X - y| - E|X - X'| / 2, where each difference is a mixture of Gaussians."""
+def _mean_size(centre: Array, scale: Array, df: Array | None) -> Array:
+    """E|centre + scale z|, averaged over the components."""
+    z = centre / scale
+    moment = jnp.exp(noise_log_prob(z, 0.0, df)) * (1 if df is None else (df + z**2) / (df - 1))
+    return jnp.mean(centre * (2 * _standard_cdf(z, df) - 1) + 2 * scale * moment, axis=0)
 
-    def mean_size(centre: Array, std: Array) -> Array:
-        z = centre / std
-        return jnp.mean(centre * (2 * _normal_cdf(z) - 1) + 2 * std * norm.pdf(z), axis=0)
 
-    def add(total: Array, one: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + mean_size(means - one[0], jnp.hypot(stds, one[1])), None
+def crps(parts: Mixture, y: Array) -> Array:
+    """E|X - y| - E|X - X'| / 2."""
+    means, scales, df = parts
 
-    pairs, _ = jax.lax.scan(add, jnp.zeros_like(means[0]), (means, stds))
-    return mean_size(y - means, stds) - pairs / (2 * len(means))
+    def pairs(one: tuple[Array, Array]) -> Array:  # a difference of Gaussians is Gaussian
+        return _mean_size(means - one[0], jnp.hypot(scales, one[1]), None) / 2
+
+    def area(u: Array) -> Array:  # the integral of F (1 - F), on a grid that widens outwards
+        width = jnp.hypot(spread(parts), scales.mean(axis=0))
+        below = cdf(parts, mean(parts) + width * jnp.sinh(u))
+        return 12 * width * jnp.cosh(u) * below * (1 - below)
+
+    if df is None:
+        terms = jax.lax.map(pairs, (means, scales))
+    else:
+        terms = jax.lax.map(area, jnp.linspace(-6, 6, 96, endpoint=False))
+    return _mean_size(y - means, scales, df) - terms.mean(axis=0)

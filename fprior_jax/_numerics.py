@@ -7,6 +7,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import gammaln
 
 from fprior_jax._component import Array, PyTree
 
@@ -23,14 +24,12 @@ def safe_sqrt(square: Array) -> Array:
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, square)))
 
 
-def normal_log_prob(residual: Array, log_std: Array) -> Array:
-    return -0.5 * (residual * jnp.exp(-log_std)) ** 2 - log_std - HALF_LOG_TWO_PI
-
-
-def student_log_prob(residual: Array, log_scale: Array, df: Array) -> Array:
-    gammaln = jax.scipy.special.gammaln
-    constant = gammaln((df + 1) / 2) - gammaln(df / 2) - 0.5 * jnp.log(df * jnp.pi)
+def noise_log_prob(residual: Array, log_scale: Array, df: Array | None = None) -> Array:
+    """The log density of a Gaussian or, given its degrees of freedom, of Student's t."""
     square = (residual * jnp.exp(-log_scale)) ** 2
+    if df is None:
+        return -0.5 * square - log_scale - HALF_LOG_TWO_PI
+    constant = gammaln((df + 1) / 2) - gammaln(df / 2) - 0.5 * jnp.log(df * jnp.pi)
     return constant - log_scale - (df + 1) / 2 * jnp.log1p(square / df)
 
 

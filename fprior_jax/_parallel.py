@@ -66,9 +66,11 @@ def _threaded(fn: ChainFn, shared: PyTree, chains: PyTree) -> PyTree:
         with jax.enable_x64(x64):
             return jax.device_get(compiled(shared, chain))
 
-    with ThreadPoolExecutor(min(num_chains, os.cpu_count() or 1)) as pool:
-        results = list(pool.map(run, slices))
-    return jax.tree.map(_stack, *results)
+    pool = ThreadPoolExecutor(min(num_chains, os.cpu_count() or 1))
+    try:
+        return jax.tree.map(_stack, *pool.map(run, slices))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C waits for no chain
 
 
 def _stack(*leaves: Array) -> Array:

@@ -11,22 +11,12 @@ from fprior_jax import _checks
 from fprior_jax._component import Array, ArrayLike, Component, Key, PyTree, static
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.networks import Network
+from fprior_jax.networks._network import network_for
 from fprior_jax.priors._base import Prior, prior_for
 
 
 def _check_likelihood(likelihood: Any) -> None:
     _checks.instance("likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian()")
-
-
-def check_outputs(network: Network, likelihood: Likelihood, y: Array) -> None:
-    _check_likelihood(likelihood)
-    needed = likelihood.num_outputs(y.shape[1])
-    if network.num_outputs != needed:
-        raise ValueError(
-            f"network has {network.num_outputs} outputs, but the {type(likelihood).__name__} "
-            f"likelihood needs {needed} for a y with {y.shape[1]} columns. "
-            f"Build the network with num_outputs={needed}."
-        )
 
 
 class Problem(Component):
@@ -54,17 +44,20 @@ class Problem(Component):
         mask: ArrayLike | None,
         batch_size: int | None,
     ) -> "Problem":
-        prior, mask = prior_for(network, prior), _checks.mask(mask)
+        mask = _checks.mask(mask)
+        network = network_for(network, x, mask)
+        prior = prior_for(network, prior)
         x, (y, flat) = network._inputs(x, mask), _checks.targets(y, mask)
         _checks.same_length("x", x, "y", y)
-        check_outputs(network, likelihood, y)
+        _check_likelihood(likelihood)
+        likelihood._check(network.num_outputs, y)
         if batch_size is not None and _checks.count("batch_size", batch_size) >= len(x):
             batch_size = None
-        jax.eval_shape(lambda: likelihood.init(y.shape[1]))  # raises if it does not fit y
         kept, num_rows = None, np.int32(len(x))
         if mask is not None:
             kept, num_rows = (~mask).argsort(stable=True), mask.sum(dtype=np.int32)
         y = _checks.working("y", y)
+        network = network.replace(_fixed=prior._fixed)
         return cls(network, prior, likelihood, x, y, mask, kept, num_rows, batch_size, flat)
 
     def start(self, key: Key, params: PyTree | None = None) -> PyTree:
@@ -73,6 +66,10 @@ class Problem(Component):
 
     def params(self, position: PyTree) -> PyTree:
         return self.prior._layout.from_units(position["network"], self.prior._fixed)
+
+    def draw(self, position: PyTree) -> tuple[PyTree, PyTree]:
+        """What a posterior keeps: the sampled leaves, and the likelihood's own parameters."""
+        return self.prior._layout.rescaled(position["network"]), position["likelihood"]
 
     def draw_batches(self, key: Key, num_batches: int) -> Array | None:
         """Row numbers, (batches, batch size), drawn with replacement."""
@@ -126,7 +123,7 @@ def log_posterior(
                 f"params lacks the likelihood's own parameters {list(own)}. Fix the noise, or pass "
                 "{'network': params, 'likelihood': likelihood.init(num_targets)}."
             )
-        terms = likelihood.log_prob(own, network.apply(params, problem.x), problem.y)
+        terms = likelihood.log_prob(own, problem.network.apply(params, problem.x), problem.y)
         return num_rows * terms.mean() + prior.log_prob(params) + likelihood.log_prior(own)
 
     return log_density

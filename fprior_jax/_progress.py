@@ -20,14 +20,14 @@ def bar(label: str, total: int, done: int = 0, *, show: bool = True) -> Any:
 
 
 def spans(
-    label: str, total: int, furthest: Callable[[int], int], *, show: bool
+    label: str, done: int, total: int, furthest: Callable[[int], int], *, show: bool
 ) -> Iterator[tuple[int, int]]:
-    """Cut `total` steps into (start, stop) spans that take about a second each.
+    """Cut the steps from `done` to `total` into (start, stop) spans that take about a second each.
 
     A span that begins at `start` ends at `furthest(start)` or earlier.
     """
-    done, length = 0, 20
-    with bar(label, total, show=show) as progress:
+    length = 10
+    with bar(label, total, done, show=show) as progress:
         while done < total:
             stop, began = min(total, done + length, furthest(done)), time.perf_counter()
             yield done, stop

@@ -1,4 +1,4 @@
-"""The defaults of `fit`. They depend on the training data's size and precision, and no more."""
+"""The defaults of `fit`. They depend on the training data's shape, and on ties in y."""
 
 import math
 from typing import Any
@@ -7,39 +7,77 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from fprior_jax import likelihoods, networks, samplers
+from fprior_jax import kernels, likelihoods, measurement, networks, samplers, targets
 from fprior_jax.samplers._stock import StockNUTS
 
-_FULL_BATCH_ROWS = 2000
+MATCHING_STEPS = 100
 
 
-def likelihood(y: np.ndarray, network: networks.Network | None) -> likelihoods.Likelihood:
+def is_large(x: np.ndarray) -> bool:
+    """Whether full batches would cost too much."""
+    return len(x) > 2000
+
+
+def noise(y: np.ndarray, network: networks.Network | None) -> likelihoods.Likelihood:
     """Input-dependent noise, unless the user's network has no outputs to spare for it."""
     if network is not None and network.num_outputs != 2 * y.shape[1]:
         return likelihoods.Gaussian()
-    # On targets rounded to a grid, a density above 1 / spacing would be a spike, not a forecast.
-    gaps = [np.diff(np.unique(column)) for column in y.T]
-    spacing = np.array([gap.min() if gap.size else 0.0 for gap in gaps])
-    spacing *= [gap.size < len(y) / 2 for gap in gaps]  # with few repeats there is no grid
-    floor = np.maximum(spacing / math.sqrt(2 * math.pi), 1e-3 * np.where(y.std(0), y.std(0), 1))
-    return likelihoods.Heteroscedastic(sensitivity=1.0, min_std=floor)
+    # At full sensitivity, the noise output of a small table explains away its hardest rows.
+    shape = {"sensitivity": 0.7, "df": 8.0} if is_large(y) else {"sensitivity": 0.3}
+    return likelihoods.Heteroscedastic(min_std=[_floor(column) for column in y.T], **shape)
 
 
-def network(num_rows: int, num_inputs: int, num_outputs: int) -> networks.Network:
-    width = 32 if num_rows <= _FULL_BATCH_ROWS else 64
-    return networks.mlp(num_inputs, (width, width), num_outputs)
+def _floor(y: np.ndarray) -> float:
+    """On a few repeated values, a density above 1 / spacing would be a spike, not a forecast."""
+    values, counts = np.unique(y, return_counts=True)
+    tied = 1 < len(values) < len(y) / 2 and counts.max() > len(y) / 20
+    spacing = np.diff(values).min() if tied else 0
+    return max(spacing / math.sqrt(2 * math.pi), 1e-3 * (y.std() or 1))
 
 
-def sampling(num_rows: int, effort: float, sampler: Any = None) -> dict[str, Any]:
+def labels(num_classes: int, network: networks.Network | None) -> likelihoods.Likelihood:
+    one_output = num_classes == 2 and (network is None or network.num_outputs == 1)
+    return likelihoods.Bernoulli() if one_output else likelihoods.Categorical()
+
+
+def network(x: np.ndarray, num_outputs: int) -> networks.Network:
+    if x.ndim > 4:
+        raise ValueError(f"x has shape {x.shape}, which is no table or images. Pass a network.")
+    if x.ndim > 2:
+        return networks.cnn(x.shape[1:], num_outputs, channels=(8, 16), hidden=(32,))
+    hidden = (64, 64, 64) if is_large(x) else (32, 32)
+    return networks.mlp(x.shape[1], hidden, num_outputs)
+
+
+def target(x: np.ndarray, classify: bool) -> targets.Target:
+    """The paper's vague GP. Logits must range more widely than standardised targets do."""
+    variance = 30.0 if classify else math.exp(0.1)
+    lengthscale = math.sqrt(2 * x[0].size)
+    if x.ndim > 2:
+        return targets.HierarchicalGP(kernels.RBF(lengthscale, variance), spread=0.3)
+    lengthscale /= 3 if is_large(x) else 1  # many rows can resolve finer detail
+    return targets.HierarchicalGP(kernels.RBF(np.full(x.shape[1], lengthscale), variance))
+
+
+def points(x: np.ndarray) -> measurement.Points:
+    # Uniform noise is nowhere near any image.
+    return measurement.around_data(x, **({} if x.ndim == 2 else {"size": 32, "uniform_share": 0}))
+
+
+def sampling(x: np.ndarray, effort: float, sampler: Any = None) -> dict[str, Any]:
     """Options for `sample_posterior`. Small tables afford full batches, and so exact gradients."""
-    small = num_rows <= _FULL_BATCH_ROWS
-    burnin, thinning = (5000, 200) if small else (20_000, 800)
+    if x.ndim > 2:
+        step_size, anneal, batch_size, chains, burnin, thinning = 0.02, 2, 64, 4, 1500, 30
+    elif not is_large(x):
+        step_size, anneal, batch_size, chains, burnin, thinning = 0.01, 3, None, 8, 5000, 200
+    else:
+        step_size, anneal, batch_size, chains, burnin, thinning = 0.005, 6, 128, 4, 25_000, 300
     if isinstance(sampler, StockNUTS):  # one of its steps is hundreds of gradients
         burnin, thinning = 300, 2
     return {
-        "sampler": samplers.SGHMC(0.01 if small else 0.005, clip=10),
-        "batch_size": None if small else 256,
-        "num_chains": 8 if small else 4,
+        "sampler": samplers.SGHMC(step_size, clip=10, anneal=anneal),
+        "batch_size": batch_size,
+        "num_chains": chains,
         "num_burnin": math.ceil(burnin * effort),
         "num_draws": 50,
         "thinning": math.ceil(thinning * effort),

@@ -1,17 +1,19 @@
-"""Standardisation of a table, in float64 on the host."""
+"""Standardisation of a table or of images, in float64 on the host."""
 
 from typing import Any
 
 import numpy as np
 
-from fprior_jax import _checks
+from fprior_jax import _checks, _labels
 from fprior_jax._component import ArrayLike, Component, static
 
 
 class Scaler(Component):
     """Maps data to standard units: `(x - x_shift) / x_scale`, and likewise for y.
 
-    `columns` holds the names of the DataFrame that was fitted, if it was one.
+    Attributes:
+        columns: The names in the DataFrame that was fitted, if it was one.
+        classes: The sorted labels if y holds labels, which become their positions here.
     """
 
     x_shift: np.ndarray
@@ -19,18 +21,28 @@ class Scaler(Component):
     y_shift: np.ndarray
     y_scale: np.ndarray
     columns: tuple[Any, ...] = static(default=())
+    classes: tuple[Any, ...] | None = static(default=None)
 
     @classmethod
-    def of(cls, x: ArrayLike, y: ArrayLike, *, standardize: bool = True) -> "Scaler":
-        """The scaler that gives each column mean 0 and variance 1, or else changes nothing."""
-        columns, x, y = _checks.column_names("x", x), _checks.rows("x", x), _checks.targets(y)[0]
-        if x.ndim != 2:
-            raise ValueError(f"x must be a table (rows, inputs), but has shape {x.shape}.")
-        if not standardize:
-            zeros_x, zeros_y = np.zeros(x.shape[1]), np.zeros(y.shape[1])
-            return cls(zeros_x, zeros_x + 1, zeros_y, zeros_y + 1, columns)
-        # A constant target gets a tiny scale, so that its predictions are that constant.
-        return cls(*_moments(x, 1.0), *_moments(y, 1e-9), columns)
+    def of(
+        cls, x: ArrayLike, y: ArrayLike, *, standardize: bool = True, labels: bool = False
+    ) -> "Scaler":
+        """The scaler that gives each column mean 0 and variance 1, or else changes nothing.
+
+        The pixels of an image share one shift and scale for each colour. With `labels`, y is
+        taken as classes.
+        """
+        columns, x = _checks.column_names("x", x), _checks.rows("x", x)
+        classes = _labels.classes_of(y) if labels else None
+        y = np.zeros((1, 1)) if labels else _checks.targets(y)[0]
+        x_moments, y_moments = _identity(x), _identity(y)
+        if standardize:
+            pooled = _moments(x.reshape(-1, 1 if x.ndim == 3 else x.shape[-1]), 1.0)
+            x_moments = pooled[0] + x_moments[0], pooled[1] * x_moments[1]
+        if standardize and not labels:
+            # A constant target gets a tiny scale, so that its predictions are that constant.
+            y_moments = _moments(y, 1e-9)
+        return cls(*x_moments, *y_moments, columns, classes)
 
     def transform_x(self, x: ArrayLike) -> np.ndarray:
         """Inputs in standard units. A DataFrame's columns are matched by name."""
@@ -45,10 +57,16 @@ class Scaler(Component):
         return _apply("x", _checks.rows("x", x), self.x_shift, self.x_scale)
 
     def transform_y(self, y: ArrayLike) -> np.ndarray:
-        """Targets in standard units, in the shape they came in."""
+        """Targets in standard units, in the shape they came in; or the positions of labels."""
+        if self.classes is not None:
+            return _labels.encode(y, self.classes)
         y, flat = _checks.targets(y)
         y = _apply("y", y, self.y_shift, self.y_scale)
         return y[:, 0] if flat else y
+
+
+def _identity(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.zeros(rows.shape[1:]), np.ones(rows.shape[1:])
 
 
 def _moments(table: np.ndarray, constant_scale: float) -> tuple[np.ndarray, np.ndarray]:
@@ -63,8 +81,10 @@ def _moments(table: np.ndarray, constant_scale: float) -> tuple[np.ndarray, np.n
 
 def _apply(name: str, table: np.ndarray, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
     if table.shape[1:] != shift.shape:
+        sizes = ", ".join(map(str, shift.shape))
+        fitted = f"{sizes} columns" if shift.ndim == 1 else f"inputs of shape {shift.shape}"
         raise ValueError(
-            f"{name} has shape {table.shape}, but the model was fitted on {len(shift)} columns. "
-            f"Pass an array of shape (rows, {len(shift)}); one point is one row."
+            f"{name} has shape {table.shape}, but the model was fitted on {fitted}. "
+            f"Pass an array of shape (rows, {sizes}); one point is one row."
         )
     return (table - shift) / scale

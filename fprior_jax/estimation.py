@@ -43,7 +43,7 @@ def _train(training: _Training, index: Array) -> tuple[PyTree, PyTree, Array]:
     position: Any = problem.start(start_key)
     carry = (position, optimizer.init(position))
     (position, _), _ = jax.lax.scan(step, carry, jnp.arange(training.num_steps))
-    draw = jax.tree.map(lambda leaf: leaf[None], (problem.params(position), position["likelihood"]))
+    draw = jax.tree.map(lambda leaf: leaf[None], problem.draw(position))
     return *draw, _checks.blown_up(position)
 
 

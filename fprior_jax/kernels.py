@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from fprior_jax import _checks
 from fprior_jax._component import Array, ArrayLike, Component
-from fprior_jax._numerics import safe_sqrt
+from fprior_jax._numerics import in_pieces, safe_sqrt
 
 __all__ = [
     "RBF",
@@ -40,7 +40,8 @@ class Kernel(Component):
             raise ValueError(
                 f"x has {x.shape[1]} inputs but z has {z.shape[1]}; give both the same columns."
             )
-        return jax.vmap(jax.vmap(self.evaluate, (None, 0)), (0, None))(x, z)
+        pairs = jax.vmap(jax.vmap(self.evaluate, (None, 0)), (0, None))
+        return in_pieces(lambda rows: pairs(rows, z), x, z.size)
 
     def diagonal(self, x: ArrayLike) -> Array:
         """The variance at each of x (n, inputs)."""

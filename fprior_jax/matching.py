@@ -10,10 +10,15 @@ import numpy as np
 import optax
 
 from fprior_jax import _checks, _progress, measurement
+from fprior_jax._archive import PathLike
+from fprior_jax._checkpoint import Checkpoint
 from fprior_jax._component import Array, ArrayLike, Component, Key, PyTree, adopt, static
 from fprior_jax._parallel import inside_transformation
 from fprior_jax.distances import Distance, Wasserstein, energy
+from fprior_jax.kernels import Periodic
 from fprior_jax.networks import Network
+from fprior_jax.networks._activations import FREQUENCY
+from fprior_jax.networks._network import check_network
 from fprior_jax.priors._base import Prior, as_given, prior_for, sample_functions
 from fprior_jax.targets import Target
 
@@ -55,6 +60,27 @@ class MatchResult(Component):
     state: MatchState
 
 
+def checked_parts(
+    network: Network, target: Any, points: Any, num_outputs: int | None
+) -> tuple[Network, Any, Any, int]:
+    """The same parts, each made to fit the others."""
+    check_network(network)
+    target = adopt("target", target, "sample")
+    if isinstance(points, measurement._Cube):
+        points = points.widened(network.input_shape or (1,))
+    elif hasattr(points, "shape"):
+        points = measurement.fixed(points)
+    points = adopt("points", points, "sample")
+    if network.input_shape is None:
+        x = jax.eval_shape(lambda: _checks.rows("points", points.sample(jax.random.key(0))))
+        network = network._for(x.shape[1:])
+    available = network.num_outputs
+    num_outputs = available if num_outputs is None else num_outputs
+    if _checks.count("num_outputs", num_outputs) > available:
+        raise ValueError(f"num_outputs is {num_outputs}, but the network has only {available}.")
+    return network, target, points, num_outputs
+
+
 class Matcher(Component):
     """The pure `init` and `step` that `match_prior` scans over. Its arguments are the same."""
 
@@ -73,23 +99,18 @@ class Matcher(Component):
         prior = prior_for(self.network, self.prior)
         _checks.instance("distance", self.distance, Distance, "fp.distances.Wasserstein()")
         _checks.count("num_samples", self.num_samples, 2)
-        available = self.network.num_outputs
-        num_outputs = available if self.num_outputs is None else self.num_outputs
-        if _checks.count("num_outputs", num_outputs) > available:
-            raise ValueError(f"num_outputs is {num_outputs}, but the network has only {available}.")
-        if not jax.tree.leaves(jax.eval_shape(type(prior)._free, prior)):
+        network, target, points, num_outputs = checked_parts(
+            self.network, self.target, self.points, self.num_outputs
+        )
+        if not jax.tree.leaves(jax.eval_shape(type(prior)._tunable, prior)):
             raise ValueError(
                 "prior has nothing to tune. Use one such as fp.priors.gaussian(network)."
             )
-        target, points = adopt("target", self.target, "sample"), self.points
-        if isinstance(points, measurement._Cube):
-            points = points.widened(self.network.input_shape)
-        elif hasattr(points, "shape"):
-            points = measurement.fixed(points)
         self._set(
+            network=network,
             prior=prior,
             target=target._for_matching() if isinstance(target, Target) else target,
-            points=adopt("points", points, "sample"),
+            points=points,
             num_outputs=num_outputs,
             learning_rate=_checks.positive("learning_rate", self.learning_rate),
         )
@@ -100,7 +121,7 @@ class Matcher(Component):
         x = jax.eval_shape(self._sample_points, key)
         jax.eval_shape(lambda x: self.target.sample(key, x, 2, self.num_outputs), x)  # fail early
         free = jax.tree.map(
-            lambda value: jnp.asarray(value, float) + jnp.zeros(()), self.prior._free()
+            lambda value: jnp.asarray(value, float) + jnp.zeros(()), self._first_prior()._tunable()
         )
         step, best = jnp.zeros((), jnp.int32), None
         if getattr(self.distance, "patience", None):
@@ -130,7 +151,17 @@ class Matcher(Component):
 
     def tuned_prior(self, state: MatchState) -> Any:
         """The prior that a state stands for."""
-        return as_given(self.prior._with_free(state._best.free if state._best else state._free))
+        return as_given(self.prior._tuned(state._best.free if state._best else state._free))
+
+    def _first_prior(self) -> Prior:
+        """A learned activation starts at the target's period, which descent alone would miss."""
+        fixed, kernel = self.prior._fixed, getattr(self.target, "kernel", None)
+        parts = jax.tree.leaves(kernel, lambda part: isinstance(part, Periodic))
+        periods = [part.period for part in parts if isinstance(part, Periodic)]
+        if not periods or FREQUENCY not in fixed:
+            return self.prior
+        frequency = jnp.where(fixed[FREQUENCY] == 0, 2 * np.pi / periods[0], fixed[FREQUENCY])
+        return self.prior.replace(_fixed=fixed | {FREQUENCY: frequency})
 
     def _descend(self, key: Key, state: MatchState, fraction: Array) -> tuple[MatchState, Array]:
         points_key, target_key, train_key, critic_key, prior_key = jax.random.split(key, 5)
@@ -162,9 +193,7 @@ class Matcher(Component):
         return self.network._inputs(self.points.sample(key), name="points")
 
     def _draws(self, key: Key, free: PyTree, x: Array) -> Array:
-        draws = sample_functions(
-            key, self.network, self.prior._with_free(free), x, self.num_samples
-        )
+        draws = sample_functions(key, self.network, self.prior._tuned(free), x, self.num_samples)
         return draws[..., : self.num_outputs]
 
     def _validate(self, key: Key, free: PyTree) -> Array:
@@ -188,6 +217,8 @@ def match_prior(
     learning_rate: ArrayLike = 0.4,
     optimizer: optax.GradientTransformation | None = None,
     state: MatchState | None = None,
+    checkpoint: PathLike | None = None,
+    checkpoint_seconds: float = 10.0,
     progress: bool = False,
 ) -> MatchResult:
     """Tune `prior` until the network's random functions match `target` (the paper's algorithm 1).
@@ -205,6 +236,9 @@ def match_prior(
         learning_rate: Where the prior's Adam starts; it decays to zero over `num_steps`.
         optimizer: An Optax optimiser to use in place of that Adam and its decay.
         state: Continue from an earlier result's `state`.
+        checkpoint: A file in which to keep progress. After Ctrl-C or a kill, the same call
+            carries on from it, to the result of an unbroken run. Any other call is refused.
+        checkpoint_seconds: The time between two saves.
         progress: Show a progress bar.
 
     Raises:
@@ -222,31 +256,51 @@ def match_prior(
         optimizer=optimizer,
     )
     key, num_steps = _checks.key(key), _checks.count("num_steps", num_steps)
-    matcher = _checks.unseen(matcher)
+    matcher, saver = _checks.unseen(matcher), Checkpoint(checkpoint, checkpoint_seconds)
     if state is None:
         state = _init(matcher, key)
     else:
-        _checks.same_tree("state", state, jax.eval_shape(_init, matcher, key))
+        state = _checks.same_tree("state", state, jax.eval_shape(_init, matcher, key))
         state = state if state._best is None else _reopen(matcher, state)
     fractions = np.arange(num_steps) / num_steps
     if inside_transformation(matcher, key, state):
+        saver.refuse("under jit or vmap")
         return _scan(matcher, key, state, fractions, progress)
+    with saver:
+        return _step_by_step(jax.device_put(matcher), key, state, fractions, progress, saver)
 
-    # Equal spans compile once, and leave room for Ctrl-C and the bar between them.
-    span = max(length for length in range(1, 11) if num_steps % length == 0)
-    histories = []
-    with _progress.bar(_LABEL, num_steps, show=progress) as bar:
-        for part in fractions.reshape(-1, span):
-            result = _scan(matcher, key, state, part, False)
-            state = result.state
-            histories.append(np.asarray(result.history))
-            if _checks.blown_up(result.history, result.prior, state._free):
+
+def _step_by_step(
+    matcher: Matcher,
+    key: Key,
+    state: MatchState,
+    fractions: np.ndarray,
+    progress: bool,
+    saver: Checkpoint,
+) -> MatchResult:
+    """One call for each step, which leaves room for Ctrl-C and the bar."""
+
+    def advance(state: MatchState, step: int) -> MatchResult:
+        return _scan(matcher, key, state, fractions[step : step + 1], False)
+
+    def probe() -> PyTree:  # Adam's first step has the same size whatever the gradient
+        second = advance(advance(state, 0).state, 0)
+        return second.history, second.state._free
+
+    fresh = MatchResult(as_given(matcher.prior), np.zeros(0, _checks.float_type()), state)
+    done, result = saver.resume((matcher, key, state, fractions), probe, fresh)
+    with _progress.bar(_LABEL, len(fractions), done, show=progress) as bar:
+        for step in range(done, len(fractions)):
+            history, result = result.history, advance(result.state, step)
+            result = result.replace(history=np.concatenate([history, result.history]))
+            if _checks.blown_up(result.history, result.prior, result.state._free):
                 raise FloatingPointError(
-                    f"Matching diverged by step {int(state.step)}. Lower learning_rate, and check "
+                    f"Matching diverged by step {step + 1}. Lower learning_rate, and check "
                     "that the target's draws are finite and its kernel positive definite."
                 )
-            bar.update(span)
-    return result.replace(history=jax.device_put(np.concatenate(histories)))
+            saver.offer(step + 1, result.replace)
+            bar.update()
+    return result.replace(history=jax.device_put(result.history))
 
 
 _init = jax.jit(Matcher.init)

@@ -1,22 +1,25 @@
 """Scores of a prediction against held-out targets. Each is `(prediction, y) -> scalar`."""
 
 import jax.numpy as jnp
+import numpy as np
 
 from fprior_jax import _checks
 from fprior_jax._component import Array, ArrayLike
-from fprior_jax._numerics import normal_log_prob
-from fprior_jax.prediction import RegressionPrediction
+from fprior_jax._numerics import noise_log_prob
+from fprior_jax.classification import ClassPrediction
+from fprior_jax.prediction import Prediction, RegressionPrediction, check_regression
 
-__all__ = ["coverage", "crps", "gaussian_nll", "nll", "rmse"]
+__all__ = ["accuracy", "calibration_error", "coverage", "crps", "gaussian_nll", "nll", "rmse"]
 
 
 def _errors(prediction: RegressionPrediction, y: ArrayLike) -> Array:
-    y = prediction._observed(y)
+    y = check_regression(prediction)._observed(y)
     return y - prediction.mean().reshape(y.shape)
 
 
-def nll(prediction: RegressionPrediction, y: ArrayLike) -> Array:
-    """The mean negative log density of the mixture over draws."""
+def nll(prediction: Prediction, y: ArrayLike) -> Array:
+    """The mean negative log density, or log probability, of the mixture over draws."""
+    _checks.instance("prediction", prediction, Prediction, "model.predict(x)")
     return -prediction.log_prob(y).mean()
 
 
@@ -24,7 +27,7 @@ def gaussian_nll(prediction: RegressionPrediction, y: ArrayLike) -> Array:
     """The same for one Gaussian with the mixture's mean and variance, as some papers report."""
     errors = _errors(prediction, y)
     log_std = jnp.log(prediction.std().reshape(errors.shape))
-    return -normal_log_prob(errors, log_std).sum(axis=1).mean()
+    return -noise_log_prob(errors, log_std).sum(axis=1).mean()
 
 
 def rmse(prediction: RegressionPrediction, y: ArrayLike) -> Array:
@@ -34,10 +37,54 @@ def rmse(prediction: RegressionPrediction, y: ArrayLike) -> Array:
 
 def crps(prediction: RegressionPrediction, y: ArrayLike) -> Array:
     """The mean continuous ranked probability score, in y's units."""
-    return prediction.crps(y).mean()
+    return check_regression(prediction).crps(y).mean()
 
 
 def coverage(prediction: RegressionPrediction, y: ArrayLike, level: ArrayLike = 0.9) -> Array:
     """The share of targets inside the central interval of probability `level`."""
     level = _checks.real("level", level, 0, 1)
-    return (abs(prediction.cdf(prediction._observed(y)) - 0.5) <= level / 2).mean()
+    return (_narrowest_level(prediction, y) <= level).mean()
+
+
+def _narrowest_level(prediction: Prediction, y: ArrayLike) -> Array:
+    """For each target, the probability of the narrowest central interval that holds it."""
+    prediction = check_regression(prediction)
+    return abs(2 * prediction.cdf(prediction._observed(y)) - 1).ravel()
+
+
+def _correct(prediction: ClassPrediction, y: ArrayLike) -> Array:
+    example = 'that of fp.fit(..., task="classification")'
+    _checks.instance("prediction", prediction, ClassPrediction, example)
+    return prediction.probs().argmax(axis=1) == prediction._observed(y)
+
+
+def accuracy(prediction: ClassPrediction, y: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
+    """The share of labels predicted rightly; `mask=decision.answered` scores only the answers."""
+    correct, mask = _correct(prediction, y), _checks.mask(mask)
+    if mask is not None:
+        _checks.same_length("y", correct, "mask", mask)
+    return jnp.mean(correct, where=mask)
+
+
+def _bins(prediction: ClassPrediction, y: ArrayLike, num_bins: int) -> tuple[Array, Array, Array]:
+    """In equal ranges of confidence: the points, their summed confidence, and those right."""
+    correct, confidence = _correct(prediction, y), prediction.confidence()
+    index = jnp.ceil(confidence * _checks.count("num_bins", num_bins)).astype(int) - 1
+    index = jnp.clip(index, 0, num_bins - 1)
+    sums = (jnp.bincount(index, w, length=num_bins) for w in (None, confidence, 1.0 * correct))
+    return tuple(sums)  # type: ignore[return-value]
+
+
+def calibration_error(prediction: Prediction, y: ArrayLike, *, num_bins: int = 15) -> Array:
+    """How far stated probabilities are from observed shares, on average; 0 is ideal.
+
+    For a classifier this is the expected calibration error: the gap between confidence and
+    accuracy in `num_bins` equal ranges of confidence, weighted by their points. For regression
+    it is the gap between the level and the coverage of `num_bins` central intervals.
+    """
+    if isinstance(prediction, ClassPrediction):
+        counts, confidence, correct = _bins(prediction, y, num_bins)
+        return jnp.abs(confidence - correct).sum() / counts.sum()
+    levels = (np.arange(_checks.count("num_bins", num_bins)) + 0.5) / num_bins
+    needed = _narrowest_level(prediction, y)
+    return abs((needed <= levels[:, None]).mean(axis=1) - levels).mean()

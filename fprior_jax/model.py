@@ -1,4 +1,4 @@
-"""One call from a table to calibrated predictions."""
+"""One call from a table, or from images, to calibrated predictions."""
 
 import inspect
 import textwrap
@@ -8,17 +8,28 @@ from typing import Any
 import jax
 import numpy as np
 
-from fprior_jax import _checks, _health, _recipe, distances, measurement, priors, targets
+from fprior_jax import (
+    _calibration,
+    _checks,
+    _health,
+    _recipe,
+    _relevance,
+    distances,
+    measurement,
+    priors,
+    targets,
+)
+from fprior_jax._archive import PathLike
 from fprior_jax._component import Array, ArrayLike, Component, Key
 from fprior_jax._health import Diagnostics, FitWarning
 from fprior_jax._problem import Problem
 from fprior_jax._scaler import Scaler
-from fprior_jax.likelihoods import Likelihood
-from fprior_jax.matching import Matcher, match_prior
+from fprior_jax.likelihoods import Bernoulli, Categorical, Likelihood, _Noise
+from fprior_jax.matching import match_prior
 from fprior_jax.networks import Network
-from fprior_jax.networks._network import check_network
+from fprior_jax.networks._builtin import MLP
+from fprior_jax.networks._network import network_for
 from fprior_jax.posterior import Posterior
-from fprior_jax.prediction import RegressionPrediction
 from fprior_jax.sampling import check_options, sample_posterior
 
 __all__ = ["Diagnostics", "FitWarning", "Model", "Scaler", "fit"]
@@ -28,11 +39,13 @@ class Model(Component):
     """What `fit` returns.
 
     Attributes:
-        prior: The matched prior.
+        prior: The matched prior or, if many inputs seemed idle, a hierarchical one around it.
         posterior: The draws, which act on standardised data.
         scaler: The standardisation.
         history: The distance to the target at each step of matching, if there was any.
         diagnostics: The checks behind `fit`'s warnings.
+        stretch: The factor by which `predict` widens each distribution about its mean. It is 1
+            unless `calibrate` found the intervals too wide or too narrow.
     """
 
     prior: Any
@@ -40,24 +53,31 @@ class Model(Component):
     scaler: Scaler
     history: Array | None
     diagnostics: Diagnostics
+    stretch: float
     _x: np.ndarray  # the standardised rows that the diagnostics were measured on
 
     @property
     def network(self) -> Network:
         return self.posterior.network
 
-    def predict(self, x: ArrayLike) -> RegressionPrediction:
-        """The predictive distribution at x, in the units of the fitted `y`."""
+    @property
+    def classes(self) -> np.ndarray | None:
+        """A classifier's labels, sorted, in the order of its probabilities."""
+        return None if self.scaler.classes is None else np.array(self.scaler.classes)
+
+    def predict(self, x: ArrayLike) -> Any:
+        """A `RegressionPrediction` in the units of the fitted `y`, or a `ClassPrediction`."""
         _check_concrete("Model.predict", "model.posterior.predict", x)
         prediction = self.posterior.predict(self.scaler.transform_x(x))
+        if self.scaler.classes is not None:
+            return prediction.replace(classes=self.scaler.classes)
+        if self.stretch != 1:
+            prediction = _calibration.stretched(prediction, self.stretch)
         return prediction.replace(units=(self.scaler.y_shift, self.scaler.y_scale))
 
     def summary(self) -> str:
         """A few lines on what was fitted and how well it went."""
-        network, (chains, draws) = self.network, self.posterior.shape
-        prediction = self.posterior.predict(self._x).replace(flat=False)
-        noise = np.median(prediction.noise_std(), axis=0) * self.scaler.y_scale
-        widths = (*network.input_shape, *network.module.hidden, network.num_outputs)
+        (chains, draws), prediction = self.posterior.shape, self.posterior.predict(self._x)
         matched = "not matched"
         if self.history is not None:
             history = np.asarray(self.history)
@@ -67,21 +87,39 @@ class Model(Component):
         if self.diagnostics.rhat is not None:
             ess = np.median(prediction.ess())
             mixing = f"median R-hat {self.diagnostics.rhat:.2f}, median ESS {ess:.0f}"
+        if self.scaler.classes is None:
+            noise = np.median(prediction.replace(flat=False).noise_std(), 0) * self.scaler.y_scale
+            outcome = "noise", f"median standard deviation {_numbers(noise)}"
+        else:
+            outcome = "classes", ", ".join(map(str, self.scaler.classes))
         scales = getattr(self.prior, "scales", {})
         lines = [
-            ("network", f"{'-'.join(map(str, widths))}, {network._layout.size:,} parameters"),
+            ("network", f"{_outline(self.network)}, {self.network._layout.size:,} parameters"),
             ("prior", f"{type(self.prior).__name__}, {matched}"),
-            *(("", f"  {path:<16} scale {float(scale):.3g}") for path, scale in scales.items()),
+            *(("", f"  {path:<16} scale {_numbers(scale)}") for path, scale in scales.items()),
             ("likelihood", type(self.posterior.likelihood).__name__),
-            ("noise", f"median standard deviation {', '.join(f'{std:.3g}' for std in noise)}"),
+            outcome,
             ("posterior", f"{chains} chains x {draws} draws, {mixing}"),
+            *([("calibration", f"widths times {self.stretch:.2f}")] if self.stretch != 1 else []),
             *(("warning", problem) for problem in self.diagnostics.problems()),
         ]
-        wrap = {"width": 88, "subsequent_indent": " " * 12}
-        return _Text("\n".join(textwrap.fill(f"{name:<12}{text}", **wrap) for name, text in lines))  # type: ignore[arg-type]
+        wrapper = textwrap.TextWrapper(88, subsequent_indent=" " * 12)
+        return _Text("\n".join(wrapper.fill(f"{name:<12}{text}") for name, text in lines))
 
     def __repr__(self) -> str:
-        return f"<Model of {len(self.scaler.x_shift)} inputs: see .summary()>"
+        return f"<Model of {self.scaler.x_shift.size} inputs: see .summary()>"
+
+
+def _numbers(values: Array) -> str:
+    return ", ".join(f"{value:.3g}" for value in np.ravel(values))
+
+
+def _outline(network: Network) -> str:
+    if isinstance(network.module, MLP):
+        widths = (*network.input_shape, *network.module.hidden, network.num_outputs)
+        return "-".join(map(str, widths))
+    kind = "function" if network.module is None else type(network.module).__name__
+    return f"{kind} {network.input_shape} -> {network.num_outputs}"
 
 
 class _Text(str):
@@ -95,6 +133,7 @@ def fit(
     x: ArrayLike,
     y: ArrayLike,
     *,
+    task: str | None = None,
     network: Network | None = None,
     prior: priors.Prior | None = None,
     target: targets.Target | None = None,
@@ -103,7 +142,9 @@ def fit(
     likelihood: Likelihood | None = None,
     match: bool = True,
     standardize: bool = True,
+    calibrate: bool | None = None,
     effort: float = 1.0,
+    checkpoint: PathLike | None = None,
     progress: bool = True,
     **sampling: Any,
 ) -> Model:
@@ -114,18 +155,25 @@ def fit(
 
     Args:
         key: A random key.
-        x: Inputs, (rows, inputs) or (rows,): an array, a list or a DataFrame.
-        y: Targets, (rows,) or (rows, outputs).
-        network: By default two tanh layers, of a width that suits the number of rows.
+        x: Inputs, (rows, inputs) or (rows,): an array, a list or a DataFrame. Images are
+            (rows, height, width) or (rows, height, width, colours).
+        y: Targets, (rows,) or (rows, outputs); or labels of any one type, (rows,).
+        task: "regression" or "classification". By default the first, unless `likelihood` is
+            one for labels.
+        network: By default tanh layers that suit the number of rows, or a CNN for images.
         prior: Where matching starts; `priors.gaussian(network)` by default.
         target: The prior over functions; `targets.vague_gp(inputs)` by default.
         points: Where to match; `measurement.around_data(x)` by default.
         distance: What to match by; `distances.Energy()` by default, which needs no critic.
         likelihood: `Heteroscedastic` by default, or `Gaussian()` if your network has only as
-            many outputs as `y`.
+            many outputs as `y`. For labels, `Bernoulli` or `Categorical`.
         match: False uses `prior` as it is.
         standardize: Whether to standardise x and y.
+        calibrate: Keep a twentieth of the rows, at most 250, out of the fit, and rescale the
+            predictions if their 90% intervals clearly miss 90% there. By default this is done
+            for regression on over 2,000 rows with the default network and likelihood.
         effort: Multiplies the length of the chains: below 1 for speed, above for accuracy.
+        checkpoint: A file in which sampling keeps its progress, as for `sample_posterior`.
         progress: Show progress bars.
         **sampling: Options of `sample_posterior`, such as `sampler`, `num_chains`,
             `num_burnin`, `num_draws`, `thinning`, `batch_size` and `mesh`.
@@ -137,47 +185,101 @@ def fit(
         DivergenceError: If a chain blows up.
     """
     _check_concrete("fit", "match_prior and sample_posterior", _checks.key(key), x, y)
-    scaler = Scaler.of(x, y, standardize=standardize)
+    if likelihood is not None:
+        _checks.instance("likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian()")
+    classify = _classifies(task, likelihood, y)
+    scaler = Scaler.of(x, y, standardize=standardize, labels=classify)
+    if network is not None:
+        network = network_for(network, x)
+        if network._tokens:  # they number the rows of a table, and must stay as they are
+            scaler = scaler.replace(x_shift=0 * scaler.x_shift, x_scale=scaler.x_scale**0)
     x, y = scaler.transform_x(x), scaler.transform_y(y)
     _checks.same_length("x", x, "y", y)
-    (num_rows, num_inputs), table = x.shape, y.reshape(len(y), -1)
-
-    if network is not None:
-        check_network(network)
-    if likelihood is None:
-        likelihood = _recipe.likelihood(table, network)
-    _checks.instance("likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian()")
-    if network is None:
-        network = _recipe.network(num_rows, num_inputs, likelihood.num_outputs(table.shape[1]))
+    may_loosen = match and not classify and x.ndim == 2 and network is prior is target is None
+    if calibrate is None:
+        calibrate = not classify and network is likelihood is None and _recipe.is_large(x)
+    elif calibrate and classify:
+        raise ValueError("calibrate is for regression. Leave it out when classifying.")
+    network, likelihood, num_functions = _outputs(x, y, scaler.classes, network, likelihood)
     prior = priors.gaussian(network) if prior is None else prior
+
     for name in sampling:
         _checks.one_of("each other option of fit", name, _SAMPLING_OPTIONS)
     effort = float(_checks.positive("effort", effort))
-    sampling = _recipe.sampling(num_rows, effort, sampling.get("sampler")) | sampling
-    check_options(**sampling)  # now, and not after the wait for matching
+    sampling = _recipe.sampling(x, effort, sampling.get("sampler")) | sampling
+    # A mistake should show now, and not after the wait for matching.
+    check_options(**sampling)
     Problem.checked(network, prior, likelihood, x, y, None, None)
 
-    target = targets.vague_gp(num_inputs) if target is None else target
-    points = measurement.around_data(x) if points is None else points
-    distance = distances.Energy() if distance is None else distance
-    matching: dict[str, Any] = {"distance": distance, "num_outputs": table.shape[1]}
+    held = _calibration.held_out(len(x)) if calibrate else np.zeros(len(x), bool)
+    (match_key, sample_key), history = _split(key), None
     if match:
-        Matcher(network, prior, target, points, **matching)  # checks them
-
-    match_key, sample_key = _split(key)
-    history = None
-    if match:
-        parts = network, prior, target, points
-        matched = match_prior(match_key, *parts, num_steps=150, progress=progress, **matching)
+        matched = match_prior(
+            match_key,
+            network,
+            prior,
+            _recipe.target(x, classify) if target is None else target,
+            _recipe.points(x) if points is None else points,
+            distance=distances.Energy() if distance is None else distance,
+            num_steps=_recipe.MATCHING_STEPS,
+            num_outputs=num_functions,
+            progress=progress,
+        )
         prior, history = matched.prior, matched.history
+    if may_loosen and _relevance.many_idle_inputs(x, y):
+        prior = _relevance.loosened(network, prior)
+    parts = network, prior, likelihood, x[~held], y[~held]
     posterior = sample_posterior(
-        sample_key, network, prior, likelihood, x, y, progress=progress, **sampling
+        sample_key, *parts, checkpoint=checkpoint, progress=progress, **sampling
     )
 
     diagnostics = _health.diagnose(posterior, x, y)
     for problem in diagnostics.problems():
         warnings.warn(problem, FitWarning, stacklevel=2)
-    return Model(prior, posterior, scaler, history, diagnostics, x[_health.subset(num_rows)])
+    stretch = _calibration.stretch(posterior.predict(x[held]), y[held]) if calibrate else 1.0
+    return Model(prior, posterior, scaler, history, diagnostics, stretch, x[_health.subset(len(x))])
+
+
+def _classifies(task: str | None, likelihood: Likelihood | None, y: ArrayLike) -> bool:
+    of_labels = isinstance(likelihood, Bernoulli | Categorical)
+    task = task or ("classification" if of_labels else "regression")
+    _checks.one_of("task", task, ("regression", "classification"))
+    classify = task == "classification"
+    if isinstance(likelihood, Bernoulli | Categorical | _Noise) and of_labels != classify:
+        raise ValueError(
+            f"likelihood is {type(likelihood).__name__}, which does not suit task={task!r}. "
+            "Labels need Bernoulli or Categorical, and numbers one of the others."
+        )
+    if not classify and np.ndim(y) == 1 and isinstance(next(iter(y), None), str):
+        raise ValueError('y holds text. If these are labels, pass task="classification".')
+    return classify
+
+
+def _outputs(
+    x: np.ndarray,
+    y: np.ndarray,
+    classes: tuple[Any, ...] | None,
+    network: Network | None,
+    likelihood: Likelihood | None,
+) -> tuple[Network, Likelihood, int]:
+    """A network and a likelihood that suit y, and how many outputs are not about noise."""
+    if classes is None:
+        table = y.reshape(len(y), -1)
+        likelihood = likelihood or _recipe.noise(table, network)
+        network = network or _recipe.network(x, likelihood.num_outputs(table.shape[1]))
+        return network, likelihood, table.shape[1]
+    likelihood = likelihood or _recipe.labels(len(classes), network)
+    binary = isinstance(likelihood, Bernoulli)
+    if binary and len(classes) > 2:
+        raise ValueError(f"y has {len(classes)} classes, but Bernoulli has two. Use Categorical.")
+    needed = 1 if binary else len(classes)
+    network = network or _recipe.network(x, needed)
+    if network.num_outputs != needed:
+        raise ValueError(
+            f"network has {network.num_outputs} outputs, but y has {len(classes)} classes, for "
+            f"which {type(likelihood).__name__} needs {needed}. Build it with that many."
+        )
+    return network, likelihood, needed
 
 
 _SAMPLING_OPTIONS = tuple(inspect.signature(check_options).parameters)

@@ -8,21 +8,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fprior_jax import _checks
+from fprior_jax import _checks, metrics
 from fprior_jax._component import ArrayLike
-from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.classification import ClassPrediction
+from fprior_jax.prediction import Prediction, RegressionPrediction
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 __all__ = [
     "COLORS",
+    "abstention",
     "calibration",
+    "covariances",
     "functions",
     "history",
     "predictive",
     "prior_and_target",
+    "probabilities",
     "ranks",
+    "reliability",
 ]
 
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -88,6 +93,23 @@ def prior_and_target(
     return ax
 
 
+def covariances(
+    named: Mapping[str, ArrayLike], target: ArrayLike, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Covariance matrices by name against the target's, a dot for each of up to 400 pairs."""
+    target = _checks.rows("target", target)
+    picks = np.random.default_rng(0).permutation(target.size)[:400]
+    ax = _axes(ax, "target's covariance", "network's covariance")
+    ends = [target.min(), target.max()]
+    ax.plot(ends, ends, color="0.6", linewidth=1, label="ideal")
+    for index, (name, matrix) in enumerate(named.items()):
+        if np.shape(matrix) != target.shape:
+            raise ValueError(f"named[{name!r}] must have the target's shape, {target.shape}.")
+        look = {"color": _look(index)["color"], "marker": "o^sxD+v"[index % 7], "alpha": 0.6}
+        ax.scatter(target.flat[picks], np.ravel(matrix)[picks], 9, label=_text(name), **look)
+    return _legend(ax)
+
+
 def predictive(
     x: ArrayLike,
     prediction: RegressionPrediction,
@@ -129,15 +151,19 @@ def history(distances: ArrayLike | Mapping[str, ArrayLike], *, ax: "Axes | None"
 
 
 def calibration(
-    prediction: RegressionPrediction,
+    prediction: Prediction,
     y: ArrayLike,
     *,
     label: str | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """How often central intervals hold y, against how often they should. Below is overconfident."""
-    _checks.instance("prediction", prediction, RegressionPrediction, "model.predict(x)")
-    needed = np.abs(2 * np.ravel(prediction.cdf(y)) - 1)  # the narrowest interval that holds each
+    """How often central intervals hold y, against how often they should. Below is overconfident.
+
+    A classifier gets `reliability`.
+    """
+    if isinstance(prediction, ClassPrediction):
+        return reliability(prediction, y, label=label, ax=ax)
+    needed = np.asarray(metrics._narrowest_level(prediction, y))
     ax = _axes(ax, "probability of the interval", "share of targets inside")
     if not ax.lines:
         ax.plot([0, 1], [0, 1], color="0.6", linewidth=1, label="ideal")
@@ -145,6 +171,67 @@ def calibration(
     inside = np.mean(needed <= levels[:, None], axis=1)
     ax.plot(levels, inside, label=_text(label or "observed"), **_look(len(ax.lines) - 1))
     return _legend(ax)
+
+
+def reliability(
+    prediction: ClassPrediction,
+    y: ArrayLike,
+    *,
+    num_bins: int = 10,
+    label: str | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Accuracy against confidence. Below is overconfident, and a larger dot holds more points."""
+    counts, confidence, correct = np.array(metrics._bins(prediction, y, num_bins))
+    held = counts > 0
+    counts, x, y = counts[held], confidence[held] / counts[held], correct[held] / counts[held]
+    ax = _axes(ax, "confidence", "accuracy")
+    if not ax.lines:
+        ax.plot([0, 1], [0, 1], color="0.6", linewidth=1, label="ideal")
+    look = _look(len(ax.lines) - 1)
+    ax.plot(x, y, label=_text(label or "observed"), **look)
+    ax.scatter(x, y, 8 + 120 * counts / counts.sum(), color=look["color"])
+    return _legend(ax)
+
+
+def abstention(
+    prediction: ClassPrediction,
+    y: ArrayLike,
+    *,
+    by: str = "confidence",
+    label: str | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Accuracy on the answered points against the share answered; `by` is as for `abstain`."""
+    correct, shares = np.asarray(metrics._correct(prediction, y)), np.linspace(0.1, 1, 19)
+    answered = (np.asarray(prediction.abstain(share=share, by=by).answered) for share in shares)
+    ax = _axes(ax, "share answered", "accuracy of the answers")
+    accuracies = [correct[mask].mean() for mask in answered]
+    ax.plot(shares, accuracies, label=_text(label), **_look(len(ax.lines)))
+    return _legend(ax)
+
+
+def probabilities(probs: Mapping[Any, float], *, ax: "Axes | None" = None) -> "Axes":
+    """A probability for each value, as bars, or as a histogram if the values are many numbers.
+
+    Of values that are not numbers, the 30 most probable are shown.
+    """
+    values, weights = list(probs), _checks.real("probs", list(probs.values()), max_ndim=1)
+    kinds = {type(value) for value in values}
+    if kinds <= {int, float} and (kinds == {int} or len(values) > 30):
+        ax = _axes(ax, "value", "probability" if kinds == {int} else "density")
+        if kinds == {int} and max(values) - min(values) < 200:
+            ax.bar(values, weights, color=COLORS[0])
+            ax.locator_params(axis="x", integer=True)
+        else:
+            ends = np.quantile(values, [0.001, 0.999], weights=weights, method="inverted_cdf")
+            ax.hist(values, 40, tuple(ends), kinds != {int}, weights, color=COLORS[0])
+        return ax
+    shown = np.sort(np.argsort(-weights, kind="stable")[:30])[::-1]
+    ax = _axes(ax, "probability", "")
+    ax.barh(range(len(shown)), weights[shown], color=COLORS[0])
+    ax.set_yticks(range(len(shown)), [str(values[i]) for i in shown], parse_math=False)
+    return ax
 
 
 def ranks(scores: Mapping[str, ArrayLike], *, ax: "Axes | None" = None) -> "Axes":

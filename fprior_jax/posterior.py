@@ -1,8 +1,10 @@
 """Draws of a network's parameters, and the predictions that they make."""
 
+import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax import _checks
@@ -10,7 +12,8 @@ from fprior_jax._component import Array, ArrayLike, Component, PyTree, static
 from fprior_jax._numerics import in_pieces
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.networks import Network
-from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.networks._layout import Flat, Leaf
+from fprior_jax.prediction import Prediction
 
 __all__ = ["DivergenceError", "Posterior"]
 
@@ -25,7 +28,6 @@ class Posterior(Component):
     Attributes:
         network: The network.
         likelihood: The likelihood.
-        params: The network's parameter tree, with leaves (chains, draws, ...).
         likelihood_params: Draws of the likelihood's own parameters, such as "log_noise".
         diverged: For each chain, whether it blew up. Outside `jit` that raises an error instead.
         state: Pass it to `sample_posterior` as `state=` to continue the chains.
@@ -33,27 +35,54 @@ class Posterior(Component):
 
     network: Network
     likelihood: Likelihood
-    params: PyTree
+    _draws: Flat  # the sampled leaves; the network holds the others, once
     likelihood_params: dict[str, Array]
     diverged: Array
     state: Any
     _flat: bool = static()
 
     @property
+    def params(self) -> PyTree:
+        """The network's parameter tree, with leaves (chains, draws, ...).
+
+        A leaf that was not sampled is a read-only view of its one value.
+        """
+        layout, fixed = self.network._layout, self.network._fixed
+        first = layout.sampled[0]
+        lead = self._draws[first.path].shape[: -len(first.shape) or None]  # with any axes of vmap
+
+        def repeated(leaf: Leaf) -> Array:
+            xp, value = jnp if _checks.traced(fixed) else np, fixed[leaf.path]
+            outer = value.shape[: -len(leaf.shape) or None]
+            shape = (*outer, *[1] * (len(lead) - len(outer)), *leaf.shape)
+            return xp.broadcast_to(xp.asarray(value).reshape(shape), (*lead, *leaf.shape))
+
+        return layout.unflatten({leaf.path: repeated(leaf) for leaf in layout.fixed} | self._draws)
+
+    @property
     def shape(self) -> tuple[int, int]:
         """The number of chains, and of draws in each."""
-        return jax.tree.leaves(self.params)[0].shape[:2]
+        return jax.tree.leaves(self._draws)[0].shape[:2]
 
     def draw(self, chain: int = 0, index: int = -1) -> PyTree:
         """One parameter tree, ready for `network.apply` or the Flax module's."""
         for name, value, size in zip(("chain", "index"), (chain, index), self.shape, strict=True):
             if not _checks.traced(value) and not -size <= value < size:
                 raise IndexError(f"{name} is {value}, but must be below {size}.")
-        return jax.tree.map(lambda leaf: leaf[chain, index], self.params)
+        return self._whole(jax.tree.map(lambda leaf: leaf[chain, index], self._draws))
 
-    def predict(self, x: ArrayLike) -> RegressionPrediction:
-        """The predictive distribution at x (points, inputs), computed in pieces."""
-        prediction = _predict(_checks.unseen(self.replace(state=None)), self.network._inputs(x))
+    def _whole(self, sampled: Flat) -> PyTree:
+        return self.network._layout.unflatten(self.network._fixed | sampled)
+
+    def predict(self, x: ArrayLike) -> Any:
+        """The predictive distribution at x (points, inputs), computed in pieces.
+
+        It is a `RegressionPrediction` or a `ClassPrediction`, as the likelihood has it.
+        """
+        x = self.network._inputs(x)
+        size = math.prod(self.shape) * len(x) * self.network.num_outputs
+        _checks.fits_in_memory("The prediction", size, "Predict on pieces of x in turn.")
+        prediction = _predict(_checks.unseen(self.replace(state=None)), x)
         if not _checks.traced(prediction) and not np.isfinite(prediction.values).all():
             raise FloatingPointError(
                 "The network's outputs at x are not finite. Check `posterior.diverged`, and that "
@@ -68,13 +97,14 @@ class Posterior(Component):
 
 
 @jax.jit
-def _predict(posterior: Posterior, x: Array) -> RegressionPrediction:
+def _predict(posterior: Posterior, x: Array) -> Prediction:
     network = posterior.network
 
-    def one_draw(params: PyTree) -> Array:
+    def one_draw(sampled: Flat) -> Array:
+        params = posterior._whole(sampled)
         return in_pieces(lambda x: network.apply(params, x), x, network._width)
 
-    draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), posterior.params)
+    draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), posterior._draws)
     outputs = in_pieces(jax.vmap(one_draw), draws, len(x) * network._width)
     outputs = outputs.reshape(*posterior.shape, *outputs.shape[1:])
     return posterior.likelihood.predict(posterior.likelihood_params, outputs, posterior._flat)

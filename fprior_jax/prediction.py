@@ -11,25 +11,77 @@ import numpy as np
 
 from fprior_jax import _checks, _mixture
 from fprior_jax._component import Array, ArrayLike, Component, Key, static
-from fprior_jax._numerics import in_pieces
+from fprior_jax._numerics import in_pieces, noise_log_prob
 
 
-class RegressionPrediction(Component):
-    """At each point, an equal mixture of one Gaussian for each posterior draw.
+class Prediction(Component):
+    """What regression and classification share. `values` is (chains, draws, points, outputs)."""
+
+    values: Array
+
+    @property
+    def functions(self) -> Array:
+        """The draws' function values, without noise: (chains, draws, points, outputs)."""
+        return self.values
+
+    def log_prob(self, y: ArrayLike) -> Array:
+        """The mixture's log density (points,) at y."""
+        raise NotImplementedError
+
+    def rhat(self) -> Array:
+        """Rank-normalised split R-hat of the function at each point; near 1 if chains agree."""
+        return self._diagnose("rhat")
+
+    def ess(self, kind: str = "bulk") -> Array:
+        """The function's effective sample size at each point, in its "bulk" or its "tail"."""
+        _checks.one_of("kind", kind, ("bulk", "tail"))
+        return self._diagnose(f"ess_{kind}")
+
+    def _diagnose(self, name: str) -> Array:
+        if self._shape()[1] < 4:
+            raise ValueError(
+                f"{name} needs at least 4 draws in each chain, but there are "
+                f"{self.values.shape[1]}. Sample with a larger num_draws."
+            )
+        return self._shaped(_diagnose(name, self._identified()))
+
+    def _identified(self) -> Array:
+        """The values, less any part of them that the data cannot tell."""
+        return self.values
+
+    def _shaped(self, values: Array) -> Array:
+        return values
+
+    def _shape(self) -> tuple[int, ...]:
+        if self.values.ndim != 4:
+            raise ValueError(
+                f"The prediction's values have shape {self.values.shape}, not (chains, draws, "
+                "points, outputs). If it came out of vmap, summarise it inside the vmap."
+            )
+        return self.values.shape
+
+    def __repr__(self) -> str:
+        sizes = "{} chains x {} draws at {} points, {} outputs".format(*self.values.shape[-4:])
+        return f"<{type(self).__name__}: {sizes}>"
+
+
+class RegressionPrediction(Prediction):
+    """At each point, an equal mixture of one Gaussian, or one t, for each posterior draw.
 
     Summaries have the shape of the `y` that was fitted: (points,) or (points, outputs). Those
     of `Model.predict` are float64 NumPy arrays in y's own units.
 
     Args:
         values: Each draw's function values, (chains, draws, points, outputs).
-        noise: The noise's standard deviation, broadcastable to that shape.
+        noise: The noise's standard deviation, or the scale of its t, broadcastable to that shape.
+        df: The degrees of freedom of Student's t noise, or None for Gaussian noise.
         flat: Whether summaries drop a single output's axis.
         units: A (shift, scale) for each output, which takes `values` to the units of `y`.
     """
 
-    values: Array
     noise: Array
     _: dataclasses.KW_ONLY
+    df: Array | None = None
     flat: bool = static(default=False)
     units: tuple[Array, Array] | None = None
 
@@ -56,7 +108,14 @@ class RegressionPrediction(Component):
 
     def log_prob(self, y: ArrayLike) -> Array:
         """The mixture's log density (points,) at y; several outputs count jointly."""
-        log_prob = self._per_point(_mixture.log_prob, self._to_standard(y))
+        return self._density_in_units(self._per_point(_mixture.log_prob, self._to_standard(y)))
+
+    def _log_likelihoods(self, y: ArrayLike) -> Array:
+        """Each draw's log density, (chains, draws, points)."""
+        terms = noise_log_prob(self._to_standard(y) - self.values, jnp.log(self.noise), self.df)
+        return self._density_in_units(terms.sum(axis=-1))
+
+    def _density_in_units(self, log_prob: Array) -> Array:
         if self.units is None:
             return log_prob
         log = jnp.log if _checks.traced(self.units) else np.log
@@ -91,33 +150,8 @@ class RegressionPrediction(Component):
         num_samples = _checks.count("num_samples", num_samples)
         return self._shaped(self._from_standard(self._sample(_checks.key(key), num_samples)))
 
-    def rhat(self) -> Array:
-        """Rank-normalised split R-hat of the function at each point; near 1 if chains agree."""
-        return self._diagnose("rhat")
-
-    def ess(self, kind: str = "bulk") -> Array:
-        """The function's effective sample size at each point, in its "bulk" or its "tail"."""
-        _checks.one_of("kind", kind, ("bulk", "tail"))
-        return self._diagnose(f"ess_{kind}")
-
-    def _diagnose(self, name: str) -> Array:
-        if self._shape()[1] < 4:
-            raise ValueError(
-                f"{name} needs at least 4 draws in each chain, but there are "
-                f"{self.values.shape[1]}. Sample with a larger num_draws."
-            )
-        return self._shaped(_diagnose(name, self.values))
-
-    def _shape(self) -> tuple[int, ...]:
-        if self.values.ndim != 4:
-            raise ValueError(
-                f"The prediction's values have shape {self.values.shape}, not (chains, draws, "
-                "points, outputs). If it came out of vmap, summarise it inside the vmap."
-            )
-        return self.values.shape
-
     def _components(self) -> tuple[Array, Array]:
-        """The mixture's means and standard deviations, (components, points, outputs)."""
+        """The mixture's means and scales, (components, points, outputs)."""
         shape = self._shape()
         noise = jnp.broadcast_to(self.noise, shape)
         return self.values.reshape(-1, *shape[2:]), noise.reshape(-1, *shape[2:])
@@ -126,14 +160,19 @@ class RegressionPrediction(Component):
     def _per_point(self, summary: Callable[..., Array], *args: Array) -> Array:
         by_point = [part.swapaxes(0, 1) for part in self._components()]
         cost = 4 * by_point[0][0].size
-        return in_pieces(lambda xs: jax.vmap(summary)(*xs), (*by_point, *args), cost)
+
+        def one(means: Array, scales: Array, *args: Array) -> Array:
+            return summary(_mixture.Mixture(means, scales, self.df), *args)
+
+        return in_pieces(lambda xs: jax.vmap(one)(*xs), (*by_point, *args), cost)
 
     @partial(jax.jit, static_argnums=2)
     def _sample(self, key: Key, num_samples: int) -> Array:
-        means, stds = self._components()
+        means, scales = self._components()
         pick_key, noise_key = jax.random.split(key)
         picks = jax.random.randint(pick_key, (num_samples,), 0, len(means))
-        return means[picks] + stds[picks] * jax.random.normal(noise_key, means[picks].shape)
+        draw = jax.random.normal if self.df is None else partial(jax.random.t, df=self.df)
+        return means[picks] + scales[picks] * draw(noise_key, shape=means[picks].shape)
 
     def _observed(self, y: ArrayLike) -> Array:
         """y as (points, outputs), checked."""
@@ -158,9 +197,10 @@ class RegressionPrediction(Component):
     def _shaped(self, values: Array) -> Array:
         return values[..., 0] if self.flat else values
 
-    def __repr__(self) -> str:
-        sizes = "{} chains x {} draws at {} points, {} outputs".format(*self.values.shape[-4:])
-        return f"<{type(self).__name__}: {sizes}>"
+
+def check_regression(prediction: Any) -> RegressionPrediction:
+    _checks.instance("prediction", prediction, RegressionPrediction, "that of a regression model")
+    return prediction
 
 
 class GaussianPrediction(RegressionPrediction):

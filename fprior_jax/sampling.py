@@ -8,6 +8,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from fprior_jax import _chain, _checks, _progress
+from fprior_jax._archive import PathLike
+from fprior_jax._checkpoint import Checkpoint
 from fprior_jax._component import Array, ArrayLike, Component, Key, PyTree
 from fprior_jax._parallel import inside_transformation, over_chains
 from fprior_jax._problem import Problem
@@ -52,6 +54,8 @@ def sample_posterior(
     init: PyTree | None = None,
     state: SamplingState | None = None,
     mesh: Mesh | None = None,
+    checkpoint: PathLike | None = None,
+    checkpoint_seconds: float = 10.0,
     progress: bool = False,
 ) -> Posterior:
     """Draw the network's parameters from their posterior.
@@ -76,6 +80,9 @@ def sample_posterior(
         init: One parameter tree at which all chains start, in place of random ones.
         state: Continue from an earlier posterior's `state`, on the same data or on new.
         mesh: Spread the chains over these devices, on one host or on several.
+        checkpoint: A file in which to keep progress. After Ctrl-C or a kill, the same call
+            carries on from it, to the result of an unbroken run. Any other call is refused.
+        checkpoint_seconds: The time between two saves.
         progress: Show a progress bar.
 
     Raises:
@@ -85,8 +92,11 @@ def sample_posterior(
     if num_burnin is None:
         num_burnin = 2000 if state is None else 0
     check_options(sampler, num_chains, num_burnin, num_draws, thinning, batch_size, mesh)
+    saver = Checkpoint(checkpoint, checkpoint_seconds)
     batch_size = None if sampler.exact else batch_size
     problem = Problem.checked(network, prior, likelihood, x, y, mask, batch_size)
+    size = (num_chains or 4) * num_draws * network._layout.size
+    _checks.fits_in_memory("The draws", size, "Lower num_draws or num_chains, or freeze layers.")
     lengths = np.full(num_draws, thinning)
     lengths[0] += 0 if sampler.exact else num_burnin
 
@@ -96,17 +106,22 @@ def sample_posterior(
     run = _chain.Run(start.key, start.problem, start.sampler, step, lengths.astype(np.int32))
     # Hosts cannot agree on spans by their own clocks, so several hosts make a single call.
     if inside_transformation(run, chains) or (mesh is not None and mesh.is_multi_process):
+        saver.refuse("under jit or vmap, or on several hosts")
         run = run.replace(report_total=int(lengths.sum()) if progress else None)
         chains, draws, diverged = over_chains(_chain.scan, run, chains, mesh)
     else:
-        chains, draws, diverged = _in_spans(run, chains, mesh, progress)
+        with saver:
+            chains, draws = _in_spans(run, chains, mesh, progress, saver)
+        diverged = np.zeros(len(chains.index), bool)
 
     state = SamplingState(step + np.int32(lengths.sum()), chains)
-    posterior = Posterior(network, likelihood, draws[0], draws[1], diverged, state, problem.flat)
+    posterior = Posterior(problem.network, likelihood, *draws, diverged, state, problem.flat)
     if _checks.traced(posterior):
         return posterior
     _raise_if_diverged(diverged, int(lengths.sum()))
-    return jax.device_put(jax.device_get(posterior))
+    return jax.device_put(jax.device_get(posterior.replace(network=None))).replace(
+        network=problem.network
+    )
 
 
 def check_options(
@@ -145,33 +160,44 @@ def _first_state(
     if state is None:
         return np.int32(0), over_chains(_chain.begin, start, index, mesh)
     fresh = jax.eval_shape(partial(over_chains, _chain.begin), start, index)
-    _checks.same_tree("state", state._chains, fresh)
-    return state.step, over_chains(_chain.resume, start, state._chains, mesh)
+    chains = _checks.same_tree("state", state._chains, fresh)
+    return state.step, over_chains(_chain.resume, start, chains, mesh)
 
 
 def _in_spans(
-    run: _chain.Run, chains: _chain.Chain, mesh: Mesh | None, progress: bool
-) -> tuple[_chain.Chain, PyTree, Array]:
+    run: _chain.Run, chains: _chain.Chain, mesh: Mesh | None, progress: bool, saver: Checkpoint
+) -> tuple[_chain.Chain, PyTree]:
     """Call the compiled scan about once a second, which leaves room for Ctrl-C and the bar."""
     slots = int(np.clip(_SPAN_NUMBERS // run.problem.network._layout.size, 1, 1000))
-    due, first, kept = np.cumsum(run.lengths), int(run.step), []
+    due, first = np.cumsum(run.lengths), int(run.step)
 
     def furthest(start: int) -> int:
         return int(due[min(int(np.searchsorted(due, start, "right")) + slots, len(due)) - 1])
 
-    for start, stop in _progress.spans(_chain.LABEL, int(due[-1]), furthest, show=progress):
+    def advance(chains: _chain.Chain, start: int, stop: int) -> tuple[_chain.Chain, PyTree]:
         ends = due[(start < due) & (due <= stop)]
         lengths = np.diff(np.pad(ends, (0, slots - len(ends)), constant_values=stop), prepend=start)
         span = run.replace(step=np.int32(first + start), lengths=lengths.astype(np.int32))
         chains, draws, diverged = over_chains(_chain.scan, span, chains, mesh)
-        kept.append(
-            jax.tree.map(
-                partial(np.take, indices=np.arange(len(ends)), axis=1), jax.device_get(draws)
-            )
-        )
         if len(ends) or _checks.blown_up(chains.sampler.position):
             _raise_if_diverged(diverged, stop)
-    return chains, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *kept), diverged
+        taken = partial(np.take, indices=np.arange(len(ends)), axis=1)
+        return chains, jax.tree.map(taken, jax.device_get(draws))
+
+    def joined(chains: _chain.Chain, kept: list[PyTree]) -> tuple[_chain.Chain, PyTree]:
+        return chains, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *kept)
+
+    done, (chains, draws) = saver.resume(
+        (run, chains),
+        lambda: advance(chains, 0, min(5, int(due[0])))[0].sampler.position,
+        (chains, jax.eval_shape(run.problem.draw, chains.sampler.position)),
+    )
+    kept = [draws] if done else []
+    for start, stop in _progress.spans(_chain.LABEL, done, int(due[-1]), furthest, show=progress):
+        chains, draws = advance(chains, start, stop)
+        kept = [*kept, draws]
+        saver.offer(stop, partial(joined, chains, kept))
+    return joined(chains, kept)
 
 
 def _raise_if_diverged(diverged: Array, step: int) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fprior_jax._component import Array, ArrayLike, PyTree
 from fprior_jax._numerics import matmul, safe_sqrt
@@ -36,17 +37,16 @@ def gaussian_wasserstein(draws: ArrayLike, target_draws: ArrayLike) -> Array:
 
     W^2 = |m - n|^2 + tr(A) + tr(B) - 2 tr((A^1/2 B A^1/2)^1/2)
     """
-    return _gaussian_wasserstein(*as_vectors(draws, target_draws))
+    return safe_sqrt(_square(*as_vectors(draws, target_draws)))
 
 
 @jax.jit
-def _gaussian_wasserstein(a: Array, b: Array) -> Array:
+def _square(a: Array, b: Array) -> Array:
     shift = a.mean(axis=0) - b.mean(axis=0)
     a, b = ((f - f.mean(axis=0)) / (len(f) - 1) ** 0.5 for f in (a, b))
     # The last trace is a sum of singular values, whose gradient survives repeated ones.
     overlap = jnp.linalg.svd(matmul(a, b.T), compute_uv=False).sum()
-    square = jnp.sum(shift**2) + jnp.sum(a**2) + jnp.sum(b**2) - 2 * overlap
-    return safe_sqrt(square)
+    return jnp.sum(shift**2) + jnp.sum(a**2) + jnp.sum(b**2) - 2 * overlap
 
 
 class Energy(Distance):
@@ -59,9 +59,22 @@ class Energy(Distance):
 
 
 class GaussianWasserstein(Distance):
-    """Match by `gaussian_wasserstein`: precise for a plain GP, but blind to heavy tails."""
+    """Match by `gaussian_wasserstein`: precise for a plain GP, but blind to heavy tails.
+
+    Two samples of one law lie some way apart, and shrinking one brings them closer, so the plain
+    estimate would leave the variance about a tenth too small. The loss splits each sample in two
+    and subtracts the distance between its own halves, which removes that pull.
+    """
 
     def loss(
         self, state: PyTree, draws: Array, target_draws: Array, target: Any, x: Array
     ) -> tuple[Array, Array]:
-        return (gaussian_wasserstein(draws, target_draws),) * 2
+        a, b = as_vectors(draws, target_draws)
+        size = min(len(a), len(b)) // 2
+        if size < 2:
+            raise ValueError("GaussianWasserstein needs num_samples of at least 4.")
+        halves = jnp.stack([a[:size], a[-size:], b[:size], b[-size:]])
+        first, second = np.array([[0, 0, 1, 1, 0, 2], [2, 3, 2, 3, 1, 3]])
+        squares = jax.lax.map(lambda pair: _square(*pair), (halves[first], halves[second]))
+        excess = squares[:4].mean() - squares[4:].mean()
+        return excess, safe_sqrt(excess)

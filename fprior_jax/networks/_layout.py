@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +11,8 @@ import numpy as np
 from fprior_jax._component import Array, PyTree
 
 Flat = dict[str, Array]  # leaves by path
+_SAMPLED = ("weight", "bias", "gain", "embedding")
+ROLES = (*_SAMPLED, "frozen", "tuned")  # matching sets a tuned leaf, and sampling holds it
 
 
 class Leaf(NamedTuple):
@@ -19,7 +20,7 @@ class Leaf(NamedTuple):
 
     path: str
     shape: tuple[int, ...]
-    role: str  # "weight", "bias", or "tuned" for a leaf that matching sets and sampling holds
+    role: str
     fan_in: int = 1
 
     @property
@@ -29,12 +30,22 @@ class Leaf(NamedTuple):
     @property
     def unit(self) -> float:
         """The leaf's standard deviation under a prior of scale 1."""
-        return 1 / math.sqrt(self.fan_in)
+        return 0.25 if self.role == "gain" else 1 / math.sqrt(self.fan_in)
+
+    def to_units(self, value: Array) -> Array:
+        return (value - 1 if self.role == "gain" else value) * (1 / self.unit)
+
+    def from_units(self, units: Array) -> Array:
+        return 1 + units * self.unit if self.role == "gain" else units * self.unit
 
 
-def _paths(params: PyTree) -> tuple[Flat, Any]:
+def by_path(params: PyTree) -> tuple[Flat, Any]:
+    """A tree's leaves under readable paths, and its structure."""
     pairs, structure = jax.tree.flatten_with_path(params)
-    names = (jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in pairs)
+    # An NNX variable is a node whose only leaf is its `value`.
+    box = (jax.tree_util.GetAttrKey("value"),)
+    paths = (path[:-1] if len(path) > 1 and path[-1:] == box else path for path, _ in pairs)
+    names = (jax.tree_util.keystr(path, simple=True, separator="/") for path in paths)
     leaves = (leaf for _, leaf in pairs)
     return {k.removeprefix("params/"): v for k, v in zip(names, leaves, strict=True)}, structure
 
@@ -46,14 +57,23 @@ class Layout:
     leaves: tuple[Leaf, ...]
     structure: Any
 
-    @classmethod
-    def of(cls, params: PyTree, describe: Callable[[str, tuple[int, ...]], Leaf]) -> "Layout":
-        flat, structure = _paths(params)
-        return cls(tuple(describe(path, leaf.shape) for path, leaf in flat.items()), structure)
-
     @property
     def sampled(self) -> tuple[Leaf, ...]:
-        return tuple(leaf for leaf in self.leaves if leaf.role != "tuned")
+        return tuple(leaf for leaf in self.leaves if leaf.role in _SAMPLED)
+
+    @property
+    def fixed(self) -> tuple[Leaf, ...]:
+        return tuple(leaf for leaf in self.leaves if leaf.role not in _SAMPLED)
+
+    @property
+    def tuned(self) -> tuple[Leaf, ...]:
+        return tuple(leaf for leaf in self.leaves if leaf.role == "tuned")
+
+    @property
+    def embeddings(self) -> tuple[Leaf, ...]:
+        """Tables that inputs may index, sampled or not."""
+        tables = (leaf for leaf in self.leaves if leaf.shape)
+        return tuple(p for p in tables if p.role == "embedding" or "embed" in p.path.lower())
 
     @property
     def size(self) -> int:
@@ -62,7 +82,7 @@ class Layout:
 
     def flatten(self, params: PyTree) -> Flat:
         """The leaves of one parameter tree by path, each checked."""
-        flat, _ = _paths(params)
+        flat, _ = by_path(params)
         found = {path: jnp.shape(value) for path, value in flat.items()}
         wanted = {leaf.path: leaf.shape for leaf in self.leaves}
         for path in wanted | found:
@@ -80,11 +100,15 @@ class Layout:
     def to_units(self, params: PyTree) -> Flat:
         """The sampled leaves, scaled so that a prior of scale 1 makes each standard."""
         flat = self.flatten(params)
-        return {leaf.path: flat[leaf.path] * (1 / leaf.unit) for leaf in self.sampled}
+        return {leaf.path: leaf.to_units(flat[leaf.path]) for leaf in self.sampled}
 
     def from_units(self, units: Flat, fixed: Flat) -> PyTree:
         """The whole parameter tree; the inverse of `to_units`."""
-        return self.unflatten(fixed | {p.path: units[p.path] * p.unit for p in self.sampled})
+        return self.unflatten(fixed | self.rescaled(units))
+
+    def rescaled(self, units: Flat) -> Flat:
+        """The sampled leaves as the network takes them."""
+        return {leaf.path: leaf.from_units(units[leaf.path]) for leaf in self.sampled}
 
     def split(self, vector: Array) -> Flat:
         """Cut a vector of `size` numbers into the sampled leaves."""

@@ -1,53 +1,156 @@
 """The network object that priors, matching and sampling work with."""
 
-from typing import Any
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from fprior_jax import _checks
 from fprior_jax._component import Array, ArrayLike, Component, PyTree, static
 from fprior_jax.networks._layout import Flat, Layout
+
+_TRIAL_ROWS = 1021  # a prime, so that the axis of rows can be told from any other
 
 
 class Network(Component):
     """A function of a parameter tree and a batch of inputs. Print it to see its leaves.
 
     Attributes:
-        module: The Flax module.
-        input_shape: The shape of one input.
-        num_outputs: The number of outputs.
+        input_shape: The shape of one input; None if `from_function` was shown no inputs.
+        num_outputs: The number of outputs; likewise.
     """
 
-    module: Any = static()
-    input_shape: tuple[int, ...] = static()
-    num_outputs: int = static()
+    _forward: Callable[[PyTree, Array], Array] = static()
     _layout: Layout = static()
-    _fixed: Flat  # starting values of the leaves that are not sampled
-    _width: int = static()  # numbers computed for each point, which bounds memory
+    _fixed: Flat  # the leaves that are not sampled
+    input_shape: Any = static(default=None)
+    num_outputs: Any = static(default=None)
+    _width: int = static(default=0)  # numbers computed for each point, which bounds memory
+    _tokens: bool = static(default=False)  # whether inputs are rows of an embedding
+
+    @property
+    def module(self) -> Any:
+        """The Flax module, if there is one."""
+        return getattr(self._forward, "module", None)
 
     def apply(self, params: PyTree, x: ArrayLike) -> Array:
         """The outputs (points, outputs) of one parameter tree at x (points, inputs)."""
         self._layout.flatten(params)
-        return self.module.apply(params, self._inputs(x))
+        x = self._inputs(x)
+        return self._forward(params, x).reshape(len(x), -1)
+
+    def _for(self, input_shape: tuple[int, ...]) -> Self:
+        """This network with its shapes known, if they were not."""
+        if self.input_shape is not None:
+            return self
+        types = tuple((path, jnp.result_type(value)) for path, value in self._fixed.items())
+        return self.replace(**_shapes(_Same(self._forward), self._layout, types, input_shape))
 
     def _inputs(self, x: ArrayLike, keep: Array | None = None, name: str = "x") -> Array:
         x = _checks.rows(name, x, keep)
+        if self.input_shape is None:
+            return self._for(x.shape[1:])._inputs(x, None, name)
         if x.shape[1:] != self.input_shape:
             got, wanted = (" x ".join(map(str, s)) for s in (x.shape[1:], self.input_shape))
             raise ValueError(
                 f"{name} has {got} inputs per row, but the network takes {wanted}. "
                 f"Pass an array of shape (rows, {wanted}); one point is one row."
             )
-        return _checks.working(name, x)
+        return self._as_tokens(name, x) if self._tokens else _checks.working(name, x)
+
+    def _as_tokens(self, name: str, x: Array) -> Array:
+        # Traced points, such as uniform measurement points, go to the nearest token.
+        size = max(leaf.shape[0] for leaf in self._layout.embeddings)
+        if not _checks.traced(x) and np.any(wrong := (x != x.round()) | (x < 0) | (x >= size)):
+            raise ValueError(
+                f"{name} holds {x[wrong][0]:g}, but the network's embedding takes whole numbers "
+                f"from 0 to {size - 1}. Pass token numbers, and do not standardise them."
+            )
+        return x.round().astype(np.int32)
 
     def __repr__(self) -> str:
-        table = [("leaf", "shape", "role", "fan-in")]
-        table += [(p.path, str(p.shape), p.role, str(p.fan_in)) for p in self._layout.leaves]
+        groups = {leaf: str(number) for number, leaf in enumerate(self._layout.sampled, 1)}
+        table = [("leaf", "shape", "role", "fan-in", "group")]
+        for leaf in self._layout.leaves:
+            fan_in = str(leaf.fan_in) if leaf.role == "weight" else "-"
+            table.append((leaf.path, str(leaf.shape), leaf.role, fan_in, groups.get(leaf, "-")))
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
-        title = (
-            f"Network {self.input_shape} -> {self.num_outputs}, {self._layout.size:,} parameters"
+        shapes = "" if self.input_shape is None else f" {self.input_shape} -> {self.num_outputs}"
+        return "\n".join([f"Network{shapes}, {self._layout.size:,} parameters sampled", *lines])
+
+
+class _Same:
+    """A cache key for an object that may not be hashable."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and self.value is other.value
+
+
+@functools.lru_cache(maxsize=64)
+def _shapes(
+    forward: _Same, layout: Layout, types: tuple[Any, ...], input_shape: tuple[int, ...]
+) -> dict[str, Any]:
+    """Trace the network once, to learn what it takes, gives and needs."""
+    real, own = _checks.float_type(), dict(types)
+    leaves = {p.path: jax.ShapeDtypeStruct(p.shape, own.get(p.path, real)) for p in layout.leaves}
+
+    def trace(dtype: Any) -> Any:
+        x = jax.ShapeDtypeStruct((_TRIAL_ROWS, *input_shape), dtype)
+        return jax.make_jaxpr(forward.value, return_shape=True)(layout.unflatten(leaves), x)
+
+    # An embedding may belong to the inputs, or only to their positions.
+    for dtype in (real, np.int32) if layout.embeddings else (real,):
+        try:
+            program, output = trace(dtype)
+            break
+        except Exception as error:
+            failure = error
+    else:
+        raise ValueError(
+            f"The network cannot be applied to inputs of shape (rows, "
+            f"{', '.join(map(str, input_shape))}). Check x against its parameters: {failure}"
+        ) from failure
+    shape = getattr(output, "shape", None)
+    if not shape or shape[0] != _TRIAL_ROWS or sum(size > 1 for size in shape[1:]) > 1:
+        got = type(output).__name__ if shape is None else f"shape {shape}"
+        raise ValueError(
+            f"The network must return one array (points, outputs), but for {_TRIAL_ROWS} points "
+            f"it returns {got}. Pool or flatten its output, and keep the axis of points first."
         )
-        return "\n".join([title, *lines])
+    return {
+        "input_shape": input_shape,
+        "num_outputs": math.prod(shape[1:]),
+        "_width": math.prod(input_shape) + _numbers_per_row(program.jaxpr),
+        "_tokens": dtype == np.int32,
+    }
+
+
+def _numbers_per_row(program: Jaxpr) -> int:
+    sizes = (getattr(v.aval, "size", 0) for equation in program.eqns for v in equation.outvars)
+    inner = (part for equation in program.eqns for part in jaxprs_in_params(equation.params))
+    own = sum(size // _TRIAL_ROWS for size in sizes if size % _TRIAL_ROWS == 0)
+    return own + sum(map(_numbers_per_row, inner))
 
 
 def check_network(network: Any) -> None:
-    _checks.instance("network", network, Network, "fp.networks.mlp(num_inputs)")
+    example = "fp.networks.mlp(num_inputs) or fp.networks.from_flax(module, x)"
+    _checks.instance("network", network, Network, example)
+
+
+def network_for(network: Any, x: ArrayLike, keep: Array | None = None) -> Network:
+    """`network`, checked, and with its shapes known."""
+    check_network(network)
+    known = network.input_shape is not None
+    return network if known else network._for(_checks.rows("x", x, keep).shape[1:])

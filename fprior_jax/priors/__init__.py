@@ -5,14 +5,17 @@ bias's is `scale`. Each layer's weights form one group with its own scale, as do
 """
 
 from fprior_jax.priors._base import Prior, sample_functions
+from fprior_jax.priors._flow import FlowPrior, flow
 from fprior_jax.priors._hierarchical import HierarchicalPrior, hierarchical
 from fprior_jax.priors._scaled import GaussianPrior, LaplacePrior, gaussian, laplace, uniform
 
 __all__ = [
+    "FlowPrior",
     "GaussianPrior",
     "HierarchicalPrior",
     "LaplacePrior",
     "Prior",
+    "flow",
     "gaussian",
     "hierarchical",
     "laplace",

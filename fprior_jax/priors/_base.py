@@ -1,19 +1,20 @@
 """What every prior offers, and the functions that a prior makes a network draw."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fprior_jax import _checks
 from fprior_jax._component import Array, ArrayLike, Component, Key, PyTree, adopt, static
 from fprior_jax._numerics import in_pieces
-from fprior_jax.networks._layout import Flat, Layout
-from fprior_jax.networks._network import Network, check_network
+from fprior_jax.networks._layout import Flat, Layout, Leaf
+from fprior_jax.networks._network import Network, check_network, network_for
 
 Setting = ArrayLike | dict[str, ArrayLike]
+_TUNED_STEP = 0.1
 
 
 class Prior(Component):
@@ -56,6 +57,16 @@ class Prior(Component):
     def _with_free(self, free: PyTree) -> Self:
         return self
 
+    def _tunable(self) -> PyTree:
+        """`_free`, and the network's tuned leaves, which take smaller steps."""
+        tuned = {leaf.path: self._fixed[leaf.path] / _TUNED_STEP for leaf in self._layout.tuned}
+        return self._free(), tuned
+
+    def _tuned(self, tunable: PyTree) -> Self:
+        free, tuned = tunable
+        fixed = self._fixed | {path: value * _TUNED_STEP for path, value in tuned.items()}
+        return self._with_free(free).replace(_fixed=fixed)
+
 
 class _OwnPrior(Prior):
     """A user's object with `sample` and `log_prob`."""
@@ -71,11 +82,11 @@ class _OwnPrior(Prior):
     def _log_density(self, units: Flat) -> Array:
         return self.log_prob(self._layout.from_units(units, self._fixed))
 
-    def _free(self) -> PyTree:
+    def _tunable(self) -> PyTree:
         return self.own
 
-    def _with_free(self, free: PyTree) -> Self:
-        return self.replace(own=free)
+    def _tuned(self, tunable: PyTree) -> Self:
+        return self.replace(own=tunable)
 
 
 def prior_for(network: Network, prior: Any) -> Prior:
@@ -98,19 +109,42 @@ def as_given(prior: Prior) -> Any:
     return prior.own if isinstance(prior, _OwnPrior) else prior
 
 
-def per_group(
-    name: str,
-    value: Setting,
-    network: Network,
-    check: Callable[[str, Any], Array] = _checks.positive,
-) -> Flat:
+def per_group(name: str, value: Setting, network: Network, per_input: bool | str = False) -> Flat:
     """A setting for each group, from one number or from a dictionary in which 1 is the default."""
     check_network(network)
     paths = [leaf.path for leaf in network._layout.sampled]
     given = value if isinstance(value, dict) else dict.fromkeys(paths, value)
     for path in given:
         _checks.one_of(f"each key of {name}", path, paths)
-    return {path: check(name, given.get(path, 1.0)) for path in paths}
+    first = _first_layer(network, per_input) if per_input else None
+
+    def setting(leaf: Leaf) -> Array:
+        value, column = given.get(leaf.path, 1.0), (*leaf.shape[:1], 1)
+        if leaf.path != first and not (len(leaf.shape) == 2 and np.shape(value) == column):
+            return _checks.positive(name, value)
+        if np.shape(value) not in ((), column[:1], column):
+            raise ValueError(
+                f"{name} of {leaf.path!r} has shape {np.shape(value)}, but that layer has "
+                f"{column[0]} inputs. Give one number, or one for each input."
+            )
+        vector = _checks.positive(name, _checks.numeric(name, value).reshape(-1), max_ndim=1)
+        return vector[:, None] * np.ones(column)
+
+    return {leaf.path: setting(leaf) for leaf in network._layout.sampled}
+
+
+def _first_layer(network: Network, per_input: bool | str) -> str:
+    matrices = {leaf.path: leaf.shape for leaf in network._layout.sampled if len(leaf.shape) == 2}
+    if isinstance(per_input, str):
+        _checks.one_of("per_input", per_input, matrices)
+        return per_input
+    fitting = [path for path, shape in matrices.items() if shape[:1] == network.input_shape]
+    if len(fitting) != 1 and "Dense_0/kernel" not in fitting:
+        raise ValueError(
+            "per_input is True, but it is unclear which weights meet the inputs. Give their path "
+            f"instead, one of {list(matrices)}."
+        )
+    return fitting[0] if len(fitting) == 1 else "Dense_0/kernel"
 
 
 def sample_functions(
@@ -121,7 +155,8 @@ def sample_functions(
     Returns:
         An array (samples, points, outputs), differentiable in the prior's parameters.
     """
-    prior, num_samples = prior_for(network, prior), _checks.count("num_samples", num_samples)
+    network, num_samples = network_for(network, x), _checks.count("num_samples", num_samples)
+    prior = prior_for(network, prior)
     return _sample_functions(_checks.key(key), network, prior, network._inputs(x), num_samples)
 
 
@@ -129,6 +164,8 @@ def sample_functions(
 def _sample_functions(
     key: Key, network: Network, prior: Prior, x: Array, num_samples: int
 ) -> Array:
-    draw = jax.vmap(lambda key: network.apply(prior.sample(key), x))
+    def draw(key: Key) -> Array:
+        return in_pieces(partial(network.apply, prior.sample(key)), x, network._width)
+
     cost = 2 * network._layout.size + len(x) * network._width
-    return in_pieces(draw, jax.random.split(key, num_samples), cost)
+    return in_pieces(jax.vmap(draw), jax.random.split(key, num_samples), cost)

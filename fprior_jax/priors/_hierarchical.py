@@ -4,6 +4,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jax.scipy.special import gammaln
 
 from fprior_jax import _checks
@@ -12,6 +13,8 @@ from fprior_jax.networks._layout import Flat
 from fprior_jax.networks._network import Network
 from fprior_jax.priors._base import Prior, Setting, per_group
 from fprior_jax.priors._scaled import GaussianPrior
+
+_LEAST_SHAPE = 0.5  # for matching: below it functions have no mean size, and distances no value
 
 
 class HierarchicalPrior(Prior):
@@ -39,14 +42,19 @@ class HierarchicalPrior(Prior):
         )
 
     def _updated(self, units: Flat) -> tuple[Flat, Flat]:
+        def half_squares(u: Array, rate: Array) -> Array:  # a variance for each input has a row
+            return jnp.sum(u**2, axis=1, keepdims=True) / 2 if rate.ndim else jnp.sum(u**2) / 2
+
+        rates = self.rates
         return (
-            {path: self.shapes[path] + u.size / 2 for path, u in units.items()},
-            {path: self.rates[path] + jnp.sum(u**2) / 2 for path, u in units.items()},
+            {path: self.shapes[path] + u.size / rates[path].size / 2 for path, u in units.items()},
+            {path: rates[path] + half_squares(u, rates[path]) for path, u in units.items()},
         )
 
     def _gaussian(self, key: Key, shapes: Flat, rates: Flat) -> GaussianPrior:
-        gammas = jax.random.gamma(key, jnp.array(list(shapes.values())))
-        scales = {path: jnp.sqrt(rates[path] / g) for path, g in zip(shapes, gammas, strict=True)}
+        vector, unravel = ravel_pytree(shapes)
+        gammas = unravel(jax.random.gamma(key, vector))
+        scales = {path: jnp.sqrt(rates[path] / gammas[path]) for path in shapes}
         return GaussianPrior(self._layout, self._fixed, scales)
 
     def _draw(self, key: Key) -> Flat:
@@ -55,7 +63,7 @@ class HierarchicalPrior(Prior):
 
     def _log_density(self, units: Flat) -> Array:
         def log_normaliser(shape: Array, rate: Array) -> Array:
-            return gammaln(shape) - shape * jnp.log(rate)
+            return jnp.sum(gammaln(shape) - shape * jnp.log(rate))
 
         shapes, rates = self._updated(units)
         return sum(
@@ -68,27 +76,38 @@ class HierarchicalPrior(Prior):
     def _free(self) -> PyTree:
         # The typical scale and the shape, so that the spread can change while the size stays.
         scales = {path: jnp.sqrt(self.rates[path] / self.shapes[path]) for path in self.shapes}
-        return jax.tree.map(jnp.log, {"scales": scales, "shapes": self.shapes})
+        excess = jax.tree.map(lambda a: jnp.maximum(a - _LEAST_SHAPE, 0.01) ** 2, self.shapes)
+        return jax.tree.map(jnp.log, {"scales": scales, "shapes": excess})
 
     def _with_free(self, free: PyTree) -> Self:
-        shapes = jax.tree.map(jnp.exp, free["shapes"])
+        shapes = jax.tree.map(lambda value: _LEAST_SHAPE + jnp.exp(value / 2), free["shapes"])
         rates = {path: shapes[path] * jnp.exp(2 * free["scales"][path]) for path in shapes}
         return self.replace(shapes=shapes, rates=rates)
 
 
 def hierarchical(
-    network: Network, *, shape: Setting = 1.0, rate: Setting = 1.0, gibbs_every: int = 100
+    network: Network,
+    *,
+    shape: Setting = 1.0,
+    rate: Setting = 1.0,
+    per_input: bool | str = False,
+    gibbs_every: int = 100,
 ) -> HierarchicalPrior:
     """A Gaussian prior with an InverseGamma(shape, rate) variance for each group.
 
-    This is the paper's FH as it stands; `match_prior` tunes its shapes and rates.
+    This is the paper's FH as it stands, and GPiH once `match_prior` has tuned its shapes and rates.
 
     Args:
         network: The network.
         shape: One number, or a dictionary by path.
         rate: Likewise, for the variance per unit of fan-in.
+        per_input: Give the first layer a variance for each input, so that the posterior can
+            switch off those that do not matter. As for `gaussian`, it may be a path.
         gibbs_every: Sampler steps between two draws of the variances.
     """
-    shapes, rates = per_group("shape", shape, network), per_group("rate", rate, network)
+    shapes = per_group("shape", shape, network, per_input)
+    rates = per_group("rate", rate, network, per_input)
+    if jax.tree.map(jnp.shape, shapes) != jax.tree.map(jnp.shape, rates):
+        raise ValueError("Only one of shape and rate differs by input. Pass per_input=True too.")
     gibbs_every = _checks.count("gibbs_every", gibbs_every)
     return HierarchicalPrior(network._layout, network._fixed, shapes, rates, gibbs_every)

@@ -81,23 +81,32 @@ class _FlatPrior(Prior):
         return jnp.zeros(())
 
 
-def gaussian(network: Network, scale: Setting = 1.0, *, link: str = "softplus") -> GaussianPrior:
+def gaussian(
+    network: Network, scale: Setting = 1.0, *, per_input: bool | str = False, link: str = "softplus"
+) -> GaussianPrior:
     """The layer-wise Gaussian prior: the paper's FG as it stands, and its GPiG once matched.
 
     Args:
         network: The network.
         scale: One number, or a dictionary by path such as `{"Dense_0/kernel": 3.0}`.
+        per_input: Give the first layer's weights a scale for each input, as a target with a
+            lengthscale for each input needs. Pass their path if True cannot find them.
         link: How matching keeps scales positive. The paper's "softplus" is the steadier; "exp"
             moves them by ratios, and so reaches scales above 15 in few steps.
     """
     _checks.one_of("link", link, _LINKS)
-    scales = per_group("scale", scale, network)
+    scales = per_group("scale", scale, network, per_input)
     return GaussianPrior(network._layout, network._fixed, scales, link=link)
 
 
-def laplace(network: Network, scale: Setting = 1.0) -> LaplacePrior:
-    """Density proportional to `exp(-|w| sqrt(fan_in) / scale)`. Its MAP estimate is the lasso."""
-    scales = per_group("scale", scale, network)
+def laplace(
+    network: Network, scale: Setting = 1.0, *, per_input: bool | str = False
+) -> LaplacePrior:
+    """Density proportional to `exp(-|w| sqrt(fan_in) / scale)`. Its MAP estimate is the lasso.
+
+    The arguments are those of `gaussian`.
+    """
+    scales = per_group("scale", scale, network, per_input)
     return LaplacePrior(network._layout, network._fixed, scales)
 
 

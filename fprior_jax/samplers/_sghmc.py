@@ -58,6 +58,8 @@ class SGHMC(Sampler):
             Springenberg et al. do, which is reliable only under minibatch noise.
         clip: Limit g to this many times sqrt(V). Adaptation does as much during burn-in; a limit
             of 10 keeps a chain as stable afterwards, even if inferred noise becomes tiny.
+        anneal: Start the burn-in with a step this many times h, and shrink it linearly to h.
+            Large steps find the posterior quickly, and small ones sample it without extra heat.
     """
 
     step_size: ArrayLike = 0.01
@@ -67,6 +69,7 @@ class SGHMC(Sampler):
     noise_every: int | tuple[int, int] = static(default=(15, 45))
     memory: ArrayLike | None = 100.0
     clip: ArrayLike | None = None
+    anneal: ArrayLike = 1.0
 
     def __post_init__(self) -> None:
         low, high = self._gaps()
@@ -75,6 +78,7 @@ class SGHMC(Sampler):
             step_size=_checks.positive("step_size", self.step_size),
             momentum_decay=_checks.real("momentum_decay", self.momentum_decay, 0, 1),
             temperature=_checks.positive("temperature", self.temperature),
+            anneal=_checks.positive("anneal", self.anneal),
         )
         if self.memory is not None:
             self._set(memory=_checks.real("memory", self.memory, 1))
@@ -208,7 +212,9 @@ class SGHMC(Sampler):
             lambda v, r, g: jnp.maximum(v + r * (g * g - v), _MIN_SQUARE), square, rate, gradient
         )
         moments = Moments(square, mean, window)
-        return state._replace(moments=moments, scale=_scale(self.step_size, moments))
+        left = 1 - (state.count + 1) / jnp.maximum(state.num_burnin, 1)
+        step_size = self.step_size * (1 + (self.anneal - 1) * left)
+        return state._replace(moments=moments, scale=_scale(step_size, moments))
 
 
 def _padding(tree: PyTree) -> Array:

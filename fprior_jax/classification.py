@@ -1,0 +1,145 @@
+"""A classifier's prediction: probabilities, two kinds of doubt, and the choice to abstain."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax import _checks, _labels
+from fprior_jax._component import Array, ArrayLike, Component, Key, static
+from fprior_jax.prediction import Prediction
+
+__all__ = ["ClassPrediction", "Decision"]
+
+
+class Decision(Component):
+    """What `ClassPrediction.abstain` returns.
+
+    Attributes:
+        labels: The most probable class at every point, declined or not.
+        answered: False where the classifier declines.
+        threshold: The threshold that was given, or the one that answers the given share.
+    """
+
+    labels: Array
+    answered: Array
+    threshold: Array
+
+
+class ClassPrediction(Prediction):
+    """At each point, an equal mixture of one set of class probabilities for each posterior draw.
+
+    Args:
+        values: Each draw's logits, (chains, draws, points, classes). A single output is the
+            log odds of the second of two classes.
+        classes: The labels in order, or None for 0, 1, 2 and so on.
+    """
+
+    _: dataclasses.KW_ONLY
+    classes: tuple[Any, ...] | None = static(default=None)
+
+    def probs(self) -> Array:
+        """The probability of each class, (points, classes)."""
+        return jnp.exp(self._summaries()[0])
+
+    def labels(self) -> Array:
+        """The most probable class at each point."""
+        return self._named(self._summaries()[0].argmax(axis=-1))
+
+    def confidence(self) -> Array:
+        """The probability of that class."""
+        return self.probs().max(axis=-1)
+
+    def entropy(self) -> Array:
+        """All the doubt about the label, in nats, (points,). It is high where classes overlap."""
+        return self._summaries()[1]
+
+    def mutual_information(self) -> Array:
+        """The part of `entropy` that more data would remove. It is high far from the data."""
+        return self._summaries()[2]
+
+    def log_prob(self, y: ArrayLike) -> Array:
+        """The log probability (points,) of the labels y."""
+        return jnp.take_along_axis(self._summaries()[0], self._observed(y)[:, None], axis=1)[:, 0]
+
+    def sample(self, key: Key, num_samples: int = 1) -> Array:
+        """New labels, (samples, points). Each row follows one posterior draw."""
+        pick_key, key = jax.random.split(_checks.key(key))
+        draws, shape = self._log_probs(), (_checks.count("num_samples", num_samples),)
+        picks = jax.random.randint(pick_key, shape, 0, len(draws))
+        return self._named(jax.random.categorical(key, draws[picks]))
+
+    def abstain(
+        self,
+        *,
+        threshold: ArrayLike | None = None,
+        share: ArrayLike | None = None,
+        by: str = "confidence",
+    ) -> Decision:
+        """Decline the points that the classifier is unsure of. Give `threshold` or `share`.
+
+        Args:
+            threshold: Answer where confidence is at least this, or a doubt at most this.
+            share: Answer this share of the points, the surest ones, rounded up.
+            by: "confidence", "entropy" or "mutual_information". The first best avoids errors
+                on familiar inputs, and the last best picks out unfamiliar ones.
+        """
+        _checks.one_of("by", by, ("confidence", "entropy", "mutual_information"))
+        if (threshold is None) == (share is None):
+            raise ValueError("Give either threshold or share, as in abstain(share=0.8).")
+        sign, high = (-1, 1) if by == "confidence" else (1, np.inf)
+        doubt = sign * getattr(self, by)()
+        if share is None:
+            threshold = _checks.real("threshold", threshold, 0, high, closed=True)
+            return Decision(self.labels(), doubt <= sign * threshold, threshold)
+        wanted = _checks.real("share", share, 0, 1, closed=True) * len(doubt)
+        answered = doubt.argsort().argsort() < wanted * (1 - 1e-6)
+        worst = jnp.max(doubt, where=answered, initial=min(sign, 0))
+        return Decision(self.labels(), answered, sign * worst)
+
+    def _log_probs(self) -> Array:
+        """Each draw's log probabilities, (draws, points, classes)."""
+        return jax.nn.log_softmax(all_logits(self.values.reshape(-1, *self._shape()[2:])))
+
+    @jax.jit
+    def _summaries(self) -> tuple[Array, Array, Array]:
+        draws = self._log_probs()
+        mixed = jax.nn.logsumexp(draws, axis=0) - jnp.log(len(draws))
+        divergences = jnp.sum(jnp.exp(draws) * (draws - mixed), axis=-1)
+        entropy = -jnp.sum(jnp.exp(mixed) * mixed, axis=-1)
+        return mixed, jnp.maximum(entropy, 0), jnp.maximum(divergences.mean(axis=0), 0)
+
+    def _log_likelihoods(self, y: ArrayLike) -> Array:
+        index = self._observed(y)
+        return self._log_probs()[:, np.arange(len(index)), index].reshape(self._shape()[:3])
+
+    def _named(self, index: Array) -> Array:
+        if self.classes is None:
+            return index
+        names = np.array(self.classes)
+        if _checks.traced(index) and names.dtype.kind not in "biuf":
+            raise TypeError("Text labels cannot be traced. Use probs().argmax(axis=1) under jit.")
+        return jnp.asarray(names)[index] if _checks.traced(index) else names[np.asarray(index)]
+
+    def _observed(self, y: ArrayLike) -> Array:
+        """The position of each label among the classes."""
+        _, _, num_points, num_outputs = self._shape()
+        index = _labels.encode(y, self.classes or tuple(range(max(2, num_outputs))))
+        if len(index) != num_points:
+            raise ValueError(
+                f"y has {len(index)} labels, but the prediction has {num_points} points. "
+                "Pass the labels of the points that were predicted."
+            )
+        return index
+
+    def _identified(self) -> Array:
+        # Adding one number to every logit changes no probability.
+        centre = self.values.mean(axis=-1, keepdims=True) if self.values.shape[-1] > 1 else 0
+        return self.values - centre
+
+
+def all_logits(outputs: Array) -> Array:
+    """A logit for each class, of which a single output gives two."""
+    return outputs if outputs.shape[-1] > 1 else jnp.concatenate([0 * outputs, outputs], axis=-1)
