@@ -1,0 +1,160 @@
+"""Which inputs to try next, judged by a prediction at candidate inputs. All work under `jit`.
+
+Scores are (points,), higher for better candidates. Selections are positions among the candidates.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax import _checks
+from fprior_jax._component import Array, ArrayLike, Key
+from fprior_jax._numerics import matmul, noise_log_prob
+from fprior_jax.classification import ClassPrediction
+from fprior_jax.prediction import (
+    GaussianPrediction,
+    Prediction,
+    RegressionPrediction,
+    check_regression,
+)
+
+__all__ = ["expected_improvement", "information_gain", "select_batch", "thompson"]
+
+
+def information_gain(prediction: Prediction) -> Array:
+    """What observing y at each point is expected to tell about the function, in nats.
+
+    For a classifier this is `mutual_information` (Houlsby et al. 2011). For regression it is
+    `log(1 + epistemic variance / noise variance) / 2`, summed over outputs, which is exact when
+    the posterior of the function is Gaussian (MacKay 1992).
+    """
+    _checks.instance("prediction", prediction, Prediction, "model.predict(candidates)")
+    if isinstance(prediction, ClassPrediction):
+        return prediction.mutual_information()
+    table = check_regression(prediction).replace(flat=False)
+    return jnp.log1p((table.epistemic_std() / table.noise_std()) ** 2).sum(axis=1) / 2
+
+
+def select_batch(prediction: Prediction, size: int, *, mask: ArrayLike | None = None) -> Array:
+    """Distinct points that together tell the most, (size,), best first.
+
+    Each pick is the point with the most to tell once the earlier picks have been observed, so
+    a near-duplicate of one scores low. The draws' covariance stands for the posterior's. For a
+    classifier that is the covariance of the probabilities, with each label's variance as noise.
+
+    Args:
+        prediction: At the candidates, from many more draws than `size`.
+        size: How many to pick.
+        mask: Booleans (points,). Only those marked True may be picked.
+    """
+    _check_draws("select_batch", prediction)
+    return _greedy(prediction, _available(prediction, size, mask), size)
+
+
+@partial(jax.jit, static_argnums=2)
+def _greedy(prediction: Any, available: Array, size: int) -> Array:
+    if isinstance(prediction, ClassPrediction):
+        draws = jnp.exp(prediction._log_probs())
+        noise = jnp.sqrt(jnp.mean(draws * (1 - draws), axis=0) + 1e-3)
+    else:
+        draws = prediction.values.reshape(-1, *prediction.values.shape[2:])
+        noise = prediction.replace(flat=False, units=None).noise_std()
+    # Factors of the covariance in units of the noise: (outputs, draws, points).
+    factors = ((draws - draws.mean(axis=0)) / noise / len(draws) ** 0.5).transpose(2, 0, 1)
+
+    def pick(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        factors, available = carry
+        gains = jnp.log1p(jnp.sum(factors**2, axis=1)).sum(axis=0)
+        best = jnp.argmax(jnp.where(available, gains, -jnp.inf))
+        # The square-root form of Gaussian conditioning on one observation.
+        chosen = factors[:, :, best, None]
+        total = 1 + jnp.sum(chosen**2, axis=1, keepdims=True)
+        factors -= chosen * matmul(chosen.swapaxes(1, 2), factors) / (total + jnp.sqrt(total))
+        return (factors, available.at[best].set(False)), best
+
+    return jax.lax.scan(pick, (factors, jnp.asarray(available)), length=size)[1]
+
+
+def expected_improvement(
+    prediction: RegressionPrediction, best: ArrayLike, *, minimize: bool = False
+) -> Array:
+    """By how much the function, without noise, is expected to beat `best` at each point.
+
+    Args:
+        prediction: At the candidates, with one output.
+        best: The best value so far, in the prediction's units.
+        minimize: Whether lower values are better; by default higher ones are.
+    """
+    sign = _direction(prediction, minimize)
+    best = prediction._to_standard(_checks.real("best", best) + np.zeros(prediction._shape()[2]))
+    excess = sign * (prediction.values - best)
+    if isinstance(prediction, GaussianPrediction):
+        spread = jnp.maximum(prediction.spread, 1e-12)
+        z = excess / spread
+        gains = excess * jax.scipy.special.ndtr(z) + spread * jnp.exp(noise_log_prob(z, 0.0))
+    else:
+        gains = excess
+    return prediction._stretch(jnp.maximum(gains, 0).mean(axis=(0, 1)))[:, 0]
+
+
+def thompson(
+    key: Key,
+    prediction: RegressionPrediction,
+    size: int | None = None,
+    *,
+    minimize: bool = False,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """The best point of one random posterior function; or `size` distinct points, one from each.
+
+    Args:
+        key: A random key.
+        prediction: At the candidates, with one output.
+        size: How many to pick. None picks one, and returns a single position.
+        minimize: Whether lower values are better; by default higher ones are.
+        mask: Booleans (points,). Only those marked True may be picked.
+    """
+    _check_draws("thompson", prediction)
+    sign, count = _direction(prediction, minimize), 1 if size is None else size
+    available = _available(prediction, count, mask)
+    picks = _thompson(_checks.key(key), sign * prediction.values, available, count)
+    return picks[0] if size is None else picks
+
+
+@partial(jax.jit, static_argnums=3)
+def _thompson(key: Key, values: Array, available: Array, size: int) -> Array:
+    def pick(available: Array, function: Array) -> tuple[Array, Array]:
+        best = jnp.argmax(jnp.where(available, function, -jnp.inf))
+        return available.at[best].set(False), best
+
+    functions = jax.random.choice(key, values.reshape(-1, values.shape[2]), (size,))
+    return jax.lax.scan(pick, available, functions)[1]
+
+
+def _check_draws(name: str, prediction: Any) -> None:
+    _checks.instance("prediction", prediction, Prediction, "model.predict(candidates)")
+    chains, draws, _, _ = prediction._shape()
+    if chains * draws < 2:
+        raise ValueError(
+            f"prediction holds one function, and {name} needs many. Sample a posterior; for an "
+            "exact GP, pass fp.RegressionPrediction(gp.sample(key, x, 500)[None], gp.noise_std)."
+        )
+
+
+def _direction(prediction: RegressionPrediction, minimize: bool) -> Array:
+    if (outputs := check_regression(prediction)._shape()[3]) != 1:
+        raise ValueError(f"prediction has {outputs} outputs, but only one can be optimised.")
+    return 1 - 2 * minimize
+
+
+def _available(prediction: Prediction, size: int, mask: ArrayLike | None) -> Array:
+    num_points, mask = prediction._shape()[2], _checks.mask(mask)
+    if mask is not None and len(mask) != num_points:
+        raise ValueError(f"mask has {len(mask)} entries, but there are {num_points} candidates.")
+    left = num_points if mask is None or _checks.traced(mask) else int(mask.sum())
+    if _checks.count("size", size) > left:
+        raise ValueError(f"size is {size}, but only {left} candidates are available. Pick fewer.")
+    return jnp.ones(num_points, bool) if mask is None else mask

@@ -1,0 +1,334 @@
+"""Classic programs against closed forms, and the errors that name a way out."""
+
+import collections
+import contextlib
+import itertools
+import math
+import random
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from helpers import KEY, LINEAR, NOISE, PRIOR, X, Y, exact_posterior
+from scipy import special, stats
+
+from fprior_jax import programs
+from fprior_jax.programs import (
+    InferenceError,
+    binomial,
+    choice,
+    condition,
+    factor,
+    flip,
+    infer,
+    marginal,
+    observe,
+    sample,
+)
+
+IMPORTANCE = {"method": "importance", "key": KEY, "num_samples": 3000}
+
+
+def test_monty_hall():
+    def switching_wins():
+        prize = choice("abc")
+        opened = choice([door for door in "bc" if door != prize])
+        condition(opened == "b")
+        return prize == "c"
+
+    law = infer(switching_wins)
+    assert law.prob(True) == pytest.approx(2 / 3, rel=1e-14)
+    assert law.log_evidence == pytest.approx(math.log(0.5), rel=1e-14)
+    assert law.support == [False, True]
+    assert law.prob("absent") == 0
+    assert law.mode() is True
+    assert law.entropy() == pytest.approx(stats.entropy([1, 2]))
+    assert "True  0.6667" in repr(law)
+
+
+def test_a_polya_urn_is_beta_binomial():
+    @marginal
+    def reds(draws, red, blue):
+        if draws == 0:
+            return 0
+        hit = flip(red / (red + blue))
+        return hit + reds(draws - 1, red + hit, blue=blue + 1 - hit)
+
+    law = infer(reds, 40, 2, 3)
+    np.testing.assert_allclose(
+        [prob for _, prob in law.items()], stats.betabinom(40, 2, 3).pmf(range(41)), rtol=1e-10
+    )
+    assert law.expectation(lambda k: (k, k**2)) == pytest.approx((16, 256 + 72))
+
+
+def test_a_marginal_recursion_may_be_deeper_than_pythons_stack():
+    calls = collections.Counter()
+
+    @marginal
+    def weather(day):
+        calls[day] += 1
+        return day == 0 or flip(0.999 if weather(day - 1) else 0.001)
+
+    assert infer(weather, 3000).prob(True) == pytest.approx((1 + 0.998**3000) / 2, rel=1e-10)
+    assert max(calls.values()) <= 5  # once for each of its four paths, and one that is put off
+
+
+def test_a_marginal_function_sees_a_changed_global_in_a_new_inference():
+    rate = [0.2]
+    toss = marginal(lambda: flip(rate[0]))
+    assert infer(toss).prob(True) == pytest.approx(0.2)
+    rate[0] = 0.7
+    assert infer(toss).prob(True) == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_hidden_markov_models_agree_with_the_forward_algorithm(seed):
+    generator = np.random.default_rng(seed)
+    move, emit = generator.dirichlet(np.ones(3), (2, 3))
+    move[0] = 0.5, 0.5, 0
+    seen = generator.integers(3, size=4)
+
+    def last_state():
+        state = 0
+        for symbol in seen:
+            state = sample(dist.Categorical(move[state]))
+            observe(dist.Categorical(emit[state]), symbol)
+        return state
+
+    forward = np.eye(3)[0]
+    for symbol in seen:
+        forward = forward @ move * emit[:, symbol]
+    law = infer(last_state)
+    np.testing.assert_allclose(list(map(law.prob, range(3))), forward / forward.sum(), rtol=1e-12)
+    assert law.log_evidence == pytest.approx(np.log(forward.sum()), rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("make", "law"),
+    [
+        (lambda: dist.Bernoulli(0.1), stats.bernoulli(0.1)),
+        (lambda: dist.Bernoulli(logits=0.3), stats.bernoulli(special.expit(0.3))),
+        (lambda: dist.Binomial(7, 0.3), stats.binom(7, 0.3)),
+        (lambda: dist.Categorical(jnp.array([0.9, 0.1])), stats.bernoulli(0.1)),
+        (lambda: dist.DiscreteUniform(2, 4), stats.randint(2, 5)),
+        (lambda: dist.BetaBinomial(2.0, 3.0, 4), stats.betabinom(4, 2, 3)),
+    ],
+)
+def test_numpyro_distributions_are_enumerated_and_scored_in_float64(make, law):
+    found = infer(lambda: sample(make()))
+    np.testing.assert_allclose(list(map(found.prob, range(9))), law.pmf(range(9)), rtol=1e-9)
+    seen = [found.mode()] * 2
+    evidence = infer(lambda: observe(make(), seen)).log_evidence
+    assert evidence == pytest.approx(law.logpmf(seen).sum(), rel=1e-9)
+    assert jnp.ones(1).dtype == np.float32
+
+
+def test_a_batch_is_enumerated_jointly():
+    law = infer(lambda: tuple(sample(dist.Bernoulli(np.array([0.1, 1.0, 0.5])))))
+    assert dict(law.items()) == pytest.approx(
+        {(a, 1, c): [0.9, 0.1][a] / 2 for a, c in itertools.product((0, 1), repeat=2)}
+    )
+
+
+def test_tiny_evidence_does_not_underflow():
+    def biased():
+        rate = choice([0.4, 0.5])
+        observe(dist.Bernoulli(rate), np.arange(4000) % 2)
+        return rate
+
+    assert infer(biased).log_prob(0.4) == pytest.approx(2000 * math.log(0.96))
+
+
+def test_importance_sampling_of_a_mixed_program_with_unbounded_recursion():
+    def tosses():
+        return 1 if flip(0.4) else 1 + tosses()
+
+    def model():
+        count = tosses()
+        observe(dist.Normal(sample(dist.Normal(count, 0.6)), 0.8), 3.0)
+        return count
+
+    counts = np.arange(1, 60)
+    joint = stats.geom(0.4).pmf(counts) * stats.norm(counts).pdf(3)
+    result = infer(model, **IMPORTANCE)
+    assert abs(result.expectation() - counts @ joint / joint.sum()) < 4.5 / math.sqrt(result.ess)
+    assert abs(result.log_evidence - np.log(joint.sum())) < 4.5 / math.sqrt(result.ess)
+    assert result.values == infer(model, **IMPORTANCE).values
+    assert "effective sample size" in repr(result)
+
+
+def test_a_few_heavy_weights_are_warned_about():
+    with pytest.warns(programs.InferenceWarning, match="effective sample size"):
+        infer(
+            lambda: factor(-1e9 * sample(dist.Uniform()) ** 2), **IMPORTANCE | {"num_samples": 200}
+        )
+
+
+def test_nuts_on_a_constrained_draw_with_an_exact_inference_inside():
+    def rate():
+        inner = infer(lambda: observe(dist.Normal(0, 1), 0.5) or binomial(20, 0.5))
+        p = sample(dist.Beta(2, 2))
+        observe(dist.Binomial(round(inner.expectation()), p), 9)
+        return p
+
+    result, law = infer(rate, method="nuts", key=KEY), stats.beta(11, 3)
+    assert abs(result.expectation() - law.mean()) < 4.5 * law.std() / math.sqrt(result.ess)
+
+
+def test_a_mode_far_from_the_start_is_found():
+    def far():
+        centre = sample(dist.Normal(0, 1e5))
+        observe(dist.Normal(centre, 10), 50_000.0)
+        return centre
+
+    assert infer(far, method="map", key=KEY).mode() == pytest.approx(50_000, abs=1)
+
+
+def at_origin():
+    function = programs.sample_function(LINEAR, PRIOR)
+    observe(dist.Normal(function(X[:6])[:, 0], NOISE), Y[:6])
+    return function(np.zeros((1, 2)))[0, 0]
+
+
+@pytest.mark.parametrize("options", [IMPORTANCE, {"method": "nuts", "key": KEY}])
+def test_a_program_infers_with_a_function_from_a_network_prior(options):
+    mean, covariance = exact_posterior(X[:6], Y[:6])
+    result = infer(at_origin, **options)
+    assert result.ess > 100
+    assert abs(result.expectation() - mean[2]) < 4.5 * math.sqrt(covariance[2, 2] / result.ess)
+
+
+def test_a_prior_is_usable_directly_in_numpyro():
+    def model():
+        params = programs.numpyro_params("network", PRIOR)
+        numpyro.deterministic("bias", params["params"]["Dense_0"]["bias"][0])
+        numpyro.sample("y", dist.Normal(LINEAR.apply(params, X)[:, 0], NOISE), obs=Y)
+
+    mcmc = numpyro.infer.MCMC(
+        numpyro.infer.NUTS(model), num_warmup=300, num_samples=2000, progress_bar=False
+    )
+    mcmc.run(KEY)
+    draws, (mean, covariance) = np.asarray(mcmc.get_samples()["bias"]), exact_posterior()
+    size = numpyro.diagnostics.effective_sample_size(draws[None])
+    assert abs(draws.mean() - mean[2]) < 4.5 * np.sqrt(covariance[2, 2] / size)
+    assert draws.var() == pytest.approx(covariance[2, 2], rel=4.5 * np.sqrt(2 / min(size, 1000)))
+
+
+def test_design_finds_bisection_and_takes_any_kind_of_prior():
+    def below(number, guess):
+        return number < guess
+
+    for hypotheses in (range(8), lambda: choice(range(8)), dict.fromkeys(range(8), 3)):
+        ranked = programs.rank_designs(hypotheses, range(8), below)
+        assert ranked[0] == (4, pytest.approx(math.log(2)))
+        assert dict(ranked)[1] == pytest.approx(stats.entropy([1, 7]))
+    rates = infer(lambda: sample(dist.Uniform()), **IMPORTANCE)
+    gain = programs.expected_information_gain(rates, 1, lambda rate, n: binomial(n, rate))
+    assert abs(gain - (math.log(2) - 0.5)) < 4.5 * 0.19 / math.sqrt(3000)
+
+
+def test_values_are_drawn_outside_programs():
+    draws = infer(binomial, 3, 0.3).sample(KEY, 4000)
+    assert (
+        stats.chisquare(np.bincount(draws), 4000 * stats.binom(3, 0.3).pmf(range(4))).pvalue > 1e-3
+    )
+    assert infer(choice, ["only"]).sample(jax.random.PRNGKey(0)) == "only"
+
+
+def endless():
+    return 0 if flip() else 1 + endless()
+
+
+def looping():
+    while flip():
+        pass
+
+
+@marginal
+def circular():
+    return flip() and circular()
+
+
+@marginal
+def climbing(height=0):
+    return height if flip() else climbing(height + 1)
+
+
+def branching():
+    return sample(dist.Normal()) > 0 and 1.0
+
+
+def fickle(generator=random.Random(0)):  # noqa: B008
+    return [flip() for _ in range(generator.randint(1, 5))][0]  # noqa: RUF015
+
+
+NUTS = {"method": "nuts", "key": KEY}
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (lambda: condition(flip(0.0)), {}, "impossible"),
+        (lambda: condition(binomial(3, 1) < 3), {}, "impossible"),
+        (lambda: condition(sample(dist.Bernoulli(0.0))), {}, "impossible"),
+        (lambda: observe(dist.Binomial(3, 1.0), 2), {}, "impossible"),
+        (lambda: observe(dist.Bernoulli(0.0).expand([2]), [0, 1]), {}, "impossible"),
+        (lambda: observe(dist.Uniform(0, 1), 2.0), {}, "impossible"),
+        (lambda: observe(infer(flip), "absent"), {}, "impossible"),
+        (lambda: sample(dist.Normal()), {}, 'continuous.*method="importance"'),
+        (lambda: sample(dist.Poisson(3.0)), {}, "no finite list"),
+        (endless, {}, "no end.*importance"),
+        (looping, {}, "no end.*max_depth"),
+        (circular, {}, "no end in circular"),
+        (climbing, {}, "no end in climbing"),
+        (lambda: sum(flip() for _ in range(10)), {"max_paths": 1000}, "max_paths=1,000.*@marginal"),
+        (lambda: sum(flip() for _ in range(50)), {}, "far more than max_paths"),
+        (lambda: [flip()], {}, "hashable.*tuple"),
+        (fickle, {}, "randomness"),
+        (lambda: factor(math.nan), {}, "log weight of nan"),
+        (flip, NUTS, "discrete.*importance"),
+        (branching, NUTS, "fixed structure.*importance"),
+        (lambda: 1, NUTS, "no continuous draw"),
+    ],
+)
+def test_a_program_that_cannot_be_inferred_names_the_way_out(model, options, message):
+    with pytest.raises(InferenceError, match=message):
+        infer(model, **options)
+    with pytest.raises(InferenceError, match="only inside infer"):  # and leaves nothing behind
+        flip()
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (lambda: flip(1.5), {}, "p must be between 0 and 1"),
+        (lambda: binomial(-1, 0.5), {}, "n must be at least 0"),
+        (lambda: choice([]), {}, "values must hold"),
+        (lambda: choice("ab", [1]), {}, "probs must hold a weight for each"),
+        (lambda: choice("ab", [1, -1]), {}, "probs must be finite and at least 0"),
+        (lambda: sample(flip()), {}, "without sample"),
+        (lambda: observe(dist.Normal(np.zeros((3, 1))), np.zeros(3)), {}, r"shape \(3,\)"),
+        (lambda: observe(dist.Normal(), math.nan), {}, "NaN"),
+        (lambda: condition(np.ones(2) > 0), {}, r"\.all\(\)"),
+        (lambda: climbing([1]), {}, "climbing must be hashable"),
+        (flip, {"method": "importance"}, "key must be"),
+        (flip, {"num_samples": 5}, "each option of method 'exact'"),
+        (True, {}, "model must be a function"),
+    ],
+)
+def test_bad_arguments_are_named(model, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        infer(model, **options)
+
+
+def test_a_budget_of_exactly_the_paths_is_enough_and_a_programs_except_hides_nothing():
+    def guarded():
+        heads = flip() + flip()
+        with contextlib.suppress(Exception):
+            condition(heads > 0)
+        return heads
+
+    assert infer(guarded, max_paths=4).prob(2) == pytest.approx(1 / 3)
