@@ -1,0 +1,113 @@
+"""`fit` as scikit-learn estimators, for pipelines, cross-validation and joblib."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from fprior_jax import _checks, model, networks
+from fprior_jax._component import ArrayLike
+from fprior_jax.likelihoods import Categorical
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import check_random_state
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError("fprior_jax.estimators needs: pip install scikit-learn") from error
+
+__all__ = ["FunctionalPriorClassifier", "FunctionalPriorRegressor"]
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class _Estimator(BaseEstimator):
+    effort: float = 1.0
+    hidden: tuple[int, ...] | None = None
+    network: Any = None
+    prior: Any = None
+    target: Any = None
+    likelihood: Any = None
+    match: bool = True
+    num_chains: int | None = None
+    progress: bool = False
+    random_state: Any = None
+
+    def _fit(self, x: np.ndarray, y: np.ndarray, task: str, num_outputs: int) -> Self:
+        network = self.network
+        if self.hidden is not None:
+            if network is not None:
+                raise ValueError("hidden and network both say what to fit; pass only one.")
+            network = networks.mlp(x.shape[1], self.hidden, num_outputs)
+        seed = check_random_state(self.random_state).randint(2**31)
+        shared = ("effort", "prior", "target", "likelihood", "match", "progress")
+        options = {name: getattr(self, name) for name in shared}
+        options |= {} if self.num_chains is None else {"num_chains": self.num_chains}
+        self.model_ = model.fit(jax.random.key(seed), x, y, task=task, network=network, **options)
+        return self
+
+    def _summaries(self, X: ArrayLike, *names: str) -> list[np.ndarray]:
+        check_is_fitted(self)
+        x = _validated(self, X, reset=False)
+        # In float64, so that a row's result does not depend on the rows that come with it.
+        with jax.enable_x64():
+            prediction = self.model_.predict(x)
+            return [np.array(getattr(prediction, name)()) for name in names]
+
+
+def _validated(estimator: _Estimator, X: ArrayLike, *y: ArrayLike, **options: Any) -> Any:
+    if hasattr(X, "columns"):
+        _checks.rows("X", X)  # its errors name the column
+    return validate_data(estimator, X, *y, dtype=np.float64, **options)
+
+
+class FunctionalPriorRegressor(RegressorMixin, _Estimator):
+    """Regression by `fp.fit`. After `fit`, `model_` is the fitted `fp.Model`.
+
+    Args:
+        effort, network, prior, target, likelihood, match, num_chains, progress: As for `fp.fit`.
+        hidden: The widths of the default network's layers, which suits a grid search.
+        random_state: An integer, a `RandomState`, or None for NumPy's global one.
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Standardise, match a prior and sample the posterior. y may have several columns."""
+        x, y = _validated(self, X, y, y_numeric=True, multi_output=True)
+        targets = y[0].size
+        num_outputs = self.likelihood.num_outputs(targets) if self.likelihood else 2 * targets
+        return self._fit(x, y, "regression", num_outputs)
+
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """The predictive mean and, if asked for, the standard deviation with noise included."""
+        return (
+            tuple(self._summaries(X, "mean", "std"))
+            if return_std
+            else self._summaries(X, "mean")[0]
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class FunctionalPriorClassifier(ClassifierMixin, _Estimator):
+    """Classification by `fp.fit`, with the arguments of `FunctionalPriorRegressor`."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Standardise, match a prior and sample the posterior."""
+        x, y = _validated(self, X, y)
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        binary = len(self.classes_) == 2 and not isinstance(self.likelihood, Categorical)
+        return self._fit(x, y, "classification", 1 if binary else len(self.classes_))
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """The probability of each of `classes_`, (rows, classes)."""
+        return self._summaries(X, "probs")[0]
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The most probable class."""
+        index = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[index]
