@@ -1,9 +1,13 @@
+import importlib.metadata
 import os
 
 # Set before JAX starts: three CPU devices for the mesh tests, and no GPU hogged by one worker.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "3")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "Agg")
+# The tests spend most of their time compiling, which XLA's older emitters nearly halve.
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 import _tables
 import jax

@@ -46,6 +46,7 @@ BAD_DATA = {
     "column 'odd'": (frame(pd.array([None] + [1] * 23, dtype="Int64")), Y),
 }
 BAD_SETTINGS = {
+    "The draws would take .* GB.*num_draws": lambda: sample(num_chains=10**6, num_draws=10**6),
     "lengthscale must be finite and positive": lambda: fp.kernels.RBF([1.0, 0.0]),
     "variance must be finite and positive": lambda: fp.kernels.Matern32(variance=-1),
     "period must be finite and positive": lambda: fp.kernels.Periodic(period=np.nan),

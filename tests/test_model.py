@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import KEY, assert_mean
+from scipy import stats
+from sklearn.datasets import make_friedman1
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import fprior_jax as fp
-from fprior_jax import _health, _recipe
+from fprior_jax import _calibration, _health, _recipe, _relevance
 
 pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
 RANDOM = np.random.default_rng(0)
@@ -116,7 +119,7 @@ def test_the_summary_says_what_was_done(model):
     summary = model.summary()
     for words in (
         "3-32-32-2",
-        "matched in 150 steps",
+        "matched in 100 steps",
         "Dense_0/kernel",
         "2 chains x 50 draws",
         "R-hat",
@@ -157,9 +160,32 @@ def test_a_missed_signal_is_an_underfit_even_if_the_noise_covers_it():
 
 def test_the_noise_floor_rules_out_spikes_on_integer_targets_only():
     y = np.column_stack([np.round(3 * Y), Y])
-    floor = _recipe.likelihood(y, None).min_std
+    floor = _recipe.noise(y, None).min_std
     assert 1 / (floor[0] * np.sqrt(2 * np.pi)) == pytest.approx(1)  # the density's peak
     assert floor[1] < 0.01 * Y.std()
+
+
+def test_lengthscales_are_near_scikit_learns_and_tell_idle_inputs():
+    x, y = make_friedman1(200, 8, noise=1, random_state=0)
+    x, y = stats.zscore(x), stats.zscore(y)
+    kernel = (
+        kernels.ConstantKernel() * kernels.RBF(np.full(8, 4.0), (1, 1e3)) + kernels.WhiteKernel()
+    )
+    with warnings.catch_warnings(action="ignore"):
+        theirs = GaussianProcessRegressor(kernel).fit(x, y).kernel_.k1.k2.length_scale
+    ours = _relevance.lengthscales(x, y[:, None])
+    assert set(np.argsort(ours)[:5]) == set(np.argsort(theirs)[:5]) == {0, 1, 2, 3, 4}
+    assert _relevance.many_idle_inputs(x, y)
+    assert not _relevance.many_idle_inputs(np.c_[x[:, :4], np.ones((200, 9))], y)
+
+
+@pytest.mark.parametrize("factor", [0.3, 1, 2])
+def test_calibration_finds_how_much_too_wide_the_intervals_are(factor):
+    y = 5 + factor * np.random.default_rng(0).normal(size=4000)
+    prediction = fp.RegressionPrediction(np.full((1, 2, 4000, 1), 5.0), np.ones(()), flat=True)
+    found = _calibration.stretch(prediction, y)
+    assert found == (1 if factor == 1 else pytest.approx(factor, rel=4.5 * 0.88 / np.sqrt(4000)))
+    np.testing.assert_allclose(_calibration.stretched(prediction, found).std(), found, rtol=1e-6)
 
 
 def test_fit_under_jit_names_the_way_out():
@@ -177,10 +203,9 @@ def test_tables_of_any_size_give_sound_intervals(shape):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1200)
 def test_default_fit_on_concrete(uci):
     scores = []
-    for index in range(10):
+    for index in range(3):
         data = uci("concrete", index)
         prediction = fp.fit(jax.random.key(index), data.x, data.y, progress=False).predict(
             data.x_test

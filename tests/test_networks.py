@@ -53,3 +53,20 @@ def test_another_networks_parameters_are_refused():
     params = fp.priors.gaussian(fp.networks.mlp(1, (4,))).sample(KEY)
     with pytest.raises(ValueError, match=r"'Dense_0/bias' is \(4,\) and should be \(5,\)"):
         fp.networks.mlp(1, (5,)).apply(params, [0.0])
+
+
+@pytest.mark.parametrize("shape", [(8, 6), (7, 5, 3)])
+def test_cnn_equals_flaxs_convolutions(shape):
+    class Convolutional(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            for channels in (3, 4):
+                padding = [(1, 1 + size % 2) for size in x.shape[1:3]]
+                x = nn.relu(nn.Conv(channels, (4, 4), 2, padding)(x))
+            return nn.Dense(2)(x.reshape(len(x), -1))
+
+    network = fp.networks.cnn(shape, 2, channels=(3, 4), hidden=())
+    params = jax.jit(fp.priors.gaussian(network).sample)(KEY)
+    x = np.random.default_rng(0).normal(size=(5, *shape))
+    expected = jax.jit(Convolutional().apply)(params, x.reshape(5, *shape[:2], -1))
+    np.testing.assert_allclose(jax.jit(network.apply)(params, x), expected, atol=1e-5)

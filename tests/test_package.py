@@ -7,12 +7,14 @@ import subprocess
 import sys
 import zipfile
 
+import make_api
 import pytest
+import run as notebooks
 from helpers import ROOT
 
 import fprior_jax as fp
 
-EXTRAS = ("matplotlib", "sklearn", "pandas", "pooch")
+EXTRAS = ("matplotlib", "sklearn", "pandas", "pooch", "numpyro", "arviz")
 
 
 def python(code, folder):
@@ -28,7 +30,7 @@ def test_importing_changes_no_setting_starts_no_backend_and_needs_no_extra(tmp_p
     code = f"""
 import sys, jax
 before = dict(jax.config.values)
-import fprior_jax
+import fprior_jax, fprior_jax.programs
 assert all(jax.config.values[name] == value for name, value in before.items())
 assert not set({EXTRAS}) & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 5)  # refused once a backend has started
@@ -65,15 +67,35 @@ def test_every_public_name_has_a_docstring():
         "README.md",
         "docs/architecture.md",
         "docs/method.md",
-        pytest.param("docs/guide.md", marks=pytest.mark.slow),
+        *(
+            pytest.param(f"docs/{name}.md", marks=pytest.mark.slow)
+            for name in ("guide", "networks", "programs", "files")
+        ),
     ],
 )
-def test_the_examples_in_the_docs_run(page):
+def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(
         r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
     )
     assert blocks
     exec("\n".join(blocks), {"__name__": __name__})
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    assert make_api.PAGE.read_text(encoding="utf-8") == make_api.page(), "run docs/make_api.py"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", notebooks.NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_runs_without_warnings_and_is_stored_small_with_its_pictures(path):
+    outputs = [
+        output for cell in notebooks.executed(path).cells for output in cell.get("outputs", ())
+    ]
+    assert not [output for output in outputs if output.get("name") == "stderr"]
+    pictures = sum("image/png" in output.get("data", ()) for output in outputs)
+    assert path.read_text(encoding="utf-8").count('"image/png"') == pictures > 0
+    assert path.stat().st_size < 200_000
 
 
 def test_links_in_the_docs_lead_somewhere():

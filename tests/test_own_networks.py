@@ -1,0 +1,207 @@
+"""Users' own architectures: their roles and priors, and that they match, sample and learn."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from helpers import KEY, LIKELIHOOD, LONG, NOISE, X, Y, assert_mean, assert_trees_close
+
+import fprior_jax as fp
+
+RANDOM = np.random.default_rng(0)
+TABLE = RANDOM.normal(size=(240, 3)).astype(np.float32)
+LABELS = (TABLE[:, 0] * TABLE[:, 1] > 0).astype(int)
+TOKENS = RANDOM.integers(5, size=(240, 4))
+
+
+class Residual(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.Dense(12)(x)
+        x += nn.Dense(12, use_bias=False)(nn.tanh(nn.Dense(12)(nn.LayerNorm()(x))))
+        return nn.Dense(2, name="head")(x)
+
+
+class Normalised(nnx.Module):
+    def __init__(self, rngs):
+        self.first, self.norm = nnx.Linear(3, 16, rngs=rngs), nnx.BatchNorm(16, rngs=rngs)
+        self.dropout, self.last = nnx.Dropout(0.5, rngs=rngs), nnx.Linear(16, 2, rngs=rngs)
+
+    def __call__(self, x):
+        return self.last(self.dropout(nnx.tanh(self.norm(self.first(x)))))
+
+
+class Transformer(nn.Module):
+    @nn.compact
+    def __call__(self, tokens, train):
+        x = nn.Embed(5, 8)(tokens) + self.param("pos_embedding", nn.initializers.zeros, (4, 8))
+        attention = nn.MultiHeadAttention(2, dropout_rate=0.1, use_bias=False, name="attention")
+        x += attention(nn.LayerNorm()(x), deterministic=not train)
+        return nn.Dense(2)(nn.tanh(nn.Dense(8)(x)).mean(axis=1))
+
+
+class AlwaysTraining(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.BatchNorm(use_running_average=False)(nn.Conv(4, (3, 3))(x))
+        return nn.Dense(1)(nn.Dropout(0.5)(x, False).mean(axis=(1, 2)))[:, 0]
+
+
+def roles(network):
+    return {row.split()[0]: row.split()[-3:-1] for row in repr(network).splitlines()[2:]}
+
+
+def learn(network, x, y):
+    target = fp.targets.GP(fp.kernels.RBF(2.0, 9.0))
+    points, start = fp.measurement.around_data(x[:160], size=16), fp.priors.gaussian(network)
+    options = {"distance": fp.distances.Energy(), "num_steps": 30, "num_samples": 16}
+    matched = fp.match_prior(KEY, network, start, target, points, **options)
+    assert matched.history[-10:].mean() < matched.history[:3].mean()
+    parts = network, matched.prior, fp.likelihoods.Categorical(), x[:160], y[:160]
+    sampler = fp.samplers.SGHMC(0.02, clip=10)
+    posterior = fp.sample_posterior(
+        KEY, *parts, sampler=sampler, num_chains=2, num_burnin=1000, num_draws=10, thinning=50
+    )
+    # Guessing gets a half, or the larger class's share, with a standard error of 0.056.
+    assert fp.metrics.accuracy(posterior.predict(x[160:]), y[160:]) > 0.8
+    return posterior
+
+
+def test_a_residual_linen_network_learns_and_its_draws_fit_the_module():
+    network = fp.networks.from_flax(Residual(), TABLE)
+    posterior = learn(network, TABLE, LABELS)
+    outputs = jax.jit(Residual().apply)(posterior.draw(1, 3), TABLE[160:])
+    np.testing.assert_allclose(outputs, posterior.predict(TABLE[160:]).functions[1, 3], atol=1e-4)
+
+
+def test_an_nnx_network_learns_and_is_left_as_it_was():
+    module = Normalised(nnx.Rngs(0))
+    module(TABLE + 1)  # in training, which moves the statistics
+    before = jax.tree.map(np.array, nnx.state(module, (nnx.Any(nnx.Param, nnx.BatchStat))))
+    network = fp.networks.from_flax(module, TABLE)
+    assert roles(network)["norm/mean"] == ["frozen", "-"]
+    posterior = learn(network, TABLE, LABELS)
+    assert_trees_close(nnx.state(module, nnx.Any(nnx.Param, nnx.BatchStat)), before, 0)
+    assert not module.dropout.deterministic
+    np.testing.assert_array_equal(posterior.draw()["norm"]["mean"][...], module.norm.mean[...])
+    nnx.update(module, posterior.draw())
+    module.eval()
+    expected = posterior.predict(TABLE[160:]).functions[0, -1]
+    np.testing.assert_allclose(module(TABLE[160:]), expected, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_tiny_transformer_learns():
+    learn(fp.networks.from_flax(Transformer(), TOKENS), TOKENS, (TOKENS == 0).any(axis=1))
+
+
+def test_every_kind_of_layer_gets_its_role_and_its_prior():
+    network = fp.networks.from_flax(Transformer(), TOKENS)
+    found = roles(network)
+    assert found["Embed_0/embedding"] == found["pos_embedding"] == ["embedding", "-"]
+    assert found["attention/query/kernel"] == found["attention/out/kernel"] == ["weight", "8"]
+    assert found["LayerNorm_0/scale"] == ["gain", "-"]
+    draws = jax.jit(jax.vmap(fp.priors.gaussian(network, 2.0).sample))(jax.random.split(KEY, 2000))
+    gains = draws["params"]["LayerNorm_0"]["scale"]
+    assert_mean(np.stack([gains, (gains - 1) ** 2], axis=1), [[1], [0.25]], precision=0.1)
+    assert_mean(draws["params"]["attention"]["key"]["kernel"][:, 0] ** 2, 4 / 8, precision=0.1)
+    biased = fp.networks.from_flax(
+        nn.Sequential([nn.MultiHeadAttention(2, qkv_features=6), lambda x: x[:, 0]]),
+        np.zeros((1, 5, 4)),
+    )
+    assert roles(biased)["layers_0/value/kernel"] == ["weight", "4"]
+    assert roles(biased)["layers_0/value/bias"] == ["bias", "-"]
+    assert roles(biased)["layers_0/out/kernel"] == ["weight", "6"]
+    for wrong in (5, -1, 0.5):
+        with pytest.raises(ValueError, match="whole numbers from 0 to 4"):
+            network.apply(jax.tree.map(lambda leaf: leaf[0], draws), np.full((1, 4), wrong))
+
+
+def test_dropout_is_off_and_batchnorm_frozen_even_if_the_module_asks_otherwise():
+    images = RANDOM.normal(size=(6, 5, 5, 2))
+    network = fp.networks.from_flax(AlwaysTraining(), images)
+    assert roles(network)["batch_stats/BatchNorm_0/var"] == ["frozen", "-"]
+    assert roles(network)["Conv_0/kernel"] == ["weight", "18"]
+    draws = fp.sample_functions(KEY, network, fp.priors.gaussian(network), images, 2)
+    alone = fp.sample_functions(KEY, network, fp.priors.gaussian(network), images[:1], 2)
+    np.testing.assert_allclose(alone, draws[:, :1], atol=1e-5)
+
+
+def features(params, x):
+    return jnp.tanh(x @ params["w1"] + params["b1"]) @ params["w_out"]
+
+
+PRETRAINED = {"w1": np.array([[1.0, 0.5], [-0.5, 1]]), "b1": np.ones(2) / 4, "w_out": np.zeros(2)}
+
+
+def test_a_last_layer_has_its_exact_posterior_and_the_rest_is_stored_once():
+    network = fp.networks.from_function(features, PRETRAINED, sample="w_out")
+    parts = network, fp.priors.gaussian(network), LIKELIHOOD
+    posterior = fp.sample_posterior(KEY, *parts, X, Y, sampler=fp.samplers.SGHMC(0.05), **LONG)
+    design = np.tanh(X @ PRETRAINED["w1"] + PRETRAINED["b1"])
+    covariance = np.linalg.inv(design.T @ design / NOISE**2 + 2 * np.eye(2))
+    offsets = np.asarray(posterior.params["w_out"]) - covariance @ design.T @ Y / NOISE**2
+    assert_mean(offsets.mean(axis=1), 0, precision=0.03)
+    assert_mean((offsets**2).mean(axis=1), np.diag(covariance), precision=0.02)
+    assert posterior.params["w1"].shape == (24, 600, 2, 2)
+    assert posterior.params["w1"].strides[:2] == (0, 0)
+    assert sum(np.shape(leaf)[-2:] == (2, 2) for leaf in jax.tree.leaves(posterior)) == 1
+    np.testing.assert_array_equal(posterior.draw()["w1"], PRETRAINED["w1"])
+
+
+def test_a_built_in_network_can_be_frozen_and_matched():
+    whole = fp.networks.mlp(2, (4,))
+    params = fp.priors.gaussian(whole).sample(KEY)
+    network = fp.networks.freeze(whole, params, sample=["Dense_1"])
+    target, prior = fp.targets.GP(fp.kernels.RBF(variance=9.0)), fp.priors.gaussian(network)
+    options = {"distance": fp.distances.Energy(), "num_steps": 20}
+    matched = fp.match_prior(KEY, network, prior, target, X, **options).prior
+    assert set(matched.scales) == {"Dense_1/bias", "Dense_1/kernel"}
+    assert matched.scales["Dense_1/kernel"] > 1.5
+    assert_trees_close(matched.sample(KEY)["params"]["Dense_0"], params["params"]["Dense_0"], 0)
+
+
+def test_a_role_can_be_stated():
+    params = [(np.zeros((3, 4)), np.zeros(4)), (np.zeros(4), np.zeros(()))]
+
+    def apply(layers, x):
+        return jnp.tanh(x @ layers[0][0] + layers[0][1]) @ layers[1][0] + layers[1][1]
+
+    with pytest.raises(ValueError, match=r"leaf '0/0' has no known role.*roles="):
+        fp.networks.from_function(apply, params)
+    stated = {"*/0": "weight", "*/1": "bias", "1/0": ("weight", 7)}
+    network = fp.networks.from_function(apply, params, TABLE, roles=stated)
+    assert [fan_in for _, fan_in in roles(network).values()] == ["3", "-", "7", "-"]
+    assert network.num_outputs == 1
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: fp.networks.from_flax(Residual, TABLE), "the class Residual"),
+        (lambda: fp.networks.from_flax(nn.PReLU(), TABLE), "'negative_slope' has no known role"),
+        (lambda: fp.networks.from_flax(Residual(), TABLE, sample="tail"), "matches no leaf"),
+        (lambda: fp.networks.from_flax(Residual(), TABLE, roles={"head": "x"}), "each role"),
+        (lambda: fp.networks.from_flax(nn.Dense(3), np.zeros((2, 4, 5))), "Pool or flatten"),
+        (lambda: fp.networks.from_function(features, PRETRAINED, TABLE), "cannot be applied"),
+        (lambda: fp.networks.from_function(lambda p, x: (x, x), PRETRAINED, X), "returns tuple"),
+        (lambda: fp.networks.from_function(features, PRETRAINED, sample=[]), "no leaf left"),
+        (lambda: fp.networks.cnn((100, 28, 28, 1)), r"x.shape\[1:\]"),
+        (lambda: fp.priors.gaussian(Residual()), "from_flax"),
+    ],
+)
+def test_mistakes_are_named(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()
+
+
+def test_matching_large_images_holds_little_at_once():
+    network = fp.networks.cnn((128, 128, 3), 10, channels=(8, 8, 8))
+    parts = fp.priors.gaussian(network), fp.targets.GP(fp.kernels.RBF(200.0))
+    points = fp.measurement.uniform(0, 1, size=100)
+    matcher = fp.Matcher(network, *parts, points, distance=fp.distances.Energy())
+    step = jax.jit(fp.Matcher.step).lower(matcher, KEY, jax.eval_shape(matcher.init, KEY))
+    # All at once, the first layer's outputs alone would take 64 x 100 x 32,768 x 4 = 0.84 GB.
+    assert step.compile().memory_analysis().temp_size_in_bytes < 0.4e9
