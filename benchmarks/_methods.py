@@ -61,7 +61,8 @@ class Run:
     def fit(self, **options: Any) -> Outcome:
         with warnings.catch_warnings(action="ignore", category=fp.FitWarning):
             model = fp.fit(self.key, self.data.x, self.data.y, progress=False, **options)
-        return model.predict(self.data.x_test), {"rhat": model.diagnostics.rhat}
+        notes = {"rhat": model.diagnostics.rhat, "stretch": model.stretch}
+        return model.predict(self.data.x_test), notes | {"prior": type(model.prior).__name__}
 
     def sample(self, prior: fp.priors.Prior, temperature: float = 1.0) -> Outcome:
         """Every sampled method of the paper gets this likelihood, sampler and budget."""
@@ -79,9 +80,13 @@ def default(run: Run) -> Outcome:
     return run.fit(effort=run.effort)
 
 
-@functools.lru_cache(
-    maxsize=1
-)  # FG+TS is FG whenever it picks a temperature of 1, and then takes no time
+def unmatched(run: Run) -> Outcome:
+    """The ablation: all of `fit`, but with N(0, 1) for a prior."""
+    return run.fit(effort=run.effort, match=False)
+
+
+# FG+TS is FG whenever it picks a temperature of 1, and then takes no time.
+@functools.lru_cache(maxsize=1)
 def _fixed_gaussian(run: Run, temperature: float) -> Outcome:
     return run.sample(fp.priors.gaussian(run.network()), temperature)
 
@@ -160,7 +165,7 @@ PAPER: dict[str, Callable[[Run], Outcome]] = {
     "gpig": matched_gaussian,
     "ensemble": ensemble,
 }
-METHODS = {"fit": default} | PAPER
+METHODS = {"fit": default, "unmatched": unmatched} | PAPER
 LABELS = {"fg": "FG", "fg+ts": "FG+TS", "fh": "FH", "gpig": "GPiG", "ensemble": "ensemble"}
 
 

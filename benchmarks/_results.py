@@ -3,6 +3,7 @@
 import json
 import math
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,12 @@ class Results:
 
     def find(self, **fields: Any) -> list[dict[str, Any]]:
         return [row for row in self.rows if all(row.get(k) == v for k, v in fields.items())]
+
+    def ensure(self, run: dict[str, Any], measure: Callable[..., Any], *args: Any) -> None:
+        """Record a run with the scores `measure(*args)`, unless it is here already."""
+        if not self.find(**run):
+            self.add(**run, **measure(*args))
+            print(self.rows[-1], flush=True)
 
     def add(self, **row: Any) -> None:
         """Record a run in a single append, which neither a kill nor another process can spoil."""

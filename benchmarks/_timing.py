@@ -15,10 +15,14 @@ from typing import Any
 import jax
 
 
-def seconds(work: Callable[[], Any]) -> float:
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
-    jax.block_until_ready(work())
-    return time.perf_counter() - start
+    result = jax.block_until_ready(work())
+    return time.perf_counter() - start, result
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    return timed(work)[0]
 
 
 def in_turn(works: dict[str, Callable[[], Any]], rounds: int) -> dict[str, list[float]]:

@@ -1,0 +1,66 @@
+"""`fit` on regression tables."""
+
+import statistics
+
+import _tables
+from _results import mean_and_error
+
+from tables import PUBLISHED_BEST, PUBLISHED_ENSEMBLE, markdown, mean, pair, read, table
+
+
+@table
+def fit() -> str:
+    def row(name: str) -> list[object]:
+        runs = read("fit").find(dataset=name, method="fit")
+        scores = [mean_and_error(runs, score) for score in ("nll", "rmse")]
+        published = PUBLISHED_BEST[name], PUBLISHED_ENSEMBLE[name]
+        return [name, len(runs), *scores, f"{mean(runs, 'coverage'):.1%}", *published]
+
+    header = ["table", "splits", "NLL", "RMSE", "90% intervals cover"]
+    return markdown([*header, "best published", "deep ensemble"], map(row, _tables.SOURCES))
+
+
+@table
+def ablation() -> str:
+    results, rows = read("fit"), []
+    for name in _tables.SOURCES:
+        if fixed := results.find(dataset=name, method="unmatched"):
+            matched = [results.find(dataset=name, method="fit", split=r["split"])[0] for r in fixed]
+            gains = [{"gain": a["nll"] - b["nll"]} for a, b in zip(fixed, matched, strict=True)]
+            rows.append(
+                [name, len(fixed), pair(matched), pair(fixed), mean_and_error(gains, "gain")]
+            )
+    return markdown(["NLL / RMSE", "splits", "matched", "N(0, 1)", "gain in NLL"], rows)
+
+
+@table
+def peers() -> str:
+    def row(name: str) -> list[str]:
+        ours = [run for run in read("fit").find(dataset=name, method="fit") if run["split"] < 5]
+        cells = [name, pair(ours)]
+        for method in ("bde", "gp", "ngboost"):
+            runs = read("peers").find(dataset=name, method=method)
+            cells.append(f"{pair(runs)} ({statistics.median(r['seconds'] for r in runs):.0f} s)")
+        return cells
+
+    return markdown(["NLL / RMSE", "fit", "bde", "exact GP", "NGBoost"], map(row, _tables.SMALL))
+
+
+@table
+def race() -> str:
+    def row(run: dict) -> list[str]:
+        cells = (f"{run[fit]:.0f} s ({run[fit] / run['bde']:.2f}x)" for fit in ("first", "second"))
+        return [run["dataset"], f"{run['bde']:.0f} s", *cells]
+
+    return markdown(["", "bde", "first fit", "later fit"], map(row, read("race").rows))
+
+
+@table
+def other_tables() -> str:
+    def row(name: str) -> list[str]:
+        ours, gp = (results.find(dataset=name, method=method) for method in ("fit", "gp"))
+        return [name, pair(ours), pair(gp), f"{mean(ours, 'coverage'):.1%}"]
+
+    results = read("other_tables")
+    names = dict.fromkeys(run["dataset"] for run in results.rows)
+    return markdown(["NLL / RMSE", "fit", "exact GP", "fit's intervals cover"], map(row, names))

@@ -1,0 +1,107 @@
+"""Speed and size."""
+
+import statistics
+
+from _results import mean_and_error
+
+from tables import markdown, mean, read, table
+
+
+def samplers(section: str) -> str:
+    return markdown(
+        [
+            "loop",
+            "steps a second",
+            "time beside ours",
+            "share of the product rate (GFLOP/s)",
+            "ESS a second",
+        ],
+        (
+            [
+                row["name"],
+                f"{row['steps_per_second']:,.0f}",
+                f"{row['time_ratio']:.2f}x",
+                f"{row['gflops'] / row['product_gflops']:.0%} of {row['product_gflops']:.0f}",
+                f"{row['ess_per_second']:.3g}" if "ess" in row else "no sampler",
+            ]
+            for row in read("speed").find(section=section)
+        ),
+    )
+
+
+@table
+def minibatch() -> str:
+    return samplers("minibatch")
+
+
+@table
+def full_batch() -> str:
+    return samplers("full_batch")
+
+
+@table
+def matching() -> str:
+    unmatched, default, authors = (
+        read("speed").find(section="matching", name=name)
+        for name in ("unmatched", "default", "authors' schedule")
+    )
+    ours, theirs = mean(default, "seconds"), mean(authors, "seconds")
+    return markdown(
+        ["schedule", "seconds", "time beside the default", "energy distance"],
+        [
+            ["none", "", "", f"{mean(unmatched, 'energy'):.3f}"],
+            [
+                f"default, {len(default)} keys",
+                f"{ours:.1f}",
+                "1x",
+                mean_and_error(default, "energy"),
+            ],
+            [
+                "the authors' 200 x 200",
+                f"{theirs:.0f}",
+                f"{theirs / ours:.0f}x",
+                f"{mean(authors, 'energy'):.3f}",
+            ],
+        ],
+    )
+
+
+@table
+def compilation() -> str:
+    names = "blackjax.sghmc", "first fit", "second fit"
+    groups = [read("speed").find(section="compilation", name=name) for name in names]
+    seconds = [statistics.median(run["seconds"] for run in runs) for runs in groups]
+    return markdown(
+        ["compiling", "programs", "seconds", "beside BlackJAX"],
+        (
+            [name, runs[0]["programs"], f"{time:.1f}", f"{time / seconds[0]:.1f}x"]
+            for name, runs, time in zip(names, groups, seconds, strict=True)
+        ),
+    )
+
+
+@table
+def scale() -> str:
+    def duration(seconds: float) -> str:
+        unit, size = next(u for u in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= u[1])
+        return f"{seconds / size:.3g} {unit}"
+
+    *cases, rows = read("scale").rows
+    lines = [
+        [case["name"], duration(case["seconds"]), f"{case['peak_gb']:.2f} GB"] for case in cases
+    ]
+    lines.append(
+        ["sampling step: 1,000,000 rows beside 10,000, in turn", f"{rows['ratio']:.2f}x", ""]
+    )
+    return markdown(["work", "time", "peak memory"], lines)
+
+
+@table
+def enumeration() -> str:
+    def row(run: dict) -> list[str]:
+        each = f"{1e6 * run['seconds'] / run['draws']:.2f} µs" if run["method"] == "plain" else ""
+        paths, seconds = f"{run['paths']:.3g}", f"{run['seconds']:.3g}"
+        return [run["method"], run["pulls"], paths, seconds, each, f"{run['answer']:.4f}"]
+
+    header = ["", "pulls", "paths", "seconds", "each draw on a path", "P(rate is 8%)"]
+    return markdown(header, map(row, read("enumeration").rows))
