@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint notebooks
 
 demo: $(VENV)/.plot
 	$(BIN)/python -m fprior_jax.demo
@@ -13,6 +13,9 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 2 -m slow
+
+notebooks: $(VENV)/.dev
+	$(BIN)/python notebooks/run.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

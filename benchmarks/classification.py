@@ -21,7 +21,7 @@ import fprior_jax as fp
 
 SEEN = 7  # classes 7, 8 and 9 are held out
 SHARES = (1.0, 0.9, 0.8, 0.5)
-SCALES = (0.5, 1.0, 2.0)  # of the optimised networks' prior, chosen on validation images
+SCALES = (1.0, 2.0, 4.0)  # of the optimised networks' prior, chosen on validation images
 METHODS = ("matched prior", "fixed prior", "MAP", "deep ensemble")
 Data = tuple[np.ndarray, np.ndarray]
 

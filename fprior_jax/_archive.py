@@ -58,18 +58,22 @@ def pack(array: Array) -> tuple[dict[str, Any], np.ndarray]:
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
         entry["key"], array = str(jax.random.key_impl(array)), jax.random.key_data(array)
     array = np.asarray(array)
-    entry |= {"shape": array.shape, "dtype": array.dtype.name}
+    entry |= {"shape": array.shape, "dtype": _name(array.dtype)}
     # NumPy's format has no name for a type such as bfloat16, so its bits go as integers.
     return entry, array.view(f"u{array.itemsize}") if array.dtype.kind == "V" else array
+
+
+def _name(dtype: np.dtype) -> str:
+    return dtype.str if dtype.kind in "US" else dtype.name
 
 
 def _unpack(entry: dict[str, Any], array: np.ndarray) -> Array:
     dtype = jnp.dtype(entry["dtype"])
     array = array.view(dtype) if dtype.kind == "V" else array
-    if list(array.shape) != entry["shape"] or array.dtype.name != entry["dtype"]:
+    if list(array.shape) != entry["shape"] or _name(array.dtype) != entry["dtype"]:
         raise ValueError(f"an array is {array.dtype}{list(array.shape)}, and not as listed")
     if "key" in entry:
-        return jax.random.wrap_key_data(array, impl=entry["key"])
+        return jax.random.wrap_key_data(jnp.asarray(array), impl=entry["key"])
     return jax.device_put(array) if entry["jax"] else array
 
 

@@ -129,6 +129,8 @@ def numeric(name: str, value: ArrayLike) -> Array:
         array = np.asarray(value)
         if value is None or array.dtype.kind in "USMmc":
             raise TypeError(f"it holds {'None' if value is None else array.dtype}")
+        if array.dtype == object and any(isinstance(item, str) for item in array.flat):
+            raise TypeError("it holds text")
         return array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(
@@ -136,9 +138,27 @@ def numeric(name: str, value: ArrayLike) -> Array:
         ) from None
 
 
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python value that it stands for."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def in_order(name: str, table: ArrayLike, columns: tuple[Any, ...]) -> ArrayLike:
+    """A DataFrame with its columns in the order of the one that was fitted, if one was."""
+    names = column_names(name, table)
+    if not (names and columns):
+        return table
+    if set(names) != set(columns):
+        raise ValueError(
+            f"{name} has the columns {list(names)}, but the model was fitted on "
+            f"{list(columns)}. Rename or select them to match."
+        )
+    return table[list(columns)]
+
+
 def column_names(name: str, table: ArrayLike) -> tuple[Any, ...]:
     """A DataFrame's column names, or none for an array."""
-    names = tuple(getattr(table, "columns", ()))
+    names = tuple(map(plain, getattr(table, "columns", ())))
     if len(set(names)) < len(names):
         raise ValueError(f"{name} has repeated column names: {list(names)}. Rename them.")
     return names

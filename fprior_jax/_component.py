@@ -120,7 +120,7 @@ class Leaves(Component):
 
 def leaves_by_path(tree: PyTree) -> dict[str, Array]:
     """A tree's leaves, with any `Leaves` in it under the paths that they had when saved."""
-    found = {}
+    found: dict[str, Array] = {}
     for path, node in jax.tree.leaves_with_path(tree, lambda node: isinstance(node, Leaves)):
         pairs = (
             zip(node.paths, node.values, strict=True) if isinstance(node, Leaves) else [("", node)]

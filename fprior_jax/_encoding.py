@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import optax
 
-from fprior_jax import likelihoods, priors
+from fprior_jax import _checks, likelihoods, priors
 from fprior_jax._archive import FileError
 from fprior_jax._chain import Chain
 from fprior_jax._component import Array, Leaves, leaves_by_path
@@ -52,8 +52,20 @@ _STATES, _PARTS = (
 
 def _fields(kind: Any) -> list[str]:
     if issubclass(kind, tuple):
-        return list(kind._fields)  # type: ignore[attr-defined]
+        return list(kind._fields)
     return [field.name for field in dataclasses.fields(kind)]
+
+
+def _storable(array: Array) -> bool:
+    return (
+        isinstance(array, jax.Array) or array.dtype.kind in "biufcUS" or array.dtype == "bfloat16"
+    )
+
+
+def _is_builtin(network: Network) -> bool:
+    return isinstance(network._forward, _builtin.Builtin) and not callable(
+        network.module.activation
+    )
 
 
 class _Unknown(TypeError):
@@ -63,13 +75,14 @@ class _Unknown(TypeError):
 class Encoder:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
+        self.own_network: Any = None  # the function of the one network that is not built in
         self._numbers: dict[int, int] = {}  # an array that appears twice is stored once
 
     def encode(self, value: Any) -> Any:
         kind = type(value)
         if value is None or kind in (bool, int, float, str):
             return value
-        if isinstance(value, np.ndarray | np.generic | jax.Array) and value.dtype != object:
+        if isinstance(value, np.ndarray | np.generic | jax.Array) and _storable(value):
             if id(value) not in self._numbers:
                 self._numbers[id(value)] = len(self.arrays)
                 self.arrays.append(value)
@@ -77,7 +90,9 @@ class Encoder:
         if kind in (list, tuple):
             return {kind.__name__: [self.encode(item) for item in value]}
         if kind is dict:
-            return {"dict": [[self.encode(k), self.encode(v)] for k, v in value.items()]}
+            return {
+                "dict": [[self.encode(_checks.plain(k)), self.encode(v)] for k, v in value.items()]
+            }
         if kind in _NAMES:
             fields = {name.lstrip("_"): self._field(value, name) for name in _fields(kind)}
             return {"record": [_NAMES[kind], fields]}
@@ -113,9 +128,13 @@ class Encoder:
 
     def _network(self, network: Network) -> dict[str, Any]:
         module, builtin = network.module, None
-        if isinstance(network._forward, _builtin.Builtin) and not callable(module.activation):
+        if _is_builtin(network):
             names = (name for name in _fields(type(module)) if name not in ("parent", "name"))
             builtin = [type(module).__name__, self.encode({n: getattr(module, n) for n in names})]
+        elif self.own_network not in (None, network._forward):
+            raise ValueError("result holds two networks of your own. Save each in its own file.")
+        else:
+            self.own_network = network._forward
         return {
             "builtin": builtin,
             "input_shape": self.encode(network.input_shape),
@@ -131,6 +150,7 @@ class Decoder:
     arrays: list[Array]
     network: Network | None
     parts: dict[str, Any]
+    has_own_network: bool  # if so, `network` is that one, and other networks are left alone
 
     def decode(self, node: Any) -> Any:
         if not isinstance(node, dict):
@@ -181,12 +201,12 @@ class Decoder:
                     f"{saved.get(path, 'absent')} in the file. Pass the one it was saved with."
                 )
 
-    def _layout(self, leaves: list[list[Any]], tree: Any) -> Layout:
+    def _layout(self, leaves: list[list[Any]], tree: Any, own: bool = False) -> Layout:
         saved = tuple(Leaf(path, tuple(shape), *rest) for path, shape, *rest in leaves)
-        if self.network is None:
-            if tree is None:
-                self._ask_for("network", "your own network")
+        if tree is not None and (self.network is None or (self.has_own_network and not own)):
             return Layout(saved, jax.tree.structure(self.decode(tree)))
+        if self.network is None:
+            self._ask_for("network", "your own network")
         self._compare("network", *map(_described, (self.network._layout.leaves, saved)))
         return self.network._layout
 
@@ -194,13 +214,15 @@ class Decoder:
         self, builtin: Any, input_shape: Any, num_outputs: int | None, layout: Any, fixed: Any
     ) -> Network:
         shape, network = self.decode(input_shape), self.network
-        layout = self._layout(**layout)
+        layout = self._layout(**layout, own=builtin is None)
+        activation = "a function of your own"
         if builtin is not None:
             saved = _builtin.describe(_MODULES[builtin[0]](**self.decode(builtin[1])), shape)
-            if network is not None and isinstance(network._forward, _builtin.Builtin):
-                modules = ({"its activation": n.module.activation} for n in (network, saved))
-                self._compare("network", *modules)
-            network = network or saved
+            network = saved if network is None or self.has_own_network else network
+            activation = saved.module.activation
+        if network is not None and _is_builtin(network):
+            name = "its activation"
+            self._compare("network", {name: network.module.activation}, {name: activation})
         if network is None:
             self._ask_for("network", "your own network or activation")
         network = network.replace(_layout=layout, _fixed=self.decode(fixed))

@@ -22,7 +22,7 @@ def _vector(y: ArrayLike) -> Array:
 
 def classes_of(y: ArrayLike) -> tuple[Any, ...]:
     """The distinct labels, sorted, as Python values."""
-    labels = [v.item() if isinstance(v, np.generic) else v for v in _vector(y)]
+    labels = [_checks.plain(label) for label in _vector(y)]
     for row, label in enumerate(labels):
         if not isinstance(label, str | int | float) or label != label:
             raise ValueError(

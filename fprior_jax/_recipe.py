@@ -40,13 +40,17 @@ def labels(num_classes: int, network: networks.Network | None) -> likelihoods.Li
     return likelihoods.Bernoulli() if one_output else likelihoods.Categorical()
 
 
-def network(x: np.ndarray, num_outputs: int) -> networks.Network:
+def network(x: np.ndarray, num_outputs: int, classify: bool) -> networks.Network:
+    # ReLU units reach large logits without being rough; under a noise output they blow up.
+    activation = "relu" if classify else "tanh"
     if x.ndim > 4:
         raise ValueError(f"x has shape {x.shape}, which is no table or images. Pass a network.")
     if x.ndim > 2:
-        return networks.cnn(x.shape[1:], num_outputs, channels=(8, 16), hidden=(32,))
+        return networks.cnn(
+            x.shape[1:], num_outputs, channels=(8, 16), hidden=(32,), activation=activation
+        )
     hidden = (64, 64, 64) if is_large(x) else (32, 32)
-    return networks.mlp(x.shape[1], hidden, num_outputs)
+    return networks.mlp(x.shape[1], hidden, num_outputs, activation)
 
 
 def target(x: np.ndarray, classify: bool) -> targets.Target:
@@ -64,18 +68,22 @@ def points(x: np.ndarray) -> measurement.Points:
     return measurement.around_data(x, **({} if x.ndim == 2 else {"size": 32, "uniform_share": 0}))
 
 
-def sampling(x: np.ndarray, effort: float, sampler: Any = None) -> dict[str, Any]:
+def sampling(x: np.ndarray, classify: bool, effort: float, sampler: Any) -> dict[str, Any]:
     """Options for `sample_posterior`. Small tables afford full batches, and so exact gradients."""
     if x.ndim > 2:
-        step_size, anneal, batch_size, chains, burnin, thinning = 0.02, 2, 64, 4, 1500, 30
-    elif not is_large(x):
-        step_size, anneal, batch_size, chains, burnin, thinning = 0.01, 3, None, 8, 5000, 200
+        # At a temperature of 1, a classifier of images is underconfident.
+        default = samplers.SGHMC(0.02, temperature=0.1 if classify else 1.0, clip=10, anneal=2)
+        batch_size, chains, burnin, thinning = 64, 4, 1500, 30
+    elif is_large(x):
+        default = samplers.SGHMC(0.005, clip=10, anneal=6)
+        batch_size, chains, burnin, thinning = 128, 4, 25_000, 300
     else:
-        step_size, anneal, batch_size, chains, burnin, thinning = 0.005, 6, 128, 4, 25_000, 300
+        default = samplers.SGHMC(0.01, clip=10, anneal=3)
+        batch_size, chains, burnin, thinning = None, 8, 5000, 200
     if isinstance(sampler, StockNUTS):  # one of its steps is hundreds of gradients
         burnin, thinning = 300, 2
     return {
-        "sampler": samplers.SGHMC(step_size, clip=10, anneal=anneal),
+        "sampler": default,
         "batch_size": batch_size,
         "num_chains": chains,
         "num_burnin": math.ceil(burnin * effort),

@@ -46,14 +46,7 @@ class Scaler(Component):
 
     def transform_x(self, x: ArrayLike) -> np.ndarray:
         """Inputs in standard units. A DataFrame's columns are matched by name."""
-        names = _checks.column_names("x", x)
-        if names and self.columns:
-            if set(names) != set(self.columns):
-                raise ValueError(
-                    f"x has the columns {list(names)}, but the model was fitted on "
-                    f"{list(self.columns)}. Rename or select them to match."
-                )
-            x = x[list(self.columns)]
+        x = _checks.in_order("x", x, self.columns)
         return _apply("x", _checks.rows("x", x), self.x_shift, self.x_scale)
 
     def transform_y(self, y: ArrayLike) -> np.ndarray:

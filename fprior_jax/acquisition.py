@@ -48,7 +48,8 @@ def select_batch(prediction: Prediction, size: int, *, mask: ArrayLike | None = 
     Args:
         prediction: At the candidates, from many more draws than `size`.
         size: How many to pick.
-        mask: Booleans (points,). Only those marked True may be picked.
+        mask: Booleans (points,). Only those marked True may be picked. If that leaves too few
+            under `jit`, where it cannot be an error, the first pick fills the rest.
     """
     _check_draws("select_batch", prediction)
     return _greedy(prediction, _available(prediction, size, mask), size)
@@ -75,7 +76,7 @@ def _greedy(prediction: Any, available: Array, size: int) -> Array:
         factors -= chosen * matmul(chosen.swapaxes(1, 2), factors) / (total + jnp.sqrt(total))
         return (factors, available.at[best].set(False)), best
 
-    return jax.lax.scan(pick, (factors, jnp.asarray(available)), length=size)[1]
+    return _within(jax.lax.scan(pick, (factors, available), length=size)[1], available)
 
 
 def expected_improvement(
@@ -115,7 +116,8 @@ def thompson(
         prediction: At the candidates, with one output.
         size: How many to pick. None picks one, and returns a single position.
         minimize: Whether lower values are better; by default higher ones are.
-        mask: Booleans (points,). Only those marked True may be picked.
+        mask: Booleans (points,). Only those marked True may be picked. If that leaves too few
+            under `jit`, where it cannot be an error, the first pick fills the rest.
     """
     _check_draws("thompson", prediction)
     sign, count = _direction(prediction, minimize), 1 if size is None else size
@@ -131,7 +133,12 @@ def _thompson(key: Key, values: Array, available: Array, size: int) -> Array:
         return available.at[best].set(False), best
 
     functions = jax.random.choice(key, values.reshape(-1, values.shape[2]), (size,))
-    return jax.lax.scan(pick, available, functions)[1]
+    return _within(jax.lax.scan(pick, available, functions)[1], available)
+
+
+def _within(picks: Array, available: Array) -> Array:
+    """A traced mask cannot be checked. If it leaves too few points, the first pick repeats."""
+    return jnp.where(jnp.arange(len(picks)) < available.sum(), picks, picks[0])
 
 
 def _check_draws(name: str, prediction: Any) -> None:

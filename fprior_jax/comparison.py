@@ -90,14 +90,16 @@ def compare_priors(
     given = dict(priors) if isinstance(priors, Mapping) else {"prior": priors}
     if not given or _ITSELF in given:
         raise ValueError(f"priors must hold at least one prior, and none named {_ITSELF!r}.")
-    pairs = [value if type(value) is tuple else (network, value) for value in given.values()]
+    pairs: list[Any] = [
+        value if type(value) is tuple else (network, value) for value in given.values()
+    ]
     network, target, points, num_outputs = checked_parts(network, target, points, num_outputs)
     num_samples = _checks.count("num_samples", num_samples, 2)
 
     def on_one_set(key: Key) -> list[tuple[dict[str, Array], Array]]:
         points_key, target_key, other_key = jax.random.split(key, 3)
         x = points.sample(points_key)
-        draws = [sample_functions(other_key, *pair, x, num_samples) for pair in pairs]
+        draws = [sample_functions(other_key, own, prior, x, num_samples) for own, prior in pairs]
         wanted, again = (
             target.sample(key, x, num_samples, num_outputs) for key in (target_key, other_key)
         )

@@ -55,6 +55,11 @@ def _train_together(training: _Training, members: Array) -> tuple[PyTree, PyTree
 def _optimise(
     key: Key, problem: Problem, num_members: int, num_steps: int, learning_rate: ArrayLike
 ) -> Posterior:
+    if isinstance(problem.prior, priors.FlowPrior) and problem.prior.spreads:
+        raise ValueError(
+            "prior is a flow, whose density has a pole at zero that would trap an optimiser. "
+            "Sample its posterior, or optimise under fp.priors.gaussian(network, prior.scales)."
+        )
     rate = _checks.positive("learning_rate", learning_rate)
     training = _Training(_checks.key(key), problem, rate, _checks.count("num_steps", num_steps))
     params, own, diverged = _train_together(training, np.arange(num_members))
@@ -87,7 +92,8 @@ def map_estimate(
         learning_rate: Its first rate, on weights in units of fan-in. It decays to zero.
     """
     problem = Problem.checked(network, prior, likelihood, x, y, mask, batch_size)
-    return _optimise(key, problem, 1, num_steps, learning_rate)
+    posterior = _optimise(key, problem, 1, num_steps, learning_rate)
+    return posterior.replace(_columns=_checks.column_names("x", x))
 
 
 def deep_ensemble(
@@ -118,4 +124,5 @@ def deep_ensemble(
     prior = priors.gaussian(network) if prior is None else prior
     problem = Problem.checked(network, prior, likelihood, x, y, mask, batch_size)
     num_members = _checks.count("num_members", num_members)
-    return _optimise(key, problem, num_members, num_steps, learning_rate)
+    posterior = _optimise(key, problem, num_members, num_steps, learning_rate)
+    return posterior.replace(_columns=_checks.column_names("x", x))

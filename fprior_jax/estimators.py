@@ -1,5 +1,6 @@
 """`fit` as scikit-learn estimators, for pipelines, cross-validation and joblib."""
 
+import contextlib
 import dataclasses
 from typing import Any, Self
 
@@ -49,9 +50,12 @@ class _Estimator(BaseEstimator):
 
     def _summaries(self, X: ArrayLike, *names: str) -> list[np.ndarray]:
         check_is_fitted(self)
+        if not hasattr(self, "feature_names_in_"):  # scikit-learn checks only names that are text
+            X = _checks.in_order("X", X, self._columns)
         x = _validated(self, X, reset=False)
-        # In float64, so that a row's result does not depend on the rows that come with it.
-        with jax.enable_x64():
+        # In float64, so that a row's result does not depend on the rows that come with it. A
+        # user's own network may not allow that.
+        with jax.enable_x64() if self.network is None else contextlib.nullcontext():
             prediction = self.model_.predict(x)
             return [np.array(getattr(prediction, name)()) for name in names]
 
@@ -59,6 +63,8 @@ class _Estimator(BaseEstimator):
 def _validated(estimator: _Estimator, X: ArrayLike, *y: ArrayLike, **options: Any) -> Any:
     if hasattr(X, "columns"):
         _checks.rows("X", X)  # its errors name the column
+    if options.get("reset", True):
+        estimator._columns = _checks.column_names("X", X)
     return validate_data(estimator, X, *y, dtype=np.float64, **options)
 
 

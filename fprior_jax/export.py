@@ -35,7 +35,8 @@ def to_arviz(
     if x is None and y is not None:
         raise ValueError("y was given without x. Pass the inputs that those targets belong to.")
     posterior = result.posterior if isinstance(result, Model) else result
-    groups, dims = {"posterior": dict(posterior.likelihood_params)}, {}
+    groups: dict[str, Any] = {"posterior": dict(posterior.likelihood_params)}
+    dims = {}
     if x is None:
         groups["posterior"] |= {k.replace("/", "."): v for k, v in posterior._draws.items()}
     else:

@@ -267,7 +267,8 @@ def match_prior(
         saver.refuse("under jit or vmap")
         return _scan(matcher, key, state, fractions, progress)
     with saver:
-        return _step_by_step(jax.device_put(matcher), key, state, fractions, progress, saver)
+        result = _step_by_step(jax.device_put(matcher), key, state, fractions, progress, saver)
+    return result.replace(prior=as_given(prior_for(network, result.prior)))  # shares frozen leaves
 
 
 def _step_by_step(

@@ -160,7 +160,7 @@ def fit(
         y: Targets, (rows,) or (rows, outputs); or labels of any one type, (rows,).
         task: "regression" or "classification". By default the first, unless `likelihood` is
             one for labels.
-        network: By default tanh layers that suit the number of rows, or a CNN for images.
+        network: By default an MLP that suits the number of rows, or a CNN for images.
         prior: Where matching starts; `priors.gaussian(network)` by default.
         target: The prior over functions; `targets.vague_gp(inputs)` by default.
         points: Where to match; `measurement.around_data(x)` by default.
@@ -206,7 +206,7 @@ def fit(
     for name in sampling:
         _checks.one_of("each other option of fit", name, _SAMPLING_OPTIONS)
     effort = float(_checks.positive("effort", effort))
-    sampling = _recipe.sampling(x, effort, sampling.get("sampler")) | sampling
+    sampling = _recipe.sampling(x, classify, effort, sampling.get("sampler")) | sampling
     # A mistake should show now, and not after the wait for matching.
     check_options(**sampling)
     Problem.checked(network, prior, likelihood, x, y, None, None)
@@ -227,7 +227,7 @@ def fit(
         )
         prior, history = matched.prior, matched.history
     if may_loosen and _relevance.many_idle_inputs(x, y):
-        prior = _relevance.loosened(network, prior)
+        prior = _relevance.loosened(network, matched.prior)
     parts = network, prior, likelihood, x[~held], y[~held]
     posterior = sample_posterior(
         sample_key, *parts, checkpoint=checkpoint, progress=progress, **sampling
@@ -266,14 +266,14 @@ def _outputs(
     if classes is None:
         table = y.reshape(len(y), -1)
         likelihood = likelihood or _recipe.noise(table, network)
-        network = network or _recipe.network(x, likelihood.num_outputs(table.shape[1]))
+        network = network or _recipe.network(x, likelihood.num_outputs(table.shape[1]), False)
         return network, likelihood, table.shape[1]
     likelihood = likelihood or _recipe.labels(len(classes), network)
     binary = isinstance(likelihood, Bernoulli)
     if binary and len(classes) > 2:
         raise ValueError(f"y has {len(classes)} classes, but Bernoulli has two. Use Categorical.")
     needed = 1 if binary else len(classes)
-    network = network or _recipe.network(x, needed)
+    network = network or _recipe.network(x, needed, True)
     if network.num_outputs != needed:
         raise ValueError(
             f"network has {network.num_outputs} outputs, but y has {len(classes)} classes, for "

@@ -225,7 +225,10 @@ def probabilities(probs: Mapping[Any, float], *, ax: "Axes | None" = None) -> "A
             ax.locator_params(axis="x", integer=True)
         else:
             ends = np.quantile(values, [0.001, 0.999], weights=weights, method="inverted_cdf")
-            ax.hist(values, 40, tuple(ends), kinds != {int}, weights, color=COLORS[0])
+            density = kinds != {int}
+            ax.hist(
+                values, 40, range=tuple(ends), density=density, weights=weights, color=COLORS[0]
+            )
         return ax
     shown = np.sort(np.argsort(-weights, kind="stable")[:30])[::-1]
     ax = _axes(ax, "probability", "")

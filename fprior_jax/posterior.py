@@ -40,6 +40,7 @@ class Posterior(Component):
     diverged: Array
     state: Any
     _flat: bool = static()
+    _columns: tuple[Any, ...] = static(default=())  # of the DataFrame that was fitted
 
     @property
     def params(self) -> PyTree:
@@ -79,10 +80,10 @@ class Posterior(Component):
 
         It is a `RegressionPrediction` or a `ClassPrediction`, as the likelihood has it.
         """
-        x = self.network._inputs(x)
+        x = self.network._inputs(_checks.in_order("x", x, self._columns))
         size = math.prod(self.shape) * len(x) * self.network.num_outputs
         _checks.fits_in_memory("The prediction", size, "Predict on pieces of x in turn.")
-        prediction = _predict(_checks.unseen(self.replace(state=None)), x)
+        prediction = _predict(_checks.unseen(self.replace(state=None, _columns=())), x)
         if not _checks.traced(prediction) and not np.isfinite(prediction.values).all():
             raise FloatingPointError(
                 "The network's outputs at x are not finite. Check `posterior.diverged`, and that "

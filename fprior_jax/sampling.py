@@ -115,13 +115,12 @@ def sample_posterior(
         diverged = np.zeros(len(chains.index), bool)
 
     state = SamplingState(step + np.int32(lengths.sum()), chains)
-    posterior = Posterior(problem.network, likelihood, *draws, diverged, state, problem.flat)
-    if _checks.traced(posterior):
-        return posterior
-    _raise_if_diverged(diverged, int(lengths.sum()))
-    return jax.device_put(jax.device_get(posterior.replace(network=None))).replace(
-        network=problem.network
-    )
+    results = draws[0], draws[1], diverged, state
+    if not _checks.traced(results):
+        _raise_if_diverged(diverged, int(lengths.sum()))
+        results = jax.device_put(jax.device_get(results))
+    columns = _checks.column_names("x", x)
+    return Posterior(problem.network, likelihood, *results, problem.flat, columns)
 
 
 def check_options(

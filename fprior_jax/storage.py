@@ -24,7 +24,8 @@ def save(path: PathLike, result: Any) -> None:
     if _checks.traced(result):
         raise TypeError("result is traced. Return it from jit or vmap, and then save it.")
     encoder = _encoding.Encoder()
-    _archive.write(path, {"object": encoder.encode(result)}, encoder.arrays)
+    content = {"object": encoder.encode(result), "own_network": encoder.own_network is not None}
+    _archive.write(path, content, encoder.arrays)
 
 
 def load(
@@ -56,8 +57,9 @@ def load(
     header, arrays = _archive.read(path, _checks.count("max_bytes", max_bytes))
     if "checkpoint" in header:
         raise FileError(f"{path} is a checkpoint. Pass it as checkpoint= to the call that made it.")
-    decoder = _encoding.Decoder(path, arrays, network, {"prior": prior, "likelihood": likelihood})
+    parts = {"prior": prior, "likelihood": likelihood}
     try:
+        decoder = _encoding.Decoder(path, arrays, network, parts, header["own_network"])
         return decoder.decode(header["object"])
     except FileError:
         raise

@@ -111,11 +111,12 @@ class GP(_KernelTarget):
 
     def condition(self, x: ArrayLike, y: ArrayLike, noise_std: ArrayLike) -> "ConditionedGP":
         """The exact posterior given y (rows,) or (rows, outputs), seen at x with Gaussian noise."""
+        columns = _checks.column_names("x", x)
         x, (y, flat) = _checks.rows("x", x), _checks.targets(y)
         _checks.same_length("x", x, "y", y)
         _checks.num_points("the number of rows in x", len(x))
         noise_std = _checks.positive("noise_std", noise_std)
-        return ConditionedGP(self, x, y, noise_std, flat)
+        return ConditionedGP(self, x, y, noise_std, flat, columns)
 
 
 def _precisely(fn: Callable[..., Any], *args: Any) -> Any:
@@ -139,12 +140,13 @@ class ConditionedGP(Target):
     x: Array
     y: Array
     noise_std: Array
-    flat: bool = static()
+    _flat: bool = static()
+    _columns: tuple[Any, ...] = static()
 
     def predict(self, x: ArrayLike) -> GaussianPrediction:
         """The predictive distribution at x (points, inputs), noise included."""
-        mean, std = _precisely(ConditionedGP._marginals, self, _checks.rows("x", x))
-        return GaussianPrediction(mean[None, None], self.noise_std, flat=self.flat, spread=std)
+        mean, std = _precisely(ConditionedGP._marginals, self, self._points(x))
+        return GaussianPrediction(mean[None, None], self.noise_std, flat=self._flat, spread=std)
 
     def log_evidence(self) -> Array:
         """The log marginal likelihood; maximise it to choose a kernel's parameters."""
@@ -156,7 +158,10 @@ class ConditionedGP(Target):
         def draw(gp: ConditionedGP, key: Key, x: ArrayLike) -> Array:
             return Target.sample(gp, key, x, num_samples, num_outputs)
 
-        return _precisely(draw, self, key, _checks.rows("x", x))
+        return _precisely(draw, self, key, self._points(x))
+
+    def _points(self, x: ArrayLike) -> Array:
+        return _checks.rows("x", _checks.in_order("x", x, self._columns))
 
     def _factor(self) -> Array:
         return cholesky(self.prior.kernel(self.x) + self.noise_std**2 * jnp.eye(len(self.x)))

@@ -34,6 +34,8 @@ def test_a_batch_is_the_greedy_one_and_leaves_near_duplicates_for_last():
     assert picks.tolist() == expected
     assert set(expected[4:]) == {0, 3}
     assert acquisition.select_batch(PREDICTION, 2, mask=GRID < 2).tolist() == [2, 1]
+    short = jax.jit(lambda mask: acquisition.select_batch(PREDICTION, 3, mask=mask))(GRID > 2)
+    assert short.tolist() == [5, 4, 5]
 
 
 def test_a_classifier_seeks_disagreement_and_not_overlap_or_repeats():

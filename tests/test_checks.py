@@ -37,6 +37,7 @@ BAD_DATA = {
     "y must be real numbers": (X, None),
     "x must be real numbers": ([[1, 2], [3]], [1, 2]),
     "column 'odd' of x must be real.*text": (frame(["a"] * 24), Y),
+    "column 'odd' of x must be real.*holds text": (frame(["02139"] * 24), Y),
     "column 'odd' of x must be real.*dates": (frame(pd.date_range("2020", periods=24)), Y),
     "column 'odd' of x must be real.*elapsed": (
         frame(pd.date_range("2020", periods=24, tz="UTC")),
@@ -118,3 +119,12 @@ def test_bad_settings(message, compiled):
     with pytest.raises((ValueError, TypeError), match=message):
         BAD_SETTINGS[message]()
     assert compiled["programs"] == 0
+
+
+@pytest.mark.parametrize("entry", ["sample_posterior", "map_estimate", "condition"])
+def test_columns_are_matched_by_name_below_fit_too(entry):
+    table = frame(X[:, 1])
+    result = ENTRIES[entry](table, Y)
+    np.testing.assert_array_equal(*(result.predict(t).mean() for t in (table[["odd", "size"]], X)))
+    with pytest.raises(ValueError, match="fitted on"):
+        result.predict(table.rename(columns={"odd": "even"}))

@@ -64,6 +64,8 @@ def test_a_classifier_keeps_labels_and_checks_columns():
         classifier.predict(frame[["b", "a"]])
     with pytest.raises(ValueError, match="column 'b'"):
         classifier.predict(frame.assign(b="text"))
+    numbered = classifier.fit(pd.DataFrame(X), labels)
+    np.testing.assert_array_equal(*map(numbered.predict_proba, (pd.DataFrame(X)[[1, 0]], X)))
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

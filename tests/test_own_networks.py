@@ -163,6 +163,47 @@ def test_a_built_in_network_can_be_frozen_and_matched():
     assert_trees_close(matched.sample(KEY)["params"]["Dense_0"], params["params"]["Dense_0"], 0)
 
 
+def test_frozen_leaves_are_the_networks_even_under_an_older_prior():
+    old, new = (
+        fp.networks.from_function(features, PRETRAINED | {"w1": w}, X, sample="w_out")
+        for w in (np.zeros((2, 2)), np.eye(2))
+    )
+    draws = (fp.sample_functions(KEY, new, fp.priors.gaussian(n), X, 2) for n in (old, new))
+    np.testing.assert_array_equal(*draws)
+
+
+def test_tokens_are_known_even_if_the_network_would_take_floats():
+    def apply(params, x):
+        return (params["embedding"][x.astype(int)] + params["pos_embed"][:4]).sum(axis=1)
+
+    params = {"embedding": np.zeros((5, 1)), "pos_embed": np.zeros((64, 1))}
+    for network in (
+        fp.networks.from_function(apply, params, TOKENS),
+        fp.networks.from_function(apply, params, tokens=5),
+    ):
+        with pytest.raises(ValueError, match="whole numbers from 0 to 4"):
+            network.apply(params, np.full((1, 4), 50))
+
+
+def test_other_libraries_names_get_the_right_role_or_none():
+    params = {
+        "batch_stats": {"mean": np.zeros(2)},
+        "embed_kernel": np.zeros((784, 8)),
+        "fc": {"bias": np.zeros(1), "weight": np.zeros((1, 100))},
+        "norm": {"weight": np.ones(8)},
+    }
+    found = roles(fp.networks.from_function(features, params)).values()
+    assert [" ".join(row) for row in found] == [
+        "frozen -",
+        "weight 784",
+        "bias -",
+        "weight 100",
+        "gain -",
+    ]
+    with pytest.raises(ValueError, match="'log_scale' has no known role"):
+        fp.networks.from_function(features, {"log_scale": np.zeros(2)})
+
+
 def test_a_role_can_be_stated():
     params = [(np.zeros((3, 4)), np.zeros(4)), (np.zeros(4), np.zeros(()))]
 

@@ -126,6 +126,24 @@ def test_numpyro_distributions_are_enumerated_and_scored_in_float64(make, law):
     assert jnp.ones(1).dtype == np.float32
 
 
+def test_a_chosen_object_is_this_runs_own():
+    def hand():
+        cards = choice([["a"], ["b"]])
+        cards.append(flip())
+        return len(cards)
+
+    assert infer(hand).items() == [(2, 1)]
+
+
+def test_a_lopsided_program_within_the_budget_is_not_given_up_on():
+    def model():
+        for _ in range(40):
+            condition(not flip(0.01))
+        return choice(range(110)) + choice(range(110))
+
+    assert infer(model, max_paths=2e4).expectation() == pytest.approx(109)
+
+
 def test_a_batch_is_enumerated_jointly():
     law = infer(lambda: tuple(sample(dist.Bernoulli(np.array([0.1, 1.0, 0.5])))))
     assert dict(law.items()) == pytest.approx(
@@ -227,6 +245,8 @@ def test_design_finds_bisection_and_takes_any_kind_of_prior():
         assert dict(ranked)[1] == pytest.approx(stats.entropy([1, 7]))
     rates = infer(lambda: sample(dist.Uniform()), **IMPORTANCE)
     gain = programs.expected_information_gain(rates, 1, lambda rate, n: binomial(n, rate))
+    with pytest.raises(InferenceError, match="have no mode"):
+        rates.mode()
     assert abs(gain - (math.log(2) - 0.5)) < 4.5 * 0.19 / math.sqrt(3000)
 
 
@@ -291,6 +311,8 @@ NUTS = {"method": "nuts", "key": KEY}
         (lambda: factor(math.nan), {}, "log weight of nan"),
         (flip, NUTS, "discrete.*importance"),
         (branching, NUTS, "fixed structure.*importance"),
+        (lambda: condition(sample(dist.Uniform()) > 2), NUTS, "impossible"),
+        (lambda: ("slope", sample(dist.Normal())), NUTS, "returns 'slope'"),
         (lambda: 1, NUTS, "no continuous draw"),
     ],
 )

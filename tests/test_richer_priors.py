@@ -4,7 +4,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import KEY, LINEAR, LONG, NOISE, X, Y, assert_mean, coefficients, design, sample
+from helpers import (
+    KEY,
+    LIKELIHOOD,
+    LINEAR,
+    LONG,
+    NOISE,
+    X,
+    Y,
+    assert_mean,
+    coefficients,
+    design,
+    sample,
+)
 from jax.flatten_util import ravel_pytree
 from scipy import special, stats
 
@@ -151,6 +163,7 @@ def test_a_comparison_gives_the_closed_forms_and_a_plot():
         (lambda: fp.priors.gaussian(fp.networks.cnn((8, 8)), per_input=True), "Give their path"),
         (lambda: fp.priors.laplace(LINEAR, {"Dense_0/kernel": [1, 2, 3]}, per_input=True), "2 inp"),
         (lambda: fp.priors.flow(LINEAR, LINEAR), "key must be"),
+        (lambda: fp.map_estimate(KEY, WIDE, fp.priors.flow(KEY, WIDE), LIKELIHOOD, Y, Y), "pole"),
         (lambda: fp.compare_priors(KEY, LINEAR, {}, None, POINTS), "at least one prior"),
     ],
 )

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from flax import nnx
 from helpers import KEY, LIKELIHOOD, LINEAR, PRIOR, ROOT, SHORT, X, Y, assert_trees_close, sample
@@ -143,6 +144,22 @@ def test_keys_and_unusual_types_survive_and_an_array_is_stored_once(path):
     assert loaded["key"] == KEY
     assert loaded["é"].dtype == jnp.bfloat16
     assert path.stat().st_size < 1.1 * big.nbytes
+
+
+def test_numpy_text_and_keys_survive(path):
+    frame = pd.DataFrame(dict.fromkeys(np.array(["a", "b"]), X[:, 0]))
+    loaded = again(path, {np.int64(1): np.array(["ash", "é"]), 2: fp.model.Scaler.of(frame, Y)})
+    assert loaded[1].tolist() == ["ash", "é"]
+    assert loaded[2].columns == ("a", "b")
+
+
+def test_one_network_of_ones_own_may_lie_beside_built_in_ones(path):
+    own, other = (fp.networks.mlp(2, (3,), activation=f) for f in (jnp.cos, jnp.sin))
+    assert_same(again(path, [own, LINEAR, PRIOR], network=own), [own, LINEAR, PRIOR])
+    with pytest.raises(fp.FileError, match="activation is tanh, but a function of your own"):
+        fp.load(path, network=fp.networks.mlp(2, (3,)))
+    with pytest.raises(ValueError, match="two networks of your own"):
+        fp.save(path, [own, other])
 
 
 def test_a_failed_save_leaves_the_old_file_whole_and_no_other(path, monkeypatch):

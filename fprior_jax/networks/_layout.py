@@ -70,10 +70,16 @@ class Layout:
         return tuple(leaf for leaf in self.leaves if leaf.role == "tuned")
 
     @property
-    def embeddings(self) -> tuple[Leaf, ...]:
-        """Tables that inputs may index, sampled or not."""
-        tables = (leaf for leaf in self.leaves if leaf.shape)
-        return tuple(p for p in tables if p.role == "embedding" or "embed" in p.path.lower())
+    def vocabulary(self) -> int:
+        """The rows of the largest embedding, sampled or not, that is not one of positions."""
+
+        def is_table(leaf: Leaf) -> bool:
+            named = leaf.role == "frozen" and "embed" in leaf.path.rpartition("/")[2].lower()
+            return (named or leaf.role == "embedding") and "pos" not in leaf.path.lower()
+
+        return max(
+            (p.shape[0] for p in self.leaves if len(p.shape) == 2 and is_table(p)), default=0
+        )
 
     @property
     def size(self) -> int:

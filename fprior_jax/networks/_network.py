@@ -31,7 +31,7 @@ class Network(Component):
     input_shape: Any = static(default=None)
     num_outputs: Any = static(default=None)
     _width: int = static(default=0)  # numbers computed for each point, which bounds memory
-    _tokens: bool = static(default=False)  # whether inputs are rows of an embedding
+    _tokens: int = static(default=0)  # if inputs are tokens, how many kinds there are
 
     @property
     def module(self) -> Any:
@@ -49,7 +49,8 @@ class Network(Component):
         if self.input_shape is not None:
             return self
         types = tuple((path, jnp.result_type(value)) for path, value in self._fixed.items())
-        return self.replace(**_shapes(_Same(self._forward), self._layout, types, input_shape))
+        forward = _Same(self._forward)
+        return self.replace(**_shapes(forward, self._layout, types, input_shape, self._tokens))
 
     def _inputs(self, x: ArrayLike, keep: Array | None = None, name: str = "x") -> Array:
         x = _checks.rows(name, x, keep)
@@ -65,10 +66,10 @@ class Network(Component):
 
     def _as_tokens(self, name: str, x: Array) -> Array:
         # Traced points, such as uniform measurement points, go to the nearest token.
-        size = max(leaf.shape[0] for leaf in self._layout.embeddings)
+        size = self._tokens
         if not _checks.traced(x) and np.any(wrong := (x != x.round()) | (x < 0) | (x >= size)):
             raise ValueError(
-                f"{name} holds {x[wrong][0]:g}, but the network's embedding takes whole numbers "
+                f"{name} holds {x[wrong][0]:g}, but the network takes whole numbers "
                 f"from 0 to {size - 1}. Pass token numbers, and do not standardise them."
             )
         return x.round().astype(np.int32)
@@ -100,7 +101,11 @@ class _Same:
 
 @functools.lru_cache(maxsize=64)
 def _shapes(
-    forward: _Same, layout: Layout, types: tuple[Any, ...], input_shape: tuple[int, ...]
+    forward: _Same,
+    layout: Layout,
+    types: tuple[Any, ...],
+    input_shape: tuple[int, ...],
+    tokens: int,
 ) -> dict[str, Any]:
     """Trace the network once, to learn what it takes, gives and needs."""
     real, own = _checks.float_type(), dict(types)
@@ -110,8 +115,9 @@ def _shapes(
         x = jax.ShapeDtypeStruct((_TRIAL_ROWS, *input_shape), dtype)
         return jax.make_jaxpr(forward.value, return_shape=True)(layout.unflatten(leaves), x)
 
-    # An embedding may belong to the inputs, or only to their positions.
-    for dtype in (real, np.int32) if layout.embeddings else (real,):
+    # Unless it is known, a network takes tokens if it has an embedding and refuses floats.
+    trials = [(np.int32, tokens)] if tokens else [(real, 0), (np.int32, layout.vocabulary)]
+    for dtype, tokens in trials[: 1 + bool(layout.vocabulary)]:  # noqa: B007
         try:
             program, output = trace(dtype)
             break
@@ -133,7 +139,7 @@ def _shapes(
         "input_shape": input_shape,
         "num_outputs": math.prod(shape[1:]),
         "_width": math.prod(input_shape) + _numbers_per_row(program.jaxpr),
-        "_tokens": dtype == np.int32,
+        "_tokens": tokens,
     }
 
 

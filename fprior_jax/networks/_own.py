@@ -64,7 +64,7 @@ class _NNX:
     def __call__(self, params: PyTree, x: Array) -> Array:
         from flax import nnx
 
-        return nnx.merge(self.graph, params, self.rest, copy=True)(x, **self.options)
+        return nnx.merge(self.graph, params, *self.rest, copy=True)(x, **self.options)
 
 
 def from_flax(
@@ -74,6 +74,7 @@ def from_flax(
     params: PyTree | None = None,
     sample: str | Sequence[str] | None = None,
     roles: Roles | None = None,
+    tokens: int | None = None,
     **options: Any,
 ) -> Network:
     """A linen or NNX module as a network, with dropout off and BatchNorm's statistics frozen.
@@ -87,7 +88,7 @@ def from_flax(
         params: Values for the leaves that are not sampled, such as a pretrained model's
             variables. By default they are an NNX module's own, or a linen module's initial ones.
         sample: Sample only these leaves or layers, as for `freeze`.
-        roles: Roles by path, as for `from_function`.
+        roles, tokens: As for `from_function`.
         **options: Keywords for each call of the module. Arguments named `train`, `training`,
             `is_training`, `deterministic` and `use_running_average` are set for evaluation.
     """
@@ -106,8 +107,8 @@ def from_flax(
     if isinstance(module, nn.Module):
         forward = _Linen(module, options)
         if params is None:
-            whole = np.asarray(x).dtype.kind in "iu"
-            params = jax.jit(forward.init)(np.zeros((1, *shape), np.int32 if whole else np.float32))
+            dtype = np.int32 if tokens or _holds_integers(x) else np.float32
+            params = jax.jit(forward.init)(np.zeros((1, *shape), dtype))
         params = nn.unbox(params if "params" in params else {"params": params})
         frozen = list(by_path({k: v for k, v in params.items() if k != "params"})[0])
     else:
@@ -115,10 +116,10 @@ def from_flax(
         copy.eval()
         if params is not None:
             nnx.update(copy, params)
-        graph, params, rest = nnx.split(copy, (nnx.Param, nnx.BatchStat), ...)
+        graph, params, *rest = nnx.split(copy, (nnx.Param, nnx.BatchStat), ...)
         forward = _NNX(module, options, graph, rest)
-        frozen = list(by_path(nnx.filter_state(params, nnx.BatchStat))[0])
-    return _network(forward, params, frozen, roles, sample)._for(shape)
+        frozen = list(by_path(nnx.state(copy, nnx.BatchStat))[0])
+    return _shown(_network(forward, params, frozen, roles, sample), x, tokens)
 
 
 def from_function(
@@ -128,6 +129,7 @@ def from_function(
     *,
     sample: str | Sequence[str] | None = None,
     roles: Roles | None = None,
+    tokens: int | None = None,
 ) -> Network:
     """Any function of a parameter tree and a batch of inputs, as a network.
 
@@ -148,12 +150,14 @@ def from_function(
         x: Some inputs, with rows first. Without them, shapes are found from the data later.
         sample: Sample only these leaves or layers, as for `freeze`.
         roles: Roles that the names do not give, by path: `{"*/alpha": "gain"}`, or with a
-            fan-in `{"mix": ("weight", 64)}`.
+            fan-in `{"mix": ("weight", 64)}`. A weight with no bias beside it is taken to have its
+            outputs along the last axis.
+        tokens: If inputs are token numbers, how many kinds there are. By default that is the
+            size of the embedding, if there is one and x holds integers.
     """
     if not callable(apply):
         raise TypeError(f"apply must be a function (params, x), but got {type(apply).__name__}.")
-    network = _network(apply, params, [], roles, sample)
-    return network if x is None else network._for(_checks.rows("x", x).shape[1:])
+    return _shown(_network(apply, params, [], roles, sample), x, tokens)
 
 
 def freeze(network: Network, params: PyTree, *, sample: str | Sequence[str]) -> Network:
@@ -170,6 +174,19 @@ def freeze(network: Network, params: PyTree, *, sample: str | Sequence[str]) -> 
     chosen = _chosen(sample, [leaf.path for leaf in layout.leaves])
     leaves = (leaf if chosen(leaf.path) else leaf._replace(role="frozen") for leaf in layout.leaves)
     return _holding(network, Layout(tuple(leaves), layout.structure), params)
+
+
+def _holds_integers(x: ArrayLike) -> bool:
+    return np.asarray(x).dtype.kind in "iu"
+
+
+def _shown(network: Network, x: ArrayLike | None, tokens: int | None) -> Network:
+    """The network, once it has seen what its inputs are like."""
+    if tokens is not None:
+        network = network.replace(_tokens=_checks.count("tokens", tokens))
+    elif x is not None and _holds_integers(x):
+        network = network.replace(_tokens=network._layout.vocabulary)
+    return network if x is None else network._for(_checks.rows("x", x).shape[1:])
 
 
 def _chosen(sample: str | Sequence[str], paths: list[str]) -> Callable[[str], bool]:

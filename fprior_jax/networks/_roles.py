@@ -16,7 +16,7 @@ Roles = Mapping[str, str | tuple[str, int]]
 
 _WEIGHT, _BIAS = "kernel|weights?|w", "bias(?:es)?|b|beta|offset"
 _NAMES = {  # a name may have a prefix or a suffix, as in w1, b_out and head_bias
-    "embedding": r"\w*embed\w*",
+    "embedding": r"\w*embed(?!\w*(?:kernel|bias))\w*",
     "weight": _WEIGHT,
     "bias": _BIAS,
     "gain": "scale|gain|gamma",
@@ -54,13 +54,15 @@ def layout(params: PyTree, roles: Roles) -> Layout:
 
 
 def _named(name: str, words: str) -> re.Match[str] | None:
-    return re.fullmatch(rf"(\w+_)?(?:{words})(\d*|_\w+)", name, re.IGNORECASE)
+    return re.fullmatch(rf"(?!log_)(\w+_)?(?:{words})(\d*|_\w+)", name, re.IGNORECASE)
 
 
 def _role(path: str, dtype: np.dtype) -> str:
-    if not jnp.issubdtype(dtype, jnp.floating):
+    if path.startswith("batch_stats/") or not jnp.issubdtype(dtype, jnp.floating):
         return "frozen"
-    name = path.rpartition("/")[2]
+    layer, _, name = path.rpartition("/")
+    if name == "weight" and "norm" in layer.rpartition("/")[2].lower():  # as PyTorch names a gain
+        return "gain"
     for role, words in _NAMES.items():
         if _named(name, words):
             return role
@@ -79,7 +81,7 @@ def _fan_in(path: str, shapes: dict[str, tuple[int, ...]]) -> int:
         other_layer, _, other_name = other.rpartition("/")
         bias, outputs = _named(other_name, _BIAS), math.prod(bias_shape)
         paired = weight and bias and other_layer == layer and weight.groups() == bias.groups()
-        if paired and size % outputs == 0 and (outputs > 1 or len(shape) < 2):
+        if paired and size % outputs == 0 and (outputs > 1 or len(shape) < 2 or 1 in shape):
             return size // outputs
     if len(shape) == 3 and layer.rpartition("/")[2] in ("query", "key", "value"):
         return shape[0]  # (inputs, heads, features of a head)

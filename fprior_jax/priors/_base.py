@@ -101,7 +101,9 @@ def prior_for(network: Network, prior: Any) -> Prior:
             f"prior was made for another network: it has {prior._layout}, and this network "
             f"{network._layout}. Make it from this one, as in fp.priors.gaussian(network)."
         )
-    return prior
+    # Frozen leaves are the network's, which may have been trained again since the prior was made.
+    tuned = {leaf.path: prior._fixed[leaf.path] for leaf in prior._layout.tuned}
+    return prior.replace(_fixed=network._fixed | tuned)
 
 
 def as_given(prior: Prior) -> Any:
@@ -119,7 +121,8 @@ def per_group(name: str, value: Setting, network: Network, per_input: bool | str
     first = _first_layer(network, per_input) if per_input else None
 
     def setting(leaf: Leaf) -> Array:
-        value, column = given.get(leaf.path, 1.0), (*leaf.shape[:1], 1)
+        value: Any = given.get(leaf.path, 1.0)
+        column = (*leaf.shape[:1], 1)
         if leaf.path != first and not (len(leaf.shape) == 2 and np.shape(value) == column):
             return _checks.positive(name, value)
         if np.shape(value) not in ((), column[:1], column):

@@ -64,8 +64,15 @@ def _size(model: Callable[[], Any], key: Key) -> int:
     """How many numbers the program draws. Tracing it shows whether its structure is fixed."""
 
     def draws(key: Key) -> list[Array]:
-        sites = handlers.trace(handlers.seed(model, key)).get_trace().values()
-        return [site["value"] for site in sites if not site.get("is_observed", True)]
+        with handlers.trace() as sites:
+            returned = handlers.seed(model, key)()
+        for leaf in jax.tree.leaves(returned):
+            if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float):
+                raise InferenceError(
+                    f"The program returns {leaf!r:.40}, but this method needs numbers or arrays, "
+                    "alone or in a tuple or a dictionary."
+                )
+        return [site["value"] for site in sites.values() if not site.get("is_observed", True)]
 
     try:
         size = sum(value.size for value in jax.eval_shape(draws, _checks.key(key)))
@@ -91,7 +98,9 @@ def _samples(
     returned = jax.jit(jax.vmap(lambda values: handlers.substitute(model, values)()))(latents)
     leaves, structure = jax.tree.flatten(jax.device_get(returned))
     count = len(next(iter(latents.values())))
-    values = [structure.unflatten([plain(leaf[i]) for leaf in leaves]) for i in range(count)]
+    values = [
+        jax.tree.unflatten(structure, [plain(leaf[i]) for leaf in leaves]) for i in range(count)
+    ]
     return Samples(values, [-math.log(count)] * count, log_evidence, method, ess)
 
 
@@ -119,7 +128,12 @@ def nuts(
         chain_method=lambda chain: lambda starts: jax.lax.map(chain, starts),
         progress_bar=False,
     )
-    mcmc.run(key)
+    mcmc.run(key, extra_fields=("potential_energy",))
+    if not np.isfinite(mcmc.get_extra_fields()["potential_energy"]).all():
+        raise InferenceError(
+            "NUTS found no value with a probability above zero, so the conditions are impossible "
+            "or very rare. State a hard condition as a truncated distribution, or use observe."
+        )
     if (diverged := float(np.mean(mcmc.get_extra_fields()["diverging"]))) > 0.01:
         _warn(
             f"{diverged:.0%} of the NUTS steps diverged. Raise target_accept_prob, or state a hard "

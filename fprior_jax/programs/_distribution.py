@@ -188,7 +188,22 @@ class Samples(Distribution):
 
     def mode(self) -> Any:
         """The most frequent value or, for "map", the value at the posterior's mode."""
-        return self._values[0] if len(self._values) == 1 else super().mode()
+        if len(self._values) == 1:
+            return self._values[0]
+        self._refuse_continuous("mode")
+        return super().mode()
+
+    def entropy(self) -> float:
+        self._refuse_continuous("entropy")
+        return super().entropy()
+
+    def _refuse_continuous(self, name: str) -> None:
+        fractions = (isinstance(v, float) and v % 1 != 0 for v in jax.tree.leaves(self.support))
+        if len(self.support) > 100 and any(fractions):
+            raise InferenceError(
+                f"Draws of a continuous value have no {name}. Round them first, as with "
+                '.marginal(lambda value: round(value, 1)), or find a mode with method="map".'
+            )
 
     def _like(self, values: Sequence[Any], logs: Sequence[float]) -> "Samples":
         return Samples(values, logs, self.log_evidence, self.method, self.ess)

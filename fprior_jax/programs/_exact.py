@@ -1,7 +1,9 @@
 """Exact inference: run the program once for each path, replaying the draws that paths share."""
 
+import contextlib
 import functools
 import math
+import random
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -19,7 +21,7 @@ from fprior_jax.programs._runtime import (
     possible,
 )
 
-_FORECAST_AT = 50_000  # paths after which a hopeless enumeration is given up early
+_FORECAST_AT = 10_000  # paths after which a hopeless enumeration is given up early
 _NESTED_MARGINALS, _MAX_MARGINALS = 30, 50_000
 UNBOUNDED = (
     "The program's recursion or loop seems to have no end{}. Give it a bound, as an argument that "
@@ -83,20 +85,35 @@ class _Enumeration(Handler):
             self.values.pop()
         return False
 
-    def share_done(self) -> float:
-        """Of all the paths, if the branches of each draw are of one size."""
-        done, share = 0.0, 1.0
-        for (values, _), index, _ in self.nodes:
-            share /= len(values)
-            done += index * share
-        return done
+
+class _Probe(_Enumeration):
+    """One random path. The product of its draws' options has the number of paths for its mean."""
+
+    def __init__(self, seed: int, *limits: Any) -> None:
+        super().__init__(*limits)
+        self.random, self.estimate = random.Random(seed), 1.0
+
+    def pick(self, table: Callable[..., Table], *args: Any) -> Any:
+        values, _ = table(*args)
+        self.estimate *= len(values)
+        return super().pick(lambda: ([self.random.choice(values)], [0.0]))
+
+
+def _hopeless(run: Callable[[], Any], max_paths: float, max_depth: int) -> bool:
+    """Knuth's estimate (1975). By Markov's inequality, a false alarm has odds of 1e-8."""
+    far = 0
+    for probe in (_Probe(seed, max_paths, max_depth) for seed in range(5)):
+        with handling(probe), contextlib.suppress(Impossible):
+            run()
+        far += probe.estimate > 1000 * max_paths
+    return far >= 3
 
 
 def exact(
     run: Callable[[], Any], max_paths: float = 1_000_000, max_depth: int = 1000
 ) -> Distribution:
     if max_paths != math.inf:
-        _checks.count("max_paths", max_paths)
+        _checks.real("max_paths", max_paths, 1, closed=True)
     walk, num_paths = _Enumeration(max_paths, _checks.count("max_depth", max_depth)), 0
     groups: dict[Any, list[float]] = {}
     with handling(walk):
@@ -109,11 +126,11 @@ def exact(
             if not walk.advance():
                 break
             num_paths += 1
-            hopeless = num_paths == _FORECAST_AT and num_paths > 1e3 * max_paths * walk.share_done()
+            hopeless = num_paths == _FORECAST_AT and _hopeless(run, max_paths, max_depth)
             if hopeless or num_paths >= max_paths:
                 raise InferenceError(
                     f"The program {'seems to have far' if hopeless else 'has'} more than "
-                    f"max_paths={max_paths:,} paths. Put @marginal on its recursive functions, "
+                    f"max_paths={max_paths:,.0f} paths. Put @marginal on its recursive functions, "
                     'use infer(..., method="importance", key=key), or raise max_paths.'
                 )
     if not groups:

@@ -29,7 +29,7 @@ class NetworkPrior(distributions.Distribution):
         keys = jax.random.split(key, math.prod(sample_shape))
         return jax.vmap(one)(keys).reshape(*sample_shape, -1)
 
-    def log_prob(self, value: Array) -> Array:  # type: ignore[override]
+    def log_prob(self, value: Array) -> Array:
         def one(vector: Array) -> Array:
             return self.prior._log_density(self.prior._layout.split(vector))
 

@@ -35,8 +35,8 @@ def flip(p: Any) -> Table:
     return ((False, True), (math.log1p(-p), math.log(p))) if 0 < p < 1 else ((p == 1,), (0.0,))
 
 
-def choice(values: Iterable[Any], probs: Sequence[float] | None) -> Table:
-    if not isinstance(values, Iterable) or not (values := list(values)):
+def choice(values: Sequence[Any], probs: Sequence[float] | None) -> Table:
+    if not values:
         raise ValueError("values must hold at least one value to choose, such as range(1, 7).")
     if probs is None:
         return values, [-math.log(len(values))] * len(values)
@@ -158,7 +158,7 @@ def log_prob(distribution: Any, value: Any) -> Any:
         found = value[..., None] == np.arange(logs.shape[-1])
         return np.where(found, logs, -np.inf).max(axis=-1).sum()
     entries = np.broadcast(value, count, logs[..., 1], logs[..., 0])
-    return sum(_binomial_log_prob(*entry) for entry in entries)  # type: ignore[misc]
+    return sum(_binomial_log_prob(*entry) for entry in entries)
 
 
 @jax.jit
