@@ -93,7 +93,7 @@ def on_digits(seed: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, default="/usr/share/datasets/fashion-mnist")
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--output", type=Path, default=RESULTS / "classification.jsonl")
     args = parser.parse_args()
     results = Results(args.output)

@@ -35,10 +35,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", help="the interpreter that has bde; see peers.py")
     parser.add_argument("--output", type=Path, default=RESULTS / "race.jsonl", help="resumed")
+    parser.add_argument("--dataset", nargs="+", choices=_tables.SMALL, default=_tables.SMALL)
     _tables.add_data_argument(parser)
     args = parser.parse_args()
     results = Results(args.output)
-    for name in _tables.SMALL:
+    for name in args.dataset:
         results.ensure({"dataset": name}, measure, name, args)
 
 

@@ -27,7 +27,7 @@ def signature(value: Any) -> str:
     if any(parameter.name.startswith("_") for parameter in parameters):
         return ""
     bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
-    return re.sub(r"=<[^>]*>", "=...", str(inspect.Signature(bare)))
+    return re.sub(r"=<.*?>(?=[,)])", "=...", str(inspect.Signature(bare)))
 
 
 def text(doc: str) -> str:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+from tqdm import tqdm  # its text bar: the widget warns in a notebook without ipywidgets
 
 from fprior_jax._component import Array
 
@@ -14,8 +15,6 @@ _open_bars: dict[str, Any] = {}
 
 
 def bar(label: str, total: int, done: int = 0, *, show: bool = True) -> Any:
-    from tqdm.auto import tqdm  # warns on import in some notebooks, so only when needed
-
     return tqdm(desc=label, total=total, initial=done, unit="step", disable=not show)
 
 

@@ -25,7 +25,7 @@ from fprior_jax._health import Diagnostics, FitWarning
 from fprior_jax._problem import Problem
 from fprior_jax._scaler import Scaler
 from fprior_jax.likelihoods import Bernoulli, Categorical, Likelihood, _Noise
-from fprior_jax.matching import match_prior
+from fprior_jax.matching import Matcher, match_prior
 from fprior_jax.networks import Network
 from fprior_jax.networks._builtin import MLP
 from fprior_jax.networks._network import network_for
@@ -210,21 +210,18 @@ def fit(
     # A mistake should show now, and not after the wait for matching.
     check_options(**sampling)
     Problem.checked(network, prior, likelihood, x, y, None, None)
-
     held = _calibration.held_out(len(x)) if calibrate else np.zeros(len(x), bool)
+    target = _recipe.target(x, classify) if target is None else target
+    points = _recipe.points(x) if points is None else points
+    distance = distances.Energy() if distance is None else distance
+    matching: dict[str, Any] = {"distance": distance, "num_outputs": num_functions}
+    if match:
+        Matcher(network, prior, target, points, **matching)
+
     (match_key, sample_key), history = _split(key), None
     if match:
-        matched = match_prior(
-            match_key,
-            network,
-            prior,
-            _recipe.target(x, classify) if target is None else target,
-            _recipe.points(x) if points is None else points,
-            distance=distances.Energy() if distance is None else distance,
-            num_steps=_recipe.MATCHING_STEPS,
-            num_outputs=num_functions,
-            progress=progress,
-        )
+        matching |= {"num_steps": _recipe.MATCHING_STEPS, "progress": progress}
+        matched = match_prior(match_key, network, prior, target, points, **matching)
         prior, history = matched.prior, matched.history
     if may_loosen and _relevance.many_idle_inputs(x, y):
         prior = _relevance.loosened(network, matched.prior)
@@ -250,7 +247,7 @@ def _classifies(task: str | None, likelihood: Likelihood | None, y: ArrayLike) -
             f"likelihood is {type(likelihood).__name__}, which does not suit task={task!r}. "
             "Labels need Bernoulli or Categorical, and numbers one of the others."
         )
-    if not classify and np.ndim(y) == 1 and isinstance(next(iter(y), None), str):
+    if not classify and any(isinstance(first, str) for first in np.asarray(y, object).flat[:1]):
         raise ValueError('y holds text. If these are labels, pass task="classification".')
     return classify
 

@@ -76,7 +76,7 @@ def test_a_loop_that_adds_data_continues_its_chains_and_compiles_nothing_new(com
         state = posterior.state
         known[acquisition.select_batch(posterior.predict(X), 2, mask=~known)] = True
     assert known.sum() == 13
-    assert state.step == 5 * (60 + 5 * 30)
+    assert int(state.step) == 5 * (60 + 5 * 30)
     assert compiled["programs"] == 0
 
 

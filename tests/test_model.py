@@ -203,9 +203,10 @@ def test_tables_of_any_size_give_sound_intervals(shape):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1200)
 def test_default_fit_on_concrete(uci):
     scores = []
-    for index in range(3):
+    for index in range(10):
         data = uci("concrete", index)
         prediction = fp.fit(jax.random.key(index), data.x, data.y, progress=False).predict(
             data.x_test

@@ -87,3 +87,23 @@ def test_mismatched_points_are_refused():
         plots.functions(np.ones((3, 2)), DRAWS)
     with pytest.raises(ValueError, match="same tasks"):
         plots.ranks({"a": [1], "b": [1, 2]})
+
+
+def test_reliability_and_abstention_show_the_accuracy_at_each_confidence():
+    odds = np.log([[0.35 / 0.65]] * 4 + [[19.0]] * 6)
+    prediction, y = fp.ClassPrediction(odds[None, None]), [0, 0, 1, 1] + [1] * 6
+    line = plots.calibration(prediction, y).lines[1]
+    np.testing.assert_allclose(line.get_xydata(), [[0.65, 0.5], [0.95, 1]], rtol=1e-5)
+    shares, accuracies = plots.abstention(prediction, y).lines[0].get_data()
+    assert set(accuracies[shares < 0.61]) == {1}
+    assert accuracies[-1] == pytest.approx(0.8)
+
+
+def test_probabilities_of_counts_text_and_many_numbers():
+    bars = plots.probabilities({2: 0.25, 5: 0.75}).patches
+    assert [(bar.get_center()[0], bar.get_height()) for bar in bars] == [(2, 0.25), (5, 0.75)]
+    ax = plots.probabilities({r"$\unknown$": 0.9, ("a", 1): 0.1})
+    ax.figure.savefig(io.BytesIO())  # as mathematics, the first label would not parse
+    assert [bar.get_width() for bar in ax.patches] == [0.1, 0.9]
+    bars = plots.probabilities(dict.fromkeys(np.linspace(0, 2, 4001).tolist(), 1 / 4001)).patches
+    np.testing.assert_allclose([bar.get_height() for bar in bars], 0.5, rtol=0.02)

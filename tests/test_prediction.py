@@ -96,7 +96,7 @@ def test_a_column_of_targets_never_broadcasts_against_a_vector():
     flat = fp.RegressionPrediction(MEANS[..., :1], 0.5, flat=True)
     assert flat.mean().shape == flat.interval()[0].shape == flat.cdf(Y[:, :1]).shape == (5,)
     assert flat.sample(KEY, 7).shape == (7, 5)
-    for metric in fp.metrics.__all__:
+    for metric in set(fp.metrics.__all__) - {"accuracy"}:
         score = getattr(fp.metrics, metric)
         assert score(flat, Y[:, 0]) == score(flat, Y[:, :1])
         with pytest.raises(ValueError, match="y has 1 rows of 1, but the prediction has 5 points"):

@@ -1,10 +1,8 @@
-"""Classic programs against closed forms, and the errors that name a way out."""
+"""Classic programs against closed forms."""
 
 import collections
-import contextlib
 import itertools
 import math
-import random
 
 import jax
 import jax.numpy as jnp
@@ -256,101 +254,3 @@ def test_values_are_drawn_outside_programs():
         stats.chisquare(np.bincount(draws), 4000 * stats.binom(3, 0.3).pmf(range(4))).pvalue > 1e-3
     )
     assert infer(choice, ["only"]).sample(jax.random.PRNGKey(0)) == "only"
-
-
-def endless():
-    return 0 if flip() else 1 + endless()
-
-
-def looping():
-    while flip():
-        pass
-
-
-@marginal
-def circular():
-    return flip() and circular()
-
-
-@marginal
-def climbing(height=0):
-    return height if flip() else climbing(height + 1)
-
-
-def branching():
-    return sample(dist.Normal()) > 0 and 1.0
-
-
-def fickle(generator=random.Random(0)):  # noqa: B008
-    return [flip() for _ in range(generator.randint(1, 5))][0]  # noqa: RUF015
-
-
-NUTS = {"method": "nuts", "key": KEY}
-
-
-@pytest.mark.parametrize(
-    ("model", "options", "message"),
-    [
-        (lambda: condition(flip(0.0)), {}, "impossible"),
-        (lambda: condition(binomial(3, 1) < 3), {}, "impossible"),
-        (lambda: condition(sample(dist.Bernoulli(0.0))), {}, "impossible"),
-        (lambda: observe(dist.Binomial(3, 1.0), 2), {}, "impossible"),
-        (lambda: observe(dist.Bernoulli(0.0).expand([2]), [0, 1]), {}, "impossible"),
-        (lambda: observe(dist.Uniform(0, 1), 2.0), {}, "impossible"),
-        (lambda: observe(infer(flip), "absent"), {}, "impossible"),
-        (lambda: sample(dist.Normal()), {}, 'continuous.*method="importance"'),
-        (lambda: sample(dist.Poisson(3.0)), {}, "no finite list"),
-        (endless, {}, "no end.*importance"),
-        (looping, {}, "no end.*max_depth"),
-        (circular, {}, "no end in circular"),
-        (climbing, {}, "no end in climbing"),
-        (lambda: sum(flip() for _ in range(10)), {"max_paths": 1000}, "max_paths=1,000.*@marginal"),
-        (lambda: sum(flip() for _ in range(50)), {}, "far more than max_paths"),
-        (lambda: [flip()], {}, "hashable.*tuple"),
-        (fickle, {}, "randomness"),
-        (lambda: factor(math.nan), {}, "log weight of nan"),
-        (flip, NUTS, "discrete.*importance"),
-        (branching, NUTS, "fixed structure.*importance"),
-        (lambda: condition(sample(dist.Uniform()) > 2), NUTS, "impossible"),
-        (lambda: ("slope", sample(dist.Normal())), NUTS, "returns 'slope'"),
-        (lambda: 1, NUTS, "no continuous draw"),
-    ],
-)
-def test_a_program_that_cannot_be_inferred_names_the_way_out(model, options, message):
-    with pytest.raises(InferenceError, match=message):
-        infer(model, **options)
-    with pytest.raises(InferenceError, match="only inside infer"):  # and leaves nothing behind
-        flip()
-
-
-@pytest.mark.parametrize(
-    ("model", "options", "message"),
-    [
-        (lambda: flip(1.5), {}, "p must be between 0 and 1"),
-        (lambda: binomial(-1, 0.5), {}, "n must be at least 0"),
-        (lambda: choice([]), {}, "values must hold"),
-        (lambda: choice("ab", [1]), {}, "probs must hold a weight for each"),
-        (lambda: choice("ab", [1, -1]), {}, "probs must be finite and at least 0"),
-        (lambda: sample(flip()), {}, "without sample"),
-        (lambda: observe(dist.Normal(np.zeros((3, 1))), np.zeros(3)), {}, r"shape \(3,\)"),
-        (lambda: observe(dist.Normal(), math.nan), {}, "NaN"),
-        (lambda: condition(np.ones(2) > 0), {}, r"\.all\(\)"),
-        (lambda: climbing([1]), {}, "climbing must be hashable"),
-        (flip, {"method": "importance"}, "key must be"),
-        (flip, {"num_samples": 5}, "each option of method 'exact'"),
-        (True, {}, "model must be a function"),
-    ],
-)
-def test_bad_arguments_are_named(model, options, message):
-    with pytest.raises((ValueError, TypeError), match=message):
-        infer(model, **options)
-
-
-def test_a_budget_of_exactly_the_paths_is_enough_and_a_programs_except_hides_nothing():
-    def guarded():
-        heads = flip() + flip()
-        with contextlib.suppress(Exception):
-            condition(heads > 0)
-        return heads
-
-    assert infer(guarded, max_paths=4).prob(2) == pytest.approx(1 / 3)

@@ -60,9 +60,11 @@ def test_sharding_happens_only_with_a_mesh_and_works_under_jit():
 def test_fit_takes_a_mesh_of_all_local_accelerators(monkeypatch):
     monkeypatch.setattr(jax, "local_devices", lambda: jax.devices("cpu"))
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
-    assert _recipe.sampling(100, 1.0)["mesh"] is None
+    assert _recipe.sampling(np.ones((9, 1)), False, 1.0, None)["mesh"] is None
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert list(_recipe.sampling(100, 1.0)["mesh"].devices) == jax.devices("cpu")
+    assert list(_recipe.sampling(np.ones((9, 1)), False, 1.0, None)["mesh"].devices) == jax.devices(
+        "cpu"
+    )
 
 
 @pytest.mark.slow

@@ -107,14 +107,14 @@ class Distribution:
         """The entropy, in nats."""
         return abs(math.fsum(math.exp(log) * log for log in self._by_value.values()))
 
-    def expectation(self, fn: Callable[[Any], Any] = lambda value: value) -> Any:
-        """The mean of `fn(value)`, which is a number, an array, or a tuple or dict of them."""
+    def expectation(self, fn: Callable[[Any], Any] | None = None) -> Any:
+        """The mean of the value, or of `fn(value)`: a number, an array, or a pytree of them."""
         probs = np.exp(self._logs)
 
         def mean(*leaves: Any) -> Any:
             return plain(np.tensordot(probs, _checks.numeric("fn(value)", np.asarray(leaves)), 1))
 
-        return jax.tree.map(mean, *map(fn, self._values))
+        return jax.tree.map(mean, *(map(fn, self._values) if fn else self._values))
 
     def marginal(self, fn: Callable[[Any], Any] | int | str) -> "Distribution":
         """The law of `fn(value)`, or of one part of the value, named by its index or its key."""
