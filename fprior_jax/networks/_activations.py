@@ -22,7 +22,7 @@ NAMED: dict[str, Callable[[Array], Array]] = {
     "sin": jnp.sin,
 }
 FREQUENCY = "Dense_0/frequency"  # the leaf on which the first layer's weights centre
-FIRST_COEFFICIENTS = np.array([0.0, 0.0, 0.0, 1.0, 0.3, 0.1, 0.05])
+FIRST_COEFFICIENTS = np.array([0.0, 0.0, 0.0, 1.0, 0.5, 0.3, 0.2])
 
 
 def learned(z: Array, coefficients: Array) -> Array:
