@@ -23,10 +23,11 @@ def flip(p: float = 0.5) -> bool:
 def choice(values: Iterable[Any], probs: Sequence[float] | None = None) -> Any:
     """One of `values`, uniformly or in proportion to `probs`."""
     # The position is drawn, and not the value, which may be an object that this run has made.
+    listed: Any = values
     if type(values) not in (list, tuple, range, str):
         _checks.instance("values", values, Iterable, "range(1, 7)")
-        values = list(values)
-    return values[current.get().pick(_tables.choice, range(len(values)), probs)]  # type: ignore[index]
+        listed = list(values)
+    return listed[current.get().pick(_tables.choice, range(len(listed)), probs)]
 
 
 def binomial(n: int, p: float) -> int:
