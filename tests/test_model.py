@@ -78,6 +78,7 @@ def test_a_constant_target_is_predicted():
     np.testing.assert_allclose(prediction.interval(0.9), 7.3, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_noiseless_targets_leave_the_chains_stable():
     prediction = fp.fit(KEY, X, np.sin(1.5 * X[:, 0]), **QUICK | {"effort": 1}).predict(X_NEW)
     assert np.median(prediction.std()) < 0.05

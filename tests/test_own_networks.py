@@ -69,6 +69,7 @@ def learn(network, x, y):
     return posterior
 
 
+@pytest.mark.slow
 def test_a_residual_linen_network_learns_and_its_draws_fit_the_module():
     network = fp.networks.from_flax(Residual(), TABLE)
     posterior = learn(network, TABLE, LABELS)

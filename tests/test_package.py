@@ -104,6 +104,7 @@ def test_links_in_the_docs_lead_somewhere():
             assert (page.parent / link).exists(), f"{page.name}: {link}"
 
 
+@pytest.mark.slow
 def test_the_demo_shows_the_matched_prior_nearer_to_the_gp(tmp_path, capsys):
     from fprior_jax import demo
 

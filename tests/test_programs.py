@@ -183,6 +183,7 @@ def test_a_few_heavy_weights_are_warned_about():
         )
 
 
+@pytest.mark.slow
 def test_nuts_on_a_constrained_draw_with_an_exact_inference_inside():
     def rate():
         inner = infer(lambda: observe(dist.Normal(0, 1), 0.5) or binomial(20, 0.5))

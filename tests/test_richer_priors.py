@@ -90,6 +90,7 @@ def test_matching_recovers_a_scale_for_each_input():
 
 
 @pytest.mark.parametrize("kind", ["hierarchical", "flow"])
+@pytest.mark.slow
 def test_matching_finds_heavy_tails_that_a_gaussian_cannot_have(kind):
     target = fp.targets.from_sampler(lambda key, x: jnp.full(len(x), jax.random.t(key, 3.0)))
     start = (
