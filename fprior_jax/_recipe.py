@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from fprior_jax import kernels, likelihoods, measurement, networks, samplers, targets
+from fprior_jax import likelihoods, measurement, networks, samplers, targets
 from fprior_jax.samplers._stock import StockNUTS
 
 MATCHING_STEPS = 100
@@ -55,12 +55,12 @@ def network(x: np.ndarray, num_outputs: int, classify: bool) -> networks.Network
 
 def target(x: np.ndarray, classify: bool) -> targets.Target:
     """The paper's vague GP. Logits must range more widely than standardised targets do."""
-    variance = 30.0 if classify else math.exp(0.1)
-    lengthscale = math.sqrt(2 * x[0].size)
+    vague: Any = targets.vague_gp(x[0].size).kernel
+    kernel = vague.replace(variance=30.0) if classify else vague
     if x.ndim > 2:
-        return targets.HierarchicalGP(kernels.RBF(lengthscale, variance), spread=0.3)
-    lengthscale /= 3 if is_large(x) else 1  # many rows can resolve finer detail
-    return targets.HierarchicalGP(kernels.RBF(np.full(x.shape[1], lengthscale), variance))
+        return targets.HierarchicalGP(kernel.replace(lengthscale=kernel.lengthscale[0]), spread=0.3)
+    finer = 3 if is_large(x) else 1  # many rows can resolve finer detail
+    return targets.HierarchicalGP(kernel.replace(lengthscale=kernel.lengthscale / finer))
 
 
 def points(x: np.ndarray) -> measurement.Points:

@@ -162,7 +162,8 @@ def fit(
             one for labels.
         network: By default an MLP that suits the number of rows, or a CNN for images.
         prior: Where matching starts; `priors.gaussian(network)` by default.
-        target: The prior over functions; `targets.vague_gp(inputs)` by default.
+        target: The prior over functions; by default `targets.vague_gp(inputs)`, adapted to many
+            rows, to labels and to images.
         points: Where to match; `measurement.around_data(x)` by default.
         distance: What to match by; `distances.Energy()` by default, which needs no critic.
         likelihood: `Heteroscedastic` by default, or `Gaussian()` if your network has only as

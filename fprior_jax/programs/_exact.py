@@ -74,11 +74,8 @@ class _Enumeration(Handler):
             node = nodes[-1]
             (values, logs), index, before = node
             if (index := index + 1) < len(values):
-                node[1], self.values[-1], self.log_weight = (
-                    index,
-                    values[index],
-                    before + logs[index],
-                )
+                node[1], self.values[-1] = index, values[index]
+                self.log_weight = before + logs[index]
                 self.position, self.known = 0, len(nodes)
                 return True
             nodes.pop()
@@ -151,7 +148,8 @@ _nested = ContextVar("nested marginals", default=0)
 def marginal(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Make a stochastic function draw from its exact law, found once for each set of arguments.
 
-    A recursion over a few states then takes polynomial time, at any depth. The law is that of a
+    A recursion over a few states then takes polynomial time, to a depth of 50,000.
+    The law is that of a
     nested `infer`, so a condition inside it shapes only its own value. Arguments must be
     hashable, and hold every outer draw that `fn` depends on. Laws are remembered until the
     outermost `infer` ends.
