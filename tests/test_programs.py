@@ -204,6 +204,56 @@ def test_a_mode_far_from_the_start_is_found():
     assert infer(far, method="map", key=KEY).mode() == pytest.approx(50_000, abs=1)
 
 
+@pytest.mark.parametrize("unit", [1e-4, pytest.param(1e3, marks=pytest.mark.slow)])
+def test_variational_inference_is_right_in_any_units(unit):
+    def model():
+        parts = sample(dist.Normal(0, 10 * unit).expand([2]))
+        observe(dist.Normal(parts.sum(), unit), 5 * unit)
+        return parts[0] / unit
+
+    result, variance = infer(model, method="svi", key=KEY), 100 - 100**2 / 201
+    assert abs(result.expectation() - 500 / 201) < 4.5 * math.sqrt(variance / 4000)
+    assert np.var(result.values) == pytest.approx(variance, rel=4.5 * math.sqrt(2 / 4000))
+    # The bound is tight, and averages 500 x 16 terms that are at most about 1 in spread.
+    evidence = stats.norm(0, unit * math.sqrt(201)).logpdf(5 * unit)
+    assert result.log_evidence == pytest.approx(evidence, abs=4.5 / math.sqrt(8000))
+
+
+def test_a_start_is_found_when_the_priors_median_is_impossible():
+    def ceiling():
+        top = sample(dist.Uniform(0, 100.0))
+        observe(dist.Uniform(0, top), np.array([70.0, 80, 90]))
+        return top
+
+    with pytest.warns(programs.InferenceWarning, match="diverged"):  # at the edge, 90
+        result = infer(ceiling, method="nuts", key=KEY)
+    mean = (1 / 90 - 1 / 100) / ((90**-2 - 100**-2) / 2)
+    assert abs(result.expectation() - mean) < 4.5 * 2.9 / math.sqrt(result.ess)
+
+
+def test_importance_sampling_resolves_a_timestamp():
+    def shift():
+        time = sample(dist.Normal(1.7e9, 10))
+        observe(dist.Normal(time, 1), 1.7e9 + 5)
+        return time - 1.7e9
+
+    result = infer(shift, **IMPORTANCE | {"num_samples": 1000})
+    assert abs(result.expectation() - 500 / 101) < 4.5 / math.sqrt(result.ess)
+
+
+def test_a_masked_observation_and_one_at_zero_are_scored():
+    def model():
+        observe(dist.Poisson(2.0).mask(np.array([True, False, False])), [1, -1, np.nan])
+        observe(dist.Exponential(3.0), 0.0)
+
+    assert infer(model).log_evidence == pytest.approx(stats.poisson(2).logpmf(1) + math.log(3))
+
+
+def test_a_dictionary_holds_weights_and_a_count_may_be_an_array():
+    assert infer(choice, {"a": 9, "b": 1}).prob("a") == pytest.approx(0.9)
+    assert infer(binomial, jnp.array(3), 0.5).prob(0) == pytest.approx(1 / 8)
+
+
 def at_origin():
     function = programs.sample_function(LINEAR, PRIOR)
     observe(dist.Normal(function(X[:6])[:, 0], NOISE), Y[:6])

@@ -4,7 +4,9 @@ import contextlib
 import math
 import random
 
+import jax
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from helpers import KEY
@@ -50,7 +52,11 @@ def fickle(generator=random.Random(0)):  # noqa: B008
     return [flip() for _ in range(generator.randint(1, 5))][0]  # noqa: RUF015
 
 
-NUTS = {"method": "nuts", "key": KEY}
+def batched():
+    return jax.vmap(lambda mean: mean + sample(dist.Normal()))(np.zeros(3))
+
+
+NUTS, IMPORTANCE = ({"method": method, "key": KEY} for method in ("nuts", "importance"))
 
 
 @pytest.mark.parametrize(
@@ -79,6 +85,11 @@ NUTS = {"method": "nuts", "key": KEY}
         (lambda: condition(sample(dist.Uniform()) > 2), NUTS, "impossible"),
         (lambda: ("slope", sample(dist.Normal())), NUTS, "returns 'slope'"),
         (lambda: 1, NUTS, "no continuous draw"),
+        (batched, NUTS, "inside jit, vmap.*Python loop"),
+        (batched, IMPORTANCE, "inside jit, vmap"),
+        (lambda: jax.lax.fori_loop(0, 3, lambda _, total: total + flip(), 0), {}, "inside jit"),
+        (lambda: jax.lax.fori_loop(0, 3, lambda *_: factor(1.0), None), {}, "inside jit"),
+        (lambda: numpyro.sample("y", dist.Normal(), obs=1.0), IMPORTANCE, "NumPyro's own.*'y'"),
     ],
 )
 def test_a_program_that_cannot_be_inferred_names_the_way_out(model, options, message):
@@ -101,6 +112,8 @@ def test_a_program_that_cannot_be_inferred_names_the_way_out(model, options, mes
         (lambda: observe(dist.Normal(), math.nan), {}, "NaN"),
         (lambda: condition(np.ones(2) > 0), {}, r"\.all\(\)"),
         (lambda: climbing([1]), {}, "climbing must be hashable"),
+        (lambda: infer(choice, [1, None]).expectation(), {}, "sometimes None"),
+        (lambda: infer(flip).sample(KEY, 0), {}, "num_samples must be at least 1"),
         (flip, {"method": "importance"}, "key must be"),
         (flip, {"num_samples": 5}, "each option of method 'exact'"),
         (True, {}, "model must be a function"),

@@ -1,4 +1,4 @@
-"""NUTS, variational inference and MAP, by turning a program into a NumPyro model."""
+"""NUTS and MAP, by turning a program into a NumPyro model."""
 
 import itertools
 import math
@@ -14,9 +14,10 @@ import optax
 from numpyro import handlers
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, autoguide, init_to_median, init_to_value
+from numpyro.infer.util import log_density
 
 from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Key
+from fprior_jax._component import Array, Key
 from fprior_jax.programs._distribution import Samples, plain
 from fprior_jax.programs._runtime import (
     InferenceError,
@@ -26,7 +27,11 @@ from fprior_jax.programs._runtime import (
     handling,
 )
 
-_DENSE = 100  # the most unknown numbers for which a full matrix is kept
+_NUM_TRIES = 500  # draws from the prior in search of a possible start
+_IMPOSSIBLE = (
+    "No start was found whose probability is above zero, so the conditions are impossible or "
+    "very rare. State a hard condition as a truncated distribution, or use observe."
+)
 _DISCRETE = (
     "The program makes a discrete draw, along which no gradient can move. Use "
     'method="importance", or sum that draw out, as with a NumPyro mixture.'
@@ -46,13 +51,15 @@ class _Translation(Traced):
     def draw(self, distribution: Any) -> Any:
         if distribution.is_discrete:
             raise InferenceError(_DISCRETE)
+        self._check_untransformed()
         return numpyro.sample(next(self.names), distribution.to_event())
 
     def weigh(self, log_weight: Callable[..., float], *args: Any) -> None:
+        self._check_untransformed()
         numpyro.factor(next(self.names), log_weight(*args))
 
 
-def _model(run: Callable[[], Any]) -> Callable[[], Any]:
+def as_numpyro(run: Callable[[], Any]) -> Callable[[], Any]:
     def model() -> Any:
         with handling(_Translation()):
             return run()
@@ -60,19 +67,26 @@ def _model(run: Callable[[], Any]) -> Callable[[], Any]:
     return model
 
 
-def _size(model: Callable[[], Any], key: Key) -> int:
+def _prior_draw(model: Callable[[], Any], key: Key) -> tuple[Latents, Any]:
+    """One run's draws, and what it returns."""
+    with handlers.trace() as sites:
+        returned = handlers.seed(model, key)()
+    drawn = (name for name, site in sites.items() if not site.get("is_observed", True))
+    return {name: sites[name]["value"] for name in drawn}, returned
+
+
+def count_draws(model: Callable[[], Any], key: Key) -> int:
     """How many numbers the program draws. Tracing it shows whether its structure is fixed."""
 
     def draws(key: Key) -> list[Array]:
-        with handlers.trace() as sites:
-            returned = handlers.seed(model, key)()
+        latents, returned = _prior_draw(model, key)
         for leaf in jax.tree.leaves(returned):
             if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float):
                 raise InferenceError(
                     f"The program returns {leaf!r:.40}, but this method needs numbers or arrays, "
                     "alone or in a tuple or a dictionary."
                 )
-        return [site["value"] for site in sites.values() if not site.get("is_observed", True)]
+        return list(latents.values())
 
     try:
         size = sum(value.size for value in jax.eval_shape(draws, _checks.key(key)))
@@ -87,7 +101,24 @@ def _size(model: Callable[[], Any], key: Key) -> int:
     return size
 
 
-def _samples(
+def _start(model: Callable[[], Any], key: Key) -> Any:
+    """How to start: near the prior's median or, if some draws are impossible, at the best draw."""
+
+    def scored(key: Key) -> tuple[Array, Latents]:
+        latents, _ = _prior_draw(model, key)
+        return log_density(model, (), {}, latents)[0], latents
+
+    keys = jax.random.split(key, _NUM_TRIES)
+    scores, latents = jax.device_get(jax.lax.map(scored, keys))
+    if (possible := np.isfinite(scores)).all():
+        return init_to_median
+    if not possible.any():
+        raise InferenceError(_IMPOSSIBLE)
+    best = np.where(possible, scores, -np.inf).argmax()
+    return init_to_value(values={name: values[best] for name, values in latents.items()})
+
+
+def returned_values(
     model: Callable[[], Any],
     latents: Latents,
     method: str,
@@ -104,7 +135,7 @@ def _samples(
     return Samples(values, [-math.log(count)] * count, log_evidence, method, ess)
 
 
-def _warn(message: str) -> None:
+def warn(message: str) -> None:
     warnings.warn(message, InferenceWarning, stacklevel=4)
 
 
@@ -117,11 +148,11 @@ def nuts(
     num_chains: int = 2,
     target_accept_prob: float = 0.8,
 ) -> Samples:
-    model = _model(run)
+    model = as_numpyro(run)
     rate = float(_checks.real("target_accept_prob", target_accept_prob, 0, 1))
-    dense = _size(model, key) <= 10
+    dense = count_draws(model, key) <= 10
     mcmc = MCMC(
-        NUTS(model, target_accept_prob=rate, dense_mass=dense, init_strategy=init_to_median),
+        NUTS(model, target_accept_prob=rate, dense_mass=dense, init_strategy=_start(model, key)),
         num_warmup=_checks.count("num_warmup", num_warmup),
         num_samples=_checks.count("num_samples", num_samples, 4),
         num_chains=_checks.count("num_chains", num_chains),
@@ -130,16 +161,13 @@ def nuts(
     )
     mcmc.run(key, extra_fields=("potential_energy",))
     if not np.isfinite(mcmc.get_extra_fields()["potential_energy"]).all():
-        raise InferenceError(
-            "NUTS found no value with a probability above zero, so the conditions are impossible "
-            "or very rare. State a hard condition as a truncated distribution, or use observe."
-        )
+        raise InferenceError(_IMPOSSIBLE)
     if (diverged := float(np.mean(mcmc.get_extra_fields()["diverging"]))) > 0.01:
-        _warn(
+        warn(
             f"{diverged:.0%} of the NUTS steps diverged. Raise target_accept_prob, or state a hard "
             "condition as a truncated distribution."
         )
-    result = _samples(model, mcmc.get_samples(), "nuts")
+    result = returned_values(model, mcmc.get_samples(), "nuts")
     # Judge what the program returns, since draws such as a network's weights have symmetries.
     table = np.array([np.hstack([0, *map(np.ravel, jax.tree.leaves(v))]) for v in result.values])
     if not np.isfinite(table).all():
@@ -148,11 +176,11 @@ def nuts(
     if chains.size:
         result.ess = float(effective_sample_size(chains).min())
         if (rhat := float(split_gelman_rubin(chains).max())) > 1.1:
-            _warn(f"The NUTS chains disagree (R-hat {rhat:.2f}). Raise num_warmup and num_samples.")
+            warn(f"The NUTS chains disagree (R-hat {rhat:.2f}). Raise num_warmup and num_samples.")
     return result
 
 
-def _optimise(
+def optimise(
     model: Callable[[], Any], guide: Any, key: Key, num_steps: int, optimizer: Any, loss: Any
 ) -> tuple[Latents, np.ndarray]:
     """The guide's parameters, and the losses of the last tenth of the steps."""
@@ -166,41 +194,19 @@ def _optimise(
     return result.params, losses
 
 
-def _mode(model: Callable[[], Any], key: Key, num_steps: int) -> tuple[Latents, bool]:
+def find_mode(model: Callable[[], Any], key: Key, num_steps: int) -> tuple[Latents, bool]:
     """The mode, and whether the search settled. Rprop's steps adapt to any scale, and to kinks."""
-    guide, optimizer = autoguide.AutoDelta(model), optax.rprop(0.01, 0.5, 1.2, 1e-9, 1e9)
+    guide = autoguide.AutoDelta(model, init_loc_fn=_start(model, key))
+    optimizer = optax.rprop(0.01, 0.5, 1.2, 1e-9, 1e9)
     steps = _checks.count("num_steps", num_steps, 20)
-    params, losses = _optimise(model, guide, key, steps, optimizer, Trace_ELBO())
+    params, losses = optimise(model, guide, key, steps, optimizer, Trace_ELBO())
     return guide.median(params), np.ptp(losses) < 0.01 + 1e-6 * abs(losses[-1])
 
 
 def maximise(run: Callable[[], Any], *, key: Key, num_steps: int = 5000) -> Samples:
-    model = _model(run)
-    _size(model, key)
-    mode, settled = _mode(model, key, num_steps)
+    model = as_numpyro(run)
+    count_draws(model, key)
+    mode, settled = find_mode(model, key, num_steps)
     if not settled:
-        _warn("The search for the mode had not settled. Raise num_steps, if there is a mode.")
-    return _samples(model, jax.tree.map(lambda value: jnp.asarray(value)[None], mode), "map")
-
-
-def svi(
-    run: Callable[[], Any],
-    *,
-    key: Key,
-    num_samples: int = 4000,
-    num_steps: int = 5000,
-    learning_rate: ArrayLike = 0.05,
-    guide: Callable[..., Any] | None = None,
-) -> Samples:
-    model, (fit_key, draw_key) = _model(run), jax.random.split(_checks.key(key))
-    shape = (_checks.count("num_samples", num_samples),)
-    rate = float(_checks.positive("learning_rate", learning_rate))
-    dense = _size(model, key) <= _DENSE
-    guide = guide or (autoguide.AutoMultivariateNormal if dense else autoguide.AutoDiagonalNormal)
-    # A few steps towards the mode find the right scale, which Adam's fixed steps might not.
-    family = guide(model, init_loc_fn=init_to_value(values=_mode(model, key, 100)[0]))
-    steps = _checks.count("num_steps", num_steps, 20)
-    optimizer = optax.adam(optax.exponential_decay(rate, steps, 1e-3), b2=0.99)
-    params, losses = _optimise(model, family, fit_key, steps, optimizer, Trace_ELBO(16))
-    latents = family.sample_posterior(draw_key, params, sample_shape=shape)
-    return _samples(model, latents, "svi", -float(losses.mean()))
+        warn("The search for the mode had not settled. Raise num_steps, if there is a mode.")
+    return returned_values(model, jax.tree.map(lambda value: jnp.asarray(value)[None], mode), "map")

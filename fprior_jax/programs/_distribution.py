@@ -112,9 +112,13 @@ class Distribution:
         probs = np.exp(self._logs)
 
         def mean(*leaves: Any) -> Any:
+            if any(leaf is None for leaf in leaves):
+                raise ValueError("The value is sometimes None. Pass an fn that makes it a number.")
             return plain(np.tensordot(probs, _checks.numeric("fn(value)", np.asarray(leaves)), 1))
 
-        return jax.tree.map(mean, *(map(fn, self._values) if fn else self._values))
+        return jax.tree.map(
+            mean, *(map(fn, self._values) if fn else self._values), is_leaf=lambda v: v is None
+        )
 
     def marginal(self, fn: Callable[[Any], Any] | int | str) -> "Distribution":
         """The law of `fn(value)`, or of one part of the value, named by its index or its key."""
@@ -133,7 +137,10 @@ class Distribution:
 
     def sample(self, key: Key, num_samples: int | None = None) -> Any:
         """One value, or a list of so many, outside any program."""
-        size, probs = _checks.count("num_samples", num_samples or 1), np.exp(self._logs)
+        size, probs = (
+            _checks.count("num_samples", 1 if num_samples is None else num_samples),
+            np.exp(self._logs),
+        )
         values = [self._values[i] for i in generator(key).choice(len(probs), size, p=probs)]
         return values[0] if num_samples is None else values
 

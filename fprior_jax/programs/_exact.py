@@ -48,6 +48,7 @@ class _Enumeration(Handler):
         if position == self.max_depth:
             detail = f": one path has {position:,} draws (if that is right, raise max_depth)"
             raise InferenceError(UNBOUNDED.format(detail))
+        self._check_untransformed()
         values, logs = options = table(*args)
         self.nodes.append([options, 0, self.log_weight])
         self.values.append(values[0])
@@ -60,6 +61,7 @@ class _Enumeration(Handler):
 
     def weigh(self, log_weight: Callable[..., float], *args: Any) -> None:
         if self.position >= self.known:
+            self._check_untransformed()
             self.log_weight += possible(log_weight(*args))
 
     def advance(self) -> bool:
@@ -148,10 +150,9 @@ _nested = ContextVar("nested marginals", default=0)
 def marginal(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Make a stochastic function draw from its exact law, found once for each set of arguments.
 
-    A recursion over a few states then takes polynomial time, to a depth of 50,000.
-    The law is that of a
-    nested `infer`, so a condition inside it shapes only its own value. Arguments must be
-    hashable, and hold every outer draw that `fn` depends on. Laws are remembered until the
+    A recursion over a few states then takes polynomial time, to a depth of 50,000. The law is
+    that of a nested `infer`, so a condition inside it shapes only its own value. Arguments must
+    be hashable, and hold every outer draw that `fn` depends on. Laws are remembered until the
     outermost `infer` ends.
     """
     if not callable(fn):

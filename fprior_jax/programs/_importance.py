@@ -32,6 +32,7 @@ class _Sampling(Handler):
         self.log_weight, self.num_draws = 0.0, 0
 
     def _count(self) -> None:
+        self._check_untransformed()
         self.num_draws += 1
         if self.num_draws > _MAX_DRAWS:
             raise InferenceError(
@@ -49,10 +50,12 @@ class _Sampling(Handler):
 
     def draw(self, distribution: Any) -> Any:
         self._count()
-        value = _draw(distribution, self.key, self.random.integers(2**32, size=2, dtype=np.uint32))
+        salt = self.random.integers(2**32, size=2, dtype=np.uint32)
+        value = _draw(_checks.unseen(distribution), self.key, salt)
         return _distribution.plain(np.asarray(value))
 
     def weigh(self, log_weight: Callable[..., float], *args: Any) -> None:
+        self._check_untransformed()
         self.log_weight += possible(log_weight(*args))
 
 

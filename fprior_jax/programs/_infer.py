@@ -12,11 +12,10 @@ import jax
 from fprior_jax import _checks
 from fprior_jax._component import Key
 from fprior_jax.programs import _exact
-from fprior_jax.programs._distribution import Distribution
 from fprior_jax.programs._importance import importance
 from fprior_jax.programs._runtime import InferenceError, Traced, current
 
-_CONTINUOUS = {"nuts": "nuts", "svi": "svi", "map": "maximise"}
+_CONTINUOUS = ("nuts", "svi", "map")
 
 
 def infer(
@@ -72,24 +71,35 @@ def infer(
         raise InferenceError(_exact.UNBOUNDED.format(", or is too deep for Python")) from None
 
 
-def _method(name: str) -> Callable[..., Distribution]:
+def _method(name: str) -> Any:
     if name not in _CONTINUOUS:
         return _exact.exact if name == "exact" else importance
     try:
-        from fprior_jax.programs import _continuous
+        from fprior_jax.programs import _continuous, _variational
     except ImportError as error:
         raise ImportError(f"method={name!r} needs NumPyro: pip install numpyro") from error
-    return getattr(_continuous, _CONTINUOUS[name])
+    return {"nuts": _continuous.nuts, "svi": _variational.svi, "map": _continuous.maximise}[name]
 
 
 @contextlib.contextmanager
 def _apart(method: str) -> Iterator[None]:
     """Shut out the handlers and the tracing of an outer inference."""
+    numpyro = sys.modules.get("numpyro")  # a program that uses it has imported it
     with contextlib.ExitStack() as stack:
-        if method in _CONTINUOUS:
-            stack.enter_context(sys.modules["numpyro"].handlers.block())
-        elif isinstance(current.get(), Traced):
-            stack.enter_context(jax.ensure_compile_time_eval())
-        if method == "exact":
+        if numpyro is not None:
+            hide = None if method in _CONTINUOUS else _refuse_sites
+            stack.enter_context(numpyro.handlers.block(hide_fn=hide))
+        if method not in _CONTINUOUS:
+            if isinstance(current.get(), Traced):
+                stack.enter_context(jax.ensure_compile_time_eval())
             stack.enter_context(jax.enable_x64())
         yield
+
+
+def _refuse_sites(site: dict[str, Any]) -> bool:
+    if site["type"] == "sample":
+        raise InferenceError(
+            f"The program calls NumPyro's own sample or factor (site {site['name']!r}), which "
+            "this method cannot see. Use those of fprior_jax.programs, and observe for obs=."
+        )
+    return True

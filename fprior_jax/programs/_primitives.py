@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import numpy as np
 from fprior_jax import _checks
 from fprior_jax.priors import Prior
 from fprior_jax.programs import _tables
-from fprior_jax.programs._distribution import Distribution
+from fprior_jax.programs._distribution import Distribution, plain
 from fprior_jax.programs._runtime import current
 
 
@@ -21,18 +21,20 @@ def flip(p: float = 0.5) -> bool:
 
 
 def choice(values: Iterable[Any], probs: Sequence[float] | None = None) -> Any:
-    """One of `values`, uniformly or in proportion to `probs`."""
+    """One of `values`, uniformly or in proportion to `probs`. A dictionary may hold both."""
     # The position is drawn, and not the value, which may be an object that this run has made.
     listed: Any = values
     if type(values) not in (list, tuple, range, str):
         _checks.instance("values", values, Iterable, "range(1, 7)")
         listed = list(values)
+        if probs is None and isinstance(values, Mapping):
+            probs = list(values.values())
     return listed[current.get().pick(_tables.choice, range(len(listed)), probs)]
 
 
 def binomial(n: int, p: float) -> int:
     """The number of heads in n tosses, each heads with probability p."""
-    return current.get().pick(_tables.binomial, n, p)
+    return current.get().pick(_tables.binomial, plain(n), p)
 
 
 def sample(distribution: Any) -> Any:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
+from jax.extend.core import get_opaque_trace_state
+
 Table = tuple[Sequence[Any], Sequence[float]]  # the possible values, and their log probabilities
 
 
@@ -26,6 +28,7 @@ class Handler:
 
     # Nested inferences that `@marginal` remembers, shared by all within the outermost.
     memory: dict[Any, Any]
+    trace: Any  # which of JAX's transformations were at work when the run began
 
     def pick(self, table: Callable[..., Table], *args: Any) -> Any:
         """One of finitely many values. `table(*args)` lists them, and is called only if needed."""
@@ -38,6 +41,13 @@ class Handler:
     def weigh(self, log_weight: Callable[..., float], *args: Any) -> None:
         """Multiply this run's probability by `exp(log_weight(*args))`."""
         self._refuse()
+
+    def _check_untransformed(self) -> None:
+        if get_opaque_trace_state() != self.trace:
+            raise InferenceError(
+                "The program draws or observes inside jit, vmap or a JAX loop, whose body runs "
+                "only once. Use a Python loop, or draw and observe whole arrays outside it."
+            )
 
     def _refuse(self) -> NoReturn:
         raise InferenceError(
@@ -56,7 +66,7 @@ current: ContextVar[Handler] = ContextVar("handler", default=_OUTSIDE)
 
 @contextlib.contextmanager
 def handling(handler: Handler) -> Iterator[None]:
-    handler.memory = getattr(current.get(), "memory", {})
+    handler.memory, handler.trace = getattr(current.get(), "memory", {}), get_opaque_trace_state()
     token = current.set(handler)
     try:
         yield

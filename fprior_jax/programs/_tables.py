@@ -147,8 +147,9 @@ def log_prob(distribution: Any, value: Any) -> Any:
     """The log probability, or density, of all of `value` under a NumPyro distribution."""
     value = value if _checks.traced(value) else np.asarray(value)
     check_shapes(distribution, value)
-    if not _checks.traced(value) and np.isnan(_checks.numeric("value", value)).any():
-        raise ValueError("observe got a NaN (missing) value. Leave that observation out.")
+    missing = not _checks.traced(value) and np.isnan(_checks.numeric("value", value)).any()
+    if missing and not _is_masked(distribution):
+        raise ValueError("observe got a NaN (missing) value. Leave it out, or mask it.")
     parameters = None if _checks.traced(distribution, value) else _parameters(distribution)
     if parameters is None:
         return _log_prob(*_checks.unseen((distribution, value)))
@@ -161,6 +162,19 @@ def log_prob(distribution: Any, value: Any) -> Any:
     return sum(_binomial_log_prob(*entry) for entry in entries)
 
 
+def _is_masked(distribution: Any) -> bool:
+    from numpyro.distributions import MaskedDistribution
+
+    return isinstance(distribution, MaskedDistribution)
+
+
 @jax.jit
 def _log_prob(distribution: Any, value: Any) -> Any:
-    return jnp.where(distribution.support(value), distribution.log_prob(value), -jnp.inf).sum()
+    support = distribution.support
+    if getattr(support, "lower_bound", None) is not None and not support.is_discrete:
+        # NumPyro leaves out a zero at which the density is finite, as the Exponential's is.
+        tiny = jnp.finfo(jnp.result_type(float)).tiny
+        value = jnp.where((value == 0) & (support.lower_bound == 0), tiny, value)
+    terms = distribution.log_prob(value)
+    left_out = _is_masked(distribution) & (terms == 0)
+    return jnp.where(support(value) | left_out, terms, -jnp.inf).sum()
