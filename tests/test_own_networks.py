@@ -130,6 +130,74 @@ def test_dropout_is_off_and_batchnorm_frozen_even_if_the_module_asks_otherwise()
     np.testing.assert_allclose(alone, draws[:, :1], atol=1e-5)
 
 
+class Insistent(Normalised):
+    def __init__(self, rngs):
+        super().__init__(rngs)
+        self.attention = nnx.MultiHeadAttention(2, 4, dropout_rate=0.5, rngs=rngs)
+
+    def __call__(self, x):
+        x = self.dropout(self.norm(self.first(x), False), deterministic=False)
+        return self.last(self.attention(x.reshape(-1, 4, 4), deterministic=False).reshape(-1, 16))
+
+
+def test_the_same_holds_for_nnx():
+    module = Insistent(nnx.Rngs(0))
+    network = fp.networks.from_flax(module, TABLE)
+    draws, later = (
+        fp.sample_functions(KEY, network, fp.priors.gaussian(network), x, 2)
+        for x in (TABLE[:6], TABLE[2:6])
+    )
+    np.testing.assert_allclose(later, draws[:, 2:], atol=1e-4)
+    assert type(module.norm) is nnx.BatchNorm
+
+
+class Stack(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        def layer(dense, x, _):
+            return dense(x), None
+
+        scanned = nn.scan(layer, {"params": 0}, split_rngs={"params": True}, length=12)
+        return scanned(nn.remat(nn.Dense)(x.shape[-1], use_bias=False), x, None)[0]
+
+
+@pytest.mark.parametrize(
+    ("layer", "fan_in"),
+    [
+        (Stack(), 8),
+        (nn.DenseGeneral((4, 16), use_bias=False), 8),
+        (nn.Einsum((8, 4, 16), "ntd,dhk->nthk", use_bias=False), 8),
+        (nn.ConvLocal(4, (3,), use_bias=False), 24),
+        (nn.ConvTranspose(4, (3,), use_bias=False, transpose_kernel=True), 24),
+        (nn.Conv(4, (3,), feature_group_count=2, use_bias=False), 12),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_weight_without_a_bias_gets_the_fan_in_of_its_use(layer, fan_in):
+    module = nn.Sequential([layer, lambda x: x.reshape(len(x), -1)])
+    network = fp.networks.from_flax(module, np.zeros((1, 5, 8)))
+    assert list(roles(network).values()) == [["weight", str(fan_in)]]
+
+
+class Mixed(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Embed(4, 1)(x[:, 0].astype(int)) + nn.Dense(1)(x[:, 1:])
+
+
+@pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
+def test_fit_standardises_numbers_but_not_the_categories_beside_them():
+    x = np.column_stack([np.arange(80) % 4, 20 + np.arange(80) % 9])
+    y, network = np.array([0.0, 5, -5, 1])[x[:, 0]], fp.networks.from_flax(Mixed(), x)
+    options = {"likelihood": fp.likelihoods.Gaussian(0.1), "match": False, "progress": False}
+    model = fp.fit(KEY, x, y, network=network, effort=0.2, num_chains=2, **options)
+    np.testing.assert_allclose(model.scaler.x_shift, [0, x[:, 1].mean()])
+    prediction = model.predict(x[:4])
+    np.testing.assert_array_less(abs(prediction.mean() - y[:4]), 4.5 * prediction.epistemic_std())
+    with pytest.raises(FloatingPointError, match="beyond its embedding"):
+        model.predict([[4, 20]])
+
+
 def features(params, x):
     return jnp.tanh(x @ params["w1"] + params["b1"]) @ params["w_out"]
 
@@ -190,16 +258,22 @@ def test_other_libraries_names_get_the_right_role_or_none():
     params = {
         "batch_stats": {"mean": np.zeros(2)},
         "embed_kernel": np.zeros((784, 8)),
+        "embedding": {"weight": np.zeros((1000, 8))},
         "fc": {"bias": np.zeros(1), "weight": np.zeros((1, 100))},
+        "ln1": {"weight": np.ones(8)},
         "norm": {"weight": np.ones(8)},
+        "prelu": {"negative_slope": np.zeros(())},
     }
     found = roles(fp.networks.from_function(features, params)).values()
     assert [" ".join(row) for row in found] == [
         "frozen -",
         "weight 784",
+        "embedding -",
         "bias -",
         "weight 100",
         "gain -",
+        "gain -",
+        "frozen -",
     ]
     with pytest.raises(ValueError, match="'log_scale' has no known role"):
         fp.networks.from_function(features, {"log_scale": np.zeros(2)})
@@ -223,7 +297,7 @@ def test_a_role_can_be_stated():
     ("make", "message"),
     [
         (lambda: fp.networks.from_flax(Residual, TABLE), "the class Residual"),
-        (lambda: fp.networks.from_flax(nn.PReLU(), TABLE), "'negative_slope' has no known role"),
+        (lambda: fp.networks.from_function(features, {"alpha": 1.0}), "'alpha' has no known role"),
         (lambda: fp.networks.from_flax(Residual(), TABLE, sample="tail"), "matches no leaf"),
         (lambda: fp.networks.from_flax(Residual(), TABLE, roles={"head": "x"}), "each role"),
         (lambda: fp.networks.from_flax(nn.Dense(3), np.zeros((2, 4, 5))), "Pool or flatten"),

@@ -64,13 +64,24 @@ class Network(Component):
             )
         return self._as_tokens(name, x) if self._tokens else _checks.working(name, x)
 
+    def _codes(self, x: np.ndarray) -> np.ndarray:
+        """Which inputs of x may number the rows of an embedding, and so must not be rescaled."""
+        if self._tokens or x.ndim > 2:
+            return np.full(x.shape[1:], self._tokens > 0)
+        return np.all((x == x.round()) & (x >= 0) & (x < self._layout.vocabulary), axis=0)
+
+    def _also_check(self) -> str:
+        """An addition to errors about numbers that are not finite, which Flax gives such tokens."""
+        return " Check too that no token lies beyond its embedding." * bool(self._layout.vocabulary)
+
     def _as_tokens(self, name: str, x: Array) -> Array:
         # Traced points, such as uniform measurement points, go to the nearest token.
         size = self._tokens
         if not _checks.traced(x) and np.any(wrong := (x != x.round()) | (x < 0) | (x >= size)):
             raise ValueError(
                 f"{name} holds {x[wrong][0]:g}, but the network takes whole numbers "
-                f"from 0 to {size - 1}. Pass token numbers, and do not standardise them."
+                f"from 0 to {size - 1}. Pass token numbers, and do not standardise them; if only "
+                "some columns are tokens, build the network with tokens=0 and cast those in it."
             )
         return x.round().astype(np.int32)
 

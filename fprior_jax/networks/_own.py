@@ -13,7 +13,7 @@ import numpy as np
 
 from fprior_jax import _checks
 from fprior_jax._component import Array, ArrayLike, PyTree
-from fprior_jax.networks import _roles
+from fprior_jax.networks import _fan_in, _roles
 from fprior_jax.networks._layout import Layout, by_path
 from fprior_jax.networks._network import Network, check_network
 from fprior_jax.networks._roles import Roles
@@ -21,6 +21,7 @@ from fprior_jax.networks._roles import Roles
 _EVALUATION = {
     "train": False,
     "training": False,
+    "is_train": False,
     "is_training": False,
     "deterministic": True,
     "use_running_average": True,
@@ -54,19 +55,6 @@ def _evaluating(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) 
     return call(*arguments.args, **arguments.kwargs)
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class _NNX:
-    module: Any
-    options: dict[str, Any]
-    graph: Any
-    rest: Any  # variables that no draw holds, such as random keys
-
-    def __call__(self, params: PyTree, x: Array) -> Array:
-        from flax import nnx
-
-        return nnx.merge(self.graph, params, *self.rest, copy=True)(x, **self.options)
-
-
 def from_flax(
     module: Any,
     x: ArrayLike,
@@ -84,13 +72,13 @@ def from_flax(
 
     Args:
         module: It maps a batch of inputs to (points, outputs) or (points,).
-        x: Some inputs, with rows first. Only their shape matters.
+        x: Some inputs, with rows first. They show the shape, and whether inputs are tokens.
         params: Values for the leaves that are not sampled, such as a pretrained model's
             variables. By default they are an NNX module's own, or a linen module's initial ones.
         sample: Sample only these leaves or layers, as for `freeze`.
         roles, tokens: As for `from_function`.
-        **options: Keywords for each call of the module. Arguments named `train`, `training`,
-            `is_training`, `deterministic` and `use_running_average` are set for evaluation.
+        **options: Keywords for each call of the module. Arguments such as `train`, `training`
+            and `deterministic` are set for evaluation.
     """
     from flax import nnx  # slow to import
 
@@ -103,7 +91,6 @@ def from_flax(
     shape = _checks.rows("x", x).shape[1:]
     accepted = inspect.signature(type(module).__call__).parameters
     options = {name: value for name, value in _EVALUATION.items() if name in accepted} | options
-    forward: _Linen | _NNX
     if isinstance(module, nn.Module):
         forward = _Linen(module, options)
         if params is None:
@@ -112,14 +99,10 @@ def from_flax(
         params = nn.unbox(params if "params" in params else {"params": params})
         frozen = list(by_path({k: v for k, v in params.items() if k != "params"})[0])
     else:
-        copy = nnx.clone(module)
-        copy.eval()
-        if params is not None:
-            nnx.update(copy, params)
-        graph, params, *rest = nnx.split(copy, (nnx.Param, nnx.BatchStat), ...)
-        forward = _NNX(module, options, graph, rest)
-        frozen = list(by_path(nnx.state(copy, nnx.BatchStat))[0])
-    return _shown(_network(forward, params, frozen, roles, sample), x, tokens)
+        from fprior_jax.networks import _nnx
+
+        forward, params, frozen = _nnx.split(module, params, options)
+    return _network(forward, params, x, frozen, roles, sample, tokens)
 
 
 def from_function(
@@ -141,7 +124,7 @@ def from_function(
     | bias | bias, b, beta, offset | mean 0, s |
     | gain | scale, gain, gamma | mean 1, s / 4 |
     | embedding | any with "embed" | mean 0, s |
-    | frozen | BatchNorm statistics, integers | stays as it is |
+    | frozen | BatchNorm statistics, PReLU's slope, integers | stays as it is |
     | tuned | | set by `match_prior`, then stays |
 
     Args:
@@ -150,14 +133,14 @@ def from_function(
         x: Some inputs, with rows first. Without them, shapes are found from the data later.
         sample: Sample only these leaves or layers, as for `freeze`.
         roles: Roles that the names do not give, by path: `{"*/alpha": "gain"}`, or with a
-            fan-in `{"mix": ("weight", 64)}`. A weight with no bias beside it is taken to have its
-            outputs along the last axis.
+            fan-in `{"mix": ("weight", 64)}`. A weight's fan-in follows from the bias beside it,
+            or else from how it is applied to x, or else its outputs lie along the last axis.
         tokens: If inputs are token numbers, how many kinds there are. By default that is the
-            size of the embedding, if there is one and x holds integers.
+            size of the embedding, if there is one and x holds integers below that. 0 is for none.
     """
     if not callable(apply):
         raise TypeError(f"apply must be a function (params, x), but got {type(apply).__name__}.")
-    return _shown(_network(apply, params, [], roles, sample), x, tokens)
+    return _network(apply, params, x, [], roles, sample, tokens)
 
 
 def freeze(network: Network, params: PyTree, *, sample: str | Sequence[str]) -> Network:
@@ -183,8 +166,10 @@ def _holds_integers(x: ArrayLike) -> bool:
 def _shown(network: Network, x: ArrayLike | None, tokens: int | None) -> Network:
     """The network, once it has seen what its inputs are like."""
     if tokens is not None:
-        network = network.replace(_tokens=_checks.count("tokens", tokens))
-    elif x is not None and _holds_integers(x):
+        network = network.replace(_tokens=_checks.count("tokens", tokens, 0))
+    elif (
+        x is not None and _holds_integers(x) and np.max(np.asarray(x)) < network._layout.vocabulary
+    ):
         network = network.replace(_tokens=network._layout.vocabulary)
     return network if x is None else network._for(_checks.rows("x", x).shape[1:])
 
@@ -198,17 +183,23 @@ def _chosen(sample: str | Sequence[str], paths: list[str]) -> Callable[[str], bo
 def _network(
     forward: Any,
     params: PyTree,
+    x: ArrayLike | None,
     frozen: list[str],
     roles: Roles | None,
     sample: str | Sequence[str] | None,
+    tokens: int | None,
 ) -> Network:
     paths = list(by_path(params)[0])
     chosen = _chosen(paths if sample is None else sample, paths)
     left_out = dict.fromkeys((path for path in paths if not chosen(path)), "frozen")
     _checks.instance("roles", roles or {}, dict, "{'*/alpha': 'gain'}")
     _roles.check_patterns("roles", list(roles or {}), paths)
-    layout = _roles.layout(params, {**dict.fromkeys(frozen, "frozen"), **(roles or {}), **left_out})
-    return _holding(Network(forward, layout, {}), layout, params)
+    roles = {**dict.fromkeys(frozen, "frozen"), **(roles or {}), **left_out}
+    layout = _roles.layout(params, roles)
+    network = _shown(_holding(Network(forward, layout, {}), layout, params), x, tokens)
+    if x is None:
+        return network
+    return network.replace(_layout=_roles.layout(params, roles, _fan_in.traced(network, params)))
 
 
 def _holding(network: Network, layout: Layout, params: PyTree) -> Network:

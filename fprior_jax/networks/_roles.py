@@ -13,7 +13,9 @@ from fprior_jax._component import PyTree
 from fprior_jax.networks._layout import ROLES, Layout, Leaf, by_path
 
 Roles = Mapping[str, str | tuple[str, int]]
+Shapes = dict[str, tuple[int, ...]]
 
+_CONSTANTS = ("negative_slope", "running_mean", "running_var")
 _WEIGHT, _BIAS = "kernel|weights?|w", "bias(?:es)?|b|beta|offset"
 _NAMES = {  # a name may have a prefix or a suffix, as in w1, b_out and head_bias
     "embedding": r"\w*embed(?!\w*(?:kernel|bias))\w*",
@@ -36,18 +38,21 @@ def check_patterns(name: str, patterns: list[str], paths: list[str]) -> None:
             )
 
 
-def layout(params: PyTree, roles: Roles) -> Layout:
-    """The tree's layout. The last pattern of `roles` that matches a leaf overrides the rule."""
+def layout(params: PyTree, roles: Roles, traced: Mapping[str, int] | None = None) -> Layout:
+    """The tree's layout. The last pattern of `roles` that matches a leaf overrides the rule.
+
+    `traced` holds the fan-ins that the network's computation shows.
+    """
     flat, structure = by_path(params)
     shapes = {path: tuple(np.shape(value)) for path, value in flat.items()}
 
     def describe(path: str) -> Leaf:
         given = [role for pattern, role in roles.items() if matches(path, pattern)]
-        role = given[-1] if given else _role(path, jnp.result_type(flat[path]))
+        role = given[-1] if given else _role(path, jnp.result_type(flat[path]), shapes)
         role, fan_in = role if isinstance(role, tuple) else (role, None)
         _checks.one_of("each role in roles", role, ROLES)
         if fan_in is None:
-            fan_in = _fan_in(path, shapes) if role == "weight" else 1
+            fan_in = _fan_in(path, shapes, traced or {}) if role == "weight" else 1
         return Leaf(path, shapes[path], role, _checks.count("each fan-in in roles", fan_in))
 
     return Layout(tuple(map(describe, flat)), structure)
@@ -57,12 +62,17 @@ def _named(name: str, words: str) -> re.Match[str] | None:
     return re.fullmatch(rf"(?!log_)(\w+_)?(?:{words})(\d*|_\w+)", name, re.IGNORECASE)
 
 
-def _role(path: str, dtype: np.dtype) -> str:
-    if path.startswith("batch_stats/") or not jnp.issubdtype(dtype, jnp.floating):
-        return "frozen"
+def _role(path: str, dtype: np.dtype, shapes: Shapes) -> str:
     layer, _, name = path.rpartition("/")
-    if name == "weight" and "norm" in layer.rpartition("/")[2].lower():  # as PyTorch names a gain
-        return "gain"
+    constant = path.startswith("batch_stats/") or name in _CONSTANTS
+    if constant or not jnp.issubdtype(dtype, jnp.floating):
+        return "frozen"
+    if name == "weight":  # PyTorch's name for gains and embeddings too
+        kind = layer.rpartition("/")[2].lower()
+        if re.search(r"norm|(\b|_)[lbg]n(\d|_|$)", kind):
+            return "gain"
+        if "embed" in kind and len(shapes[path]) == 2 and f"{layer}/bias" not in shapes:
+            return "embedding"
     for role, words in _NAMES.items():
         if _named(name, words):
             return role
@@ -72,7 +82,7 @@ def _role(path: str, dtype: np.dtype) -> str:
     )
 
 
-def _fan_in(path: str, shapes: dict[str, tuple[int, ...]]) -> int:
+def _fan_in(path: str, shapes: Shapes, traced: Mapping[str, int]) -> int:
     """How many of a weight's numbers feed one output."""
     (layer, _, name), shape = path.rpartition("/"), shapes[path]
     weight, size = _named(name, _WEIGHT), math.prod(shape)
@@ -83,6 +93,8 @@ def _fan_in(path: str, shapes: dict[str, tuple[int, ...]]) -> int:
         paired = weight and bias and other_layer == layer and weight.groups() == bias.groups()
         if paired and size % outputs == 0 and (outputs > 1 or len(shape) < 2 or 1 in shape):
             return size // outputs
+    if path in traced:
+        return traced[path]
     if len(shape) == 3 and layer.rpartition("/")[2] in ("query", "key", "value"):
         return shape[0]  # (inputs, heads, features of a head)
     return math.prod(shape[:-1]) if len(shape) > 1 else size
