@@ -62,7 +62,7 @@ class Run:
         with warnings.catch_warnings(action="ignore", category=fp.FitWarning):
             model = fp.fit(self.key, self.data.x, self.data.y, progress=False, **options)
         notes = {"rhat": model.diagnostics.rhat, "stretch": model.stretch}
-        return model.predict(self.data.x_test), notes | {"prior": type(model.prior).__name__}
+        return model.predict(self.data.x_test), notes
 
     def sample(self, prior: fp.priors.Prior, temperature: float = 1.0) -> Outcome:
         """Every sampled method of the paper gets this likelihood, sampler and budget."""
@@ -80,9 +80,27 @@ def default(run: Run) -> Outcome:
     return run.fit(effort=run.effort)
 
 
+def _default_network(run: Run) -> fp.networks.Network:
+    return fp.networks.mlp(
+        run.data.x.shape[1], (64,) * 3 if len(run.data.x) > 2000 else (32,) * 2, 2
+    )
+
+
 def unmatched(run: Run) -> Outcome:
-    """The ablation: all of `fit`, but with N(0, 1) for a prior."""
+    """The ablation's baseline: all of `fit`, but with N(0, 1) for a prior."""
     return run.fit(effort=run.effort, match=False)
+
+
+def only_matched(run: Run) -> Outcome:
+    """The matched scales, held fixed."""
+    return run.fit(effort=run.effort, prior=fp.priors.gaussian(_default_network(run)))
+
+
+def only_inferred(run: Run) -> Outcome:
+    """Scales that are inferred as in `fit`, but around 1."""
+    options = {"shape": 2.0, "rate": 2.0, "per_input": True, "gibbs_every": 50}
+    prior = fp.priors.hierarchical(_default_network(run), **options)
+    return run.fit(effort=run.effort, prior=prior, match=False)
 
 
 # FG+TS is FG whenever it picks a temperature of 1, and then takes no time.
@@ -165,7 +183,8 @@ PAPER: dict[str, Callable[[Run], Outcome]] = {
     "gpig": matched_gaussian,
     "ensemble": ensemble,
 }
-METHODS = {"fit": default, "unmatched": unmatched} | PAPER
+ABLATION = {"unmatched": unmatched, "matched": only_matched, "inferred": only_inferred}
+METHODS = {"fit": default} | ABLATION | PAPER
 LABELS = {"fg": "FG", "fg+ts": "FG+TS", "fh": "FH", "gpig": "GPiG", "ensemble": "ensemble"}
 
 

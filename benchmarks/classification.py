@@ -19,20 +19,25 @@ from sklearn.metrics import roc_auc_score
 
 import fprior_jax as fp
 
-SEEN = 7  # classes 7, 8 and 9 are held out
+SEEN = 7
 SHARES = (1.0, 0.9, 0.8, 0.5)
 SCALES = (1.0, 2.0, 4.0)  # of the optimised networks' prior, chosen on validation images
 METHODS = ("matched prior", "fixed prior", "MAP", "deep ensemble")
 Data = tuple[np.ndarray, np.ndarray]
 
 
-def fashion(folder: Path, part: str) -> Data:
+def renumbered(y: np.ndarray, seed: int) -> np.ndarray:
+    """Classes from `SEEN` up are held out: 7 to 9 under seed 0, then 0 to 2, 3 to 5 and so on."""
+    return (y.astype(int) - 3 * seed) % 10
+
+
+def fashion(folder: Path, part: str, seed: int) -> Data:
     def read(name: str, header: int) -> np.ndarray:
         if not (path := folder / f"{part}-{name}-ubyte.gz").is_file():
             raise SystemExit(f"{path} is missing: install dataset-fashion-mnist, or set --data-dir")
         return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)
 
-    return read("images-idx3", 16).reshape(-1, 28, 28), read("labels-idx1", 8)
+    return read("images-idx3", 16).reshape(-1, 28, 28), renumbered(read("labels-idx1", 8), seed)
 
 
 def scores(predict: Any, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
@@ -54,7 +59,7 @@ def fit(seed: int, data: Data, **options: Any) -> fp.Model:
 @functools.cache
 def subsets(folder: Path, size: int, seed: int) -> tuple[Data, Data]:
     """Training and validation images of the seen classes."""
-    x, y = fashion(folder, "train")
+    x, y = fashion(folder, "train", seed)
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(y < SEEN))
     return (x[rows[:size]], y[rows[:size]]), (x[rows[-500:]], y[rows[-500:]])
 
@@ -75,7 +80,7 @@ def optimised(folder: Path, size: int, seed: int, scale: float, num_members: int
 
 def on_fashion(folder: Path, size: int, method: str, seed: int) -> dict[str, Any]:
     train, (x, y) = subsets(folder, size, seed)
-    test = (part[:2000] for part in fashion(folder, "t10k"))
+    test = fashion(folder, "t10k", seed)
     if method.endswith("prior"):
         return scores(fit(seed, train, match=method == "matched prior").predict, *test)
     trained = functools.partial(optimised, folder, size, seed)
@@ -85,7 +90,7 @@ def on_fashion(folder: Path, size: int, method: str, seed: int) -> dict[str, Any
 
 def on_digits(seed: int) -> dict[str, Any]:
     x, y = load_digits(return_X_y=True)
-    test = np.random.default_rng(seed).permutation(len(x)) < 600
+    y, test = renumbered(y, seed), np.random.default_rng(seed).permutation(len(x)) < 600
     model = fit(seed, (x[(y < SEEN) & ~test], y[(y < SEEN) & ~test]))
     return scores(model.predict, x[test], y[test])
 
@@ -93,7 +98,7 @@ def on_digits(seed: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, default="/usr/share/datasets/fashion-mnist")
-    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--output", type=Path, default=RESULTS / "classification.jsonl")
     args = parser.parse_args()
     results = Results(args.output)

@@ -55,7 +55,7 @@ def measure(name: str, method: str, seed: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--output", type=Path, default=RESULTS / "other_tables.jsonl")
     args = parser.parse_args()
     results = Results(args.output)

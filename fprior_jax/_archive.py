@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import uuid
 import zipfile
 import zlib
@@ -45,6 +46,8 @@ def write(path: Path, content: dict[str, Any], arrays: Sequence[Array]) -> None:
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with temporary.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, temporary)
             np.savez(file, allow_pickle=False, **members)
             file.flush()
             os.fsync(file.fileno())

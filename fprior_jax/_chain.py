@@ -37,6 +37,7 @@ class Run(Component):
     sampler: Sampler
     step: Array  # steps taken before this run
     lengths: Array  # steps to take before each draw
+    first_gibbs: Array  # until this step, a hierarchical prior keeps its typical scales
     report_total: int | None = static(default=None)  # if set, move a bar from compiled code
 
 
@@ -52,7 +53,7 @@ def begin(start: Start, index: Array) -> Chain:
     scales = None
     # An exact sampler caches its density, so it gets the variances integrated out.
     if isinstance(start.problem.prior, HierarchicalPrior) and not start.sampler.exact:
-        scales = jax.tree.map(jnp.ones_like, start.problem.prior.rates)
+        scales = start.problem.prior.scales
     return resume(start, Chain(index, state, scales))
 
 
@@ -112,5 +113,5 @@ def _gibbs(run: Run, prior: HierarchicalPrior, key: Key, step: Array, chain: Cha
         temperature = getattr(run.sampler, "temperature", 1.0)
         return prior.conditional(jax.random.fold_in(key, step), params, temperature).scales
 
-    due = step % prior.gibbs_every == 0
+    due = (step % prior.gibbs_every == 0) & (step >= run.first_gibbs)
     return chain._replace(scales=jax.lax.cond(due, draw_scales, lambda: chain.scales))

@@ -131,7 +131,9 @@ def numeric(name: str, value: ArrayLike) -> Array:
             raise TypeError(f"it holds {'None' if value is None else array.dtype}")
         if array.dtype == object and any(isinstance(item, str) for item in array.flat):
             raise TypeError("it holds text")
-        return array.astype(np.float64, copy=False)
+        array = array.astype(np.float64, copy=False)
+        masked = isinstance(value, np.ma.MaskedArray)
+        return np.where(value.mask, np.nan, array) if masked else array
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} must be real numbers in a regular array ({error}). {remedy}"
@@ -162,6 +164,12 @@ def column_names(name: str, table: ArrayLike) -> tuple[Any, ...]:
     if len(set(names)) < len(names):
         raise ValueError(f"{name} has repeated column names: {list(names)}. Rename them.")
     return names
+
+
+def target_names(y: ArrayLike) -> tuple[Any, ...]:
+    """The column names of a y that has several, and so could come again in another order."""
+    names = column_names("y", y)
+    return names if len(names) > 1 else ()
 
 
 def rows(name: str, value: ArrayLike, keep: Array | None = None) -> Array:

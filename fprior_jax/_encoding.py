@@ -68,10 +68,6 @@ def _is_builtin(network: Network) -> bool:
     )
 
 
-class _Unknown(TypeError):
-    pass
-
-
 class Encoder:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
@@ -102,7 +98,7 @@ class Encoder:
             return {"state": self.encode(leaves_by_path(value))}
         if kind is Layout:
             return {"layout": self._layout(value)}
-        raise _Unknown(
+        raise TypeError(
             f"result holds a {kind.__name__}, which cannot be saved. Save a model, a posterior, a "
             "prior, a result of match_prior or a state, whose column names are text or numbers."
         )
@@ -111,7 +107,7 @@ class Encoder:
         value = getattr(record, name)
         try:
             return self.encode(value)
-        except _Unknown:
+        except TypeError:
             if name in _STATES:
                 return {"state": self.encode(leaves_by_path(value))}
             if name in _PARTS:
@@ -122,7 +118,7 @@ class Encoder:
     def _layout(self, layout: Layout) -> dict[str, Any]:
         try:
             tree = self.encode(layout.structure.unflatten(range(len(layout.leaves))))
-        except _Unknown:  # such as an NNX state, which only the user's network can rebuild
+        except TypeError:  # such as an NNX state, which only the user's network can rebuild
             tree = None
         return {"leaves": [list(leaf) for leaf in layout.leaves], "tree": tree}
 

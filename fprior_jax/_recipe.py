@@ -1,4 +1,4 @@
-"""The defaults of `fit`. They depend on the training data's shape, and on ties in y."""
+"""The defaults of `fit`. They depend on the data's shape, on ties in y and on idle inputs."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from fprior_jax import likelihoods, measurement, networks, samplers, targets
+from fprior_jax import _relevance, likelihoods, measurement, networks, priors, samplers, targets
 from fprior_jax.samplers._stock import StockNUTS
 
 MATCHING_STEPS = 100
@@ -23,8 +23,8 @@ def noise(y: np.ndarray, network: networks.Network | None) -> likelihoods.Likeli
     if network is not None and network.num_outputs != 2 * y.shape[1]:
         return likelihoods.Gaussian()
     # At full sensitivity, the noise output of a small table explains away its hardest rows.
-    shape = {"sensitivity": 0.7, "df": 8.0} if is_large(y) else {"sensitivity": 0.3}
-    return likelihoods.Heteroscedastic(min_std=[_floor(column) for column in y.T], **shape)
+    sensitivity, floors = 0.7 if is_large(y) else 0.3, [_floor(column) for column in y.T]
+    return likelihoods.Heteroscedastic(sensitivity=sensitivity, min_std=floors, df=8.0)
 
 
 def _floor(y: np.ndarray) -> float:
@@ -66,6 +66,21 @@ def target(x: np.ndarray, classify: bool) -> targets.Target:
 def points(x: np.ndarray) -> measurement.Points:
     # Uniform noise is nowhere near any image.
     return measurement.around_data(x, **({} if x.ndim == 2 else {"size": 32, "uniform_share": 0}))
+
+
+def loosened(
+    network: networks.Network,
+    matched: priors.GaussianPrior,
+    x: np.ndarray,
+    y: np.ndarray,
+    classify: bool,
+) -> priors.HierarchicalPrior:
+    """Unknown scales around the matched ones, and one for each input, as the target has too."""
+    scales, shape = jax.device_get(matched.scales), 2.0
+    y = np.eye(y.max() + 1)[y] if classify else y
+    scales["Dense_0/kernel"] = scales["Dense_0/kernel"] * _relevance.input_factors(x, y)
+    rates = {path: shape * scale**2 for path, scale in scales.items()}
+    return priors.hierarchical(network, shape=shape, rate=rates, per_input=True, gibbs_every=50)
 
 
 def sampling(x: np.ndarray, classify: bool, effort: float, sampler: Any) -> dict[str, Any]:

@@ -1,19 +1,26 @@
-"""Whether many of a table's inputs seem not to matter, and a prior that can switch them off."""
+"""How much each input of a table seems to matter, as a quick GP judges it."""
 
 import numpy as np
 
-from fprior_jax import priors
-from fprior_jax.networks import Network
-
 _MAX_ROWS, _NUM_STEPS = 300, 40
-_FLAT = 30  # along a standardised input with a longer lengthscale, a function hardly changes
+_IDLE = 4  # an input seems idle if its lengthscale is this many times the usual one
 
 
-def many_idle_inputs(x: np.ndarray, y: np.ndarray) -> bool:
-    """Whether a GP finds no use for over a quarter of the inputs that vary."""
+def input_factors(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """By how much to shrink the scale of each input's weights.
+
+    All are 1 unless over a quarter of the inputs seem idle: a few such cost a network little, and
+    a GP on few rows can miss a small effect.
+    """
     rows = np.random.default_rng(0).permutation(len(x))[:_MAX_ROWS]
-    x, y = (_standard(table[rows]) for table in (x, y.reshape(len(y), -1)))
-    return bool(x.size and y.size and np.mean(lengthscales(x, y) > _FLAT) > 0.25)
+    x, y, found = x[rows], y[rows].reshape(len(rows), -1), np.ones(x.shape[1])
+    varying = x.std(axis=0) > 0
+    if varying.any() and (y := _standard(y)).size:
+        ratios = lengthscales(_standard(x), y) / np.sqrt(2 * varying.sum())
+        if np.mean(ratios > _IDLE) > 0.25:
+            # Err low: sampling soon raises a scale that the data need, but lowers one slowly.
+            found[varying] = 0.3 * np.maximum(ratios, 1) ** -1.5
+    return found
 
 
 def _standard(table: np.ndarray) -> np.ndarray:
@@ -39,11 +46,3 @@ def lengthscales(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         steps = np.minimum(steps * np.where(signs == previous, 1.2, 0.6), 0.5)
         logs += signs * steps
     return np.exp(logs[:-2])
-
-
-def loosened(network: Network, prior: priors.GaussianPrior) -> priors.HierarchicalPrior:
-    """Unknown variances around the prior's. An input's scale can fall thirtyfold."""
-    shapes = dict.fromkeys(prior.scales, 3.0) | {"Dense_0/kernel": 0.5}
-    rates = {path: 3 * scale**2 for path, scale in prior.scales.items()}
-    rates["Dense_0/kernel"] /= 1000
-    return priors.hierarchical(network, shape=shapes, rate=rates, per_input=True, gibbs_every=50)

@@ -13,6 +13,7 @@ class Scaler(Component):
 
     Attributes:
         columns: The names in the DataFrame that was fitted, if it was one.
+        y_columns: Likewise, for a y of several columns.
         classes: The sorted labels if y holds labels, which become their positions here.
     """
 
@@ -21,6 +22,7 @@ class Scaler(Component):
     y_shift: np.ndarray
     y_scale: np.ndarray
     columns: tuple[Any, ...] = static(default=())
+    y_columns: tuple[Any, ...] = static(default=())
     classes: tuple[Any, ...] | None = static(default=None)
 
     @classmethod
@@ -33,7 +35,7 @@ class Scaler(Component):
         taken as classes.
         """
         columns, x = _checks.column_names("x", x), _checks.rows("x", x)
-        classes = _labels.classes_of(y) if labels else None
+        y_columns, classes = _checks.target_names(y), _labels.classes_of(y) if labels else None
         y = np.zeros((1, 1)) if labels else _checks.targets(y)[0]
         x_moments, y_moments = _identity(x), _identity(y)
         if standardize:
@@ -42,7 +44,12 @@ class Scaler(Component):
         if standardize and not labels:
             # A constant target gets a tiny scale, so that its predictions are that constant.
             y_moments = _moments(y, 1e-9)
-        return cls(*x_moments, *y_moments, columns, classes)
+        return cls(*x_moments, *y_moments, columns, y_columns, classes)
+
+    def _sparing(self, inputs: np.ndarray) -> "Scaler":
+        """The scaler that leaves the marked inputs as they are."""
+        shift, scale = np.where(inputs, 0, self.x_shift), np.where(inputs, 1, self.x_scale)
+        return self.replace(x_shift=shift, x_scale=scale)
 
     def transform_x(self, x: ArrayLike) -> np.ndarray:
         """Inputs in standard units. A DataFrame's columns are matched by name."""
@@ -53,7 +60,7 @@ class Scaler(Component):
         """Targets in standard units, in the shape they came in; or the positions of labels."""
         if self.classes is not None:
             return _labels.encode(y, self.classes)
-        y, flat = _checks.targets(y)
+        y, flat = _checks.targets(_checks.in_order("y", y, self.y_columns))
         y = _apply("y", y, self.y_shift, self.y_scale)
         return y[:, 0] if flat else y
 

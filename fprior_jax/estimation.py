@@ -92,8 +92,7 @@ def map_estimate(
         learning_rate: Its first rate, on weights in units of fan-in. It decays to zero.
     """
     problem = Problem.checked(network, prior, likelihood, x, y, mask, batch_size)
-    posterior = _optimise(key, problem, 1, num_steps, learning_rate)
-    return posterior.replace(_columns=_checks.column_names("x", x))
+    return _optimise(key, problem, 1, num_steps, learning_rate)._named(x, y)
 
 
 def deep_ensemble(
@@ -124,5 +123,4 @@ def deep_ensemble(
     prior = priors.gaussian(network) if prior is None else prior
     problem = Problem.checked(network, prior, likelihood, x, y, mask, batch_size)
     num_members = _checks.count("num_members", num_members)
-    posterior = _optimise(key, problem, num_members, num_steps, learning_rate)
-    return posterior.replace(_columns=_checks.column_names("x", x))
+    return _optimise(key, problem, num_members, num_steps, learning_rate)._named(x, y)

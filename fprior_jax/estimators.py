@@ -9,7 +9,7 @@ import numpy as np
 
 from fprior_jax import _checks, model, networks
 from fprior_jax._component import ArrayLike
-from fprior_jax.likelihoods import Categorical
+from fprior_jax.likelihoods import Categorical, Likelihood
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -49,7 +49,7 @@ class _Estimator(BaseEstimator):
         return self
 
     def _summaries(self, X: ArrayLike, *names: str) -> list[np.ndarray]:
-        check_is_fitted(self)
+        check_is_fitted(self, "model_")
         if not hasattr(self, "feature_names_in_"):  # scikit-learn checks only names that are text
             X = _checks.in_order("X", X, self._columns)
         x = _validated(self, X, reset=False)
@@ -81,7 +81,8 @@ class FunctionalPriorRegressor(RegressorMixin, _Estimator):
         """Standardise, match a prior and sample the posterior. y may have several columns."""
         x, y = _validated(self, X, y, y_numeric=True, multi_output=True)
         targets = y[0].size
-        num_outputs = self.likelihood.num_outputs(targets) if self.likelihood else 2 * targets
+        given = isinstance(self.likelihood, Likelihood)  # `fit` reports anything else
+        num_outputs = self.likelihood.num_outputs(targets) if given else 2 * targets
         return self._fit(x, y, "regression", num_outputs)
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:

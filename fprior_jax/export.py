@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fprior_jax import _checks
 from fprior_jax._component import ArrayLike
 from fprior_jax.model import Model
 from fprior_jax.posterior import Posterior
@@ -18,7 +19,8 @@ def to_arviz(
 
     The group `posterior` holds the likelihood's own parameters and, given x, the function there
     as `f`. Without x it holds the sampled leaves in its place, with "." for "/" in their paths;
-    their R-hat means nothing, since a network has symmetries.
+    their R-hat means nothing, since a network has symmetries. A model's parameters, such as
+    `log_noise`, refer to the standardised data.
 
     Args:
         result: A model, whose `f` and `y` are in your own units, or a posterior.
@@ -44,7 +46,7 @@ def to_arviz(
         groups["posterior"]["f"], dims["f"] = prediction.functions, ["point", "output"]
         if y is not None:
             groups["log_likelihood"] = {"y": prediction._log_likelihoods(y)}
-            observed = np.asarray(y)
+            observed = np.asarray(_checks.in_order("y", y, getattr(prediction, "columns", ())))
             flat = observed.size == len(observed)
             groups["observed_data"] = {
                 "y" if flat else "targets": observed.ravel() if flat else observed

@@ -1,6 +1,7 @@
 """Tune a prior over weights until the network's functions look like a target's."""
 
 import dataclasses
+import warnings
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -25,6 +26,7 @@ from fprior_jax.targets import Target
 __all__ = ["MatchResult", "MatchState", "Matcher", "match_prior"]
 
 _LABEL = "matching"
+_DEEP = 6  # layers of weights from which a prior can lose its input
 
 
 class _Best(NamedTuple):
@@ -196,11 +198,15 @@ class Matcher(Component):
         draws = sample_functions(key, self.network, self.prior._tuned(free), x, self.num_samples)
         return draws[..., : self.num_outputs]
 
-    def _validate(self, key: Key, free: PyTree) -> Array:
+    def _both_draws(self, key: Key, free: PyTree) -> tuple[Array, Array]:
+        """The network's functions and the target's, on one new set of points."""
         points_key, target_key, prior_key = jax.random.split(key, 3)
         x = self._sample_points(points_key)
         wanted = self.target.sample(target_key, x, self.num_samples, self.num_outputs)
-        return energy(self._draws(prior_key, free, x), wanted)
+        return self._draws(prior_key, free, x), wanted
+
+    def _validate(self, key: Key, free: PyTree) -> Array:
+        return energy(*self._both_draws(key, free))
 
 
 def match_prior(
@@ -241,6 +247,9 @@ def match_prior(
         checkpoint_seconds: The time between two saves.
         progress: Show a progress bar.
 
+    Warns:
+        RuntimeWarning: If a deep network's functions end up ignoring their input.
+
     Raises:
         FloatingPointError: If the distance or the prior stops being finite.
     """
@@ -268,7 +277,21 @@ def match_prior(
         return _scan(matcher, key, state, fractions, progress)
     with saver:
         result = _step_by_step(jax.device_put(matcher), key, state, fractions, progress, saver)
+    if sum(leaf.role == "weight" for leaf in network._layout.leaves) >= _DEEP:
+        _warn_if_flat(*jax.jit(Matcher._both_draws)(matcher, key, result.state._free))
     return result.replace(prior=as_given(prior_for(network, result.prior)))  # shares frozen leaves
+
+
+def _warn_if_flat(draws: Array, wanted: Array) -> None:
+    ours, theirs = (np.std(np.asarray(f), axis=1).mean() for f in (draws, wanted))
+    if ours < 0.05 * theirs:
+        warnings.warn(
+            f"The matched network's functions are flat: they vary {ours / theirs:.1%} as much as "
+            "the target's. So many layers lose the input, and matching then has no gradient to "
+            "follow. Start from a prior with scales near 1.5 for weights and 0.2 for biases.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 def _step_by_step(

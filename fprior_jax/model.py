@@ -13,7 +13,6 @@ from fprior_jax import (
     _checks,
     _health,
     _recipe,
-    _relevance,
     distances,
     measurement,
     priors,
@@ -39,7 +38,8 @@ class Model(Component):
     """What `fit` returns.
 
     Attributes:
-        prior: The matched prior or, if many inputs seemed idle, a hierarchical one around it.
+        prior: The matched prior. For a table with the default network, prior and target, it is
+            a hierarchical one whose typical `scales` are the matched ones.
         posterior: The draws, which act on standardised data.
         scaler: The standardisation.
         history: The distance to the target at each step of matching, if there was any.
@@ -73,7 +73,8 @@ class Model(Component):
             return prediction.replace(classes=self.scaler.classes)
         if self.stretch != 1:
             prediction = _calibration.stretched(prediction, self.stretch)
-        return prediction.replace(units=(self.scaler.y_shift, self.scaler.y_scale))
+        units = self.scaler.y_shift, self.scaler.y_scale
+        return prediction.replace(units=units, columns=self.scaler.y_columns)
 
     def summary(self) -> str:
         """A few lines on what was fitted and how well it went."""
@@ -161,7 +162,8 @@ def fit(
         task: "regression" or "classification". By default the first, unless `likelihood` is
             one for labels.
         network: By default an MLP that suits the number of rows, or a CNN for images.
-        prior: Where matching starts; `priors.gaussian(network)` by default.
+        prior: Where matching starts; `priors.gaussian(network)` by default. For a table with no
+            `network`, `prior` or `target`, the scales are then inferred around the matched ones.
         target: The prior over functions; by default `targets.vague_gp(inputs)`, adapted to many
             rows, to labels and to images.
         points: Where to match; `measurement.around_data(x)` by default.
@@ -192,11 +194,10 @@ def fit(
     scaler = Scaler.of(x, y, standardize=standardize, labels=classify)
     if network is not None:
         network = network_for(network, x)
-        if network._tokens:  # they number the rows of a table, and must stay as they are
-            scaler = scaler.replace(x_shift=0 * scaler.x_shift, x_scale=scaler.x_scale**0)
+        scaler = scaler._sparing(network._codes(_checks.rows("x", x)))
     x, y = scaler.transform_x(x), scaler.transform_y(y)
     _checks.same_length("x", x, "y", y)
-    may_loosen = match and not classify and x.ndim == 2 and network is prior is target is None
+    loosen = match and x.ndim == 2 and network is prior is target is None
     if calibrate is None:
         calibrate = not classify and network is likelihood is None and _recipe.is_large(x)
     elif calibrate and classify:
@@ -224,8 +225,8 @@ def fit(
         matching |= {"num_steps": _recipe.MATCHING_STEPS, "progress": progress}
         matched = match_prior(match_key, network, prior, target, points, **matching)
         prior, history = matched.prior, matched.history
-    if may_loosen and _relevance.many_idle_inputs(x, y):
-        prior = _relevance.loosened(network, matched.prior)
+    if loosen:
+        prior = _recipe.loosened(network, matched.prior, x[~held], y[~held], classify)
     parts = network, prior, likelihood, x[~held], y[~held]
     posterior = sample_posterior(
         sample_key, *parts, checkpoint=checkpoint, progress=progress, **sampling

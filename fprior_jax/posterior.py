@@ -1,7 +1,7 @@
 """Draws of a network's parameters, and the predictions that they make."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from fprior_jax._numerics import in_pieces
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.networks import Network
 from fprior_jax.networks._layout import Flat, Leaf
-from fprior_jax.prediction import Prediction
+from fprior_jax.prediction import Prediction, RegressionPrediction
 
 __all__ = ["DivergenceError", "Posterior"]
 
@@ -40,7 +40,8 @@ class Posterior(Component):
     diverged: Array
     state: Any
     _flat: bool = static()
-    _columns: tuple[Any, ...] = static(default=())  # of the DataFrame that was fitted
+    _columns: tuple[Any, ...] = static(default=())  # of the DataFrames that were fitted
+    _y_columns: tuple[Any, ...] = static(default=())
 
     @property
     def params(self) -> PyTree:
@@ -72,6 +73,11 @@ class Posterior(Component):
                 raise IndexError(f"{name} is {value}, but must be below {size}.")
         return self._whole(jax.tree.map(lambda leaf: leaf[chain, index], self._draws))
 
+    def _named(self, x: ArrayLike, y: ArrayLike) -> Self:
+        return self.replace(
+            _columns=_checks.column_names("x", x), _y_columns=_checks.target_names(y)
+        )
+
     def _whole(self, sampled: Flat) -> PyTree:
         return self.network._layout.unflatten(self.network._fixed | sampled)
 
@@ -83,13 +89,14 @@ class Posterior(Component):
         x = self.network._inputs(_checks.in_order("x", x, self._columns))
         size = math.prod(self.shape) * len(x) * self.network.num_outputs
         _checks.fits_in_memory("The prediction", size, "Predict on pieces of x in turn.")
-        prediction = _predict(_checks.unseen(self.replace(state=None, _columns=())), x)
+        prediction = _predict(_checks.unseen(self.replace(state=None)._named(None, None)), x)
         if not _checks.traced(prediction) and not np.isfinite(prediction.values).all():
             raise FloatingPointError(
                 "The network's outputs at x are not finite. Check `posterior.diverged`, and that "
-                "x is on the scale of the training inputs."
+                f"x is on the scale of the training inputs.{self.network._also_check()}"
             )
-        return prediction
+        named = self._y_columns and isinstance(prediction, RegressionPrediction)
+        return prediction.replace(columns=self._y_columns) if named else prediction
 
     def __repr__(self) -> str:
         chains, draws = self.shape

@@ -77,6 +77,7 @@ class RegressionPrediction(Prediction):
         df: The degrees of freedom of Student's t noise, or None for Gaussian noise.
         flat: Whether summaries drop a single output's axis.
         units: A (shift, scale) for each output, which takes `values` to the units of `y`.
+        columns: The outputs' names, if any. A DataFrame of targets is matched to them by name.
     """
 
     noise: Array
@@ -84,6 +85,7 @@ class RegressionPrediction(Prediction):
     df: Array | None = None
     flat: bool = static(default=False)
     units: tuple[Array, Array] | None = None
+    columns: tuple[Any, ...] = static(default=())
 
     @property
     def functions(self) -> Array:
@@ -176,7 +178,7 @@ class RegressionPrediction(Prediction):
 
     def _observed(self, y: ArrayLike) -> Array:
         """y as (points, outputs), checked."""
-        y, wanted = _checks.targets(y)[0], self._shape()[2:]
+        y, wanted = _checks.targets(_checks.in_order("y", y, self.columns))[0], self._shape()[2:]
         if y.shape != wanted:
             raise ValueError(
                 f"y has {len(y)} rows of {y.shape[1]}, but the prediction has {wanted[0]} points "

@@ -103,7 +103,9 @@ def sample_posterior(
     start = _chain.Start(key, problem, sampler, int(num_burnin), init)
     start = jax.device_put(_checks.unseen(start))
     step, chains = _first_state(start, num_chains, state, mesh)
-    run = _chain.Run(start.key, start.problem, start.sampler, step, lengths.astype(np.int32))
+    first_gibbs = np.int32(2 * num_burnin // 3 if state is None else 0)
+    parts = start.key, start.problem, start.sampler
+    run = _chain.Run(*parts, step, lengths.astype(np.int32), first_gibbs)
     # Hosts cannot agree on spans by their own clocks, so several hosts make a single call.
     if inside_transformation(run, chains) or (mesh is not None and mesh.is_multi_process):
         saver.refuse("under jit or vmap, or on several hosts")
@@ -117,10 +119,9 @@ def sample_posterior(
     state = SamplingState(step + np.int32(lengths.sum()), chains)
     results = draws[0], draws[1], diverged, state
     if not _checks.traced(results):
-        _raise_if_diverged(diverged, int(lengths.sum()))
+        _raise_if_diverged(diverged, int(lengths.sum()), problem.network)
         results = jax.device_put(jax.device_get(results))
-    columns = _checks.column_names("x", x)
-    return Posterior(problem.network, likelihood, *results, problem.flat, columns)
+    return Posterior(problem.network, likelihood, *results, problem.flat)._named(x, y)
 
 
 def check_options(
@@ -179,7 +180,7 @@ def _in_spans(
         span = run.replace(step=np.int32(first + start), lengths=lengths.astype(np.int32))
         chains, draws, diverged = over_chains(_chain.scan, span, chains, mesh)
         if len(ends) or _checks.blown_up(chains.sampler.position):
-            _raise_if_diverged(diverged, stop)
+            _raise_if_diverged(diverged, stop, run.problem.network)
         taken = partial(np.take, indices=np.arange(len(ends)), axis=1)
         return chains, jax.tree.map(taken, jax.device_get(draws))
 
@@ -199,10 +200,10 @@ def _in_spans(
     return joined(chains, kept)
 
 
-def _raise_if_diverged(diverged: Array, step: int) -> None:
+def _raise_if_diverged(diverged: Array, step: int, network: Network) -> None:
     if np.any(np.asarray(diverged)):
         raise DivergenceError(
             f"{np.sum(np.asarray(diverged))} of {len(diverged)} chains diverged by step {step}. "
             "Lower the sampler's step_size (try a tenth of it), and check that x and y are "
-            "standardised."
+            f"standardised.{network._also_check()}"
         )

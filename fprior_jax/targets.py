@@ -111,12 +111,12 @@ class GP(_KernelTarget):
 
     def condition(self, x: ArrayLike, y: ArrayLike, noise_std: ArrayLike) -> "ConditionedGP":
         """The exact posterior given y (rows,) or (rows, outputs), seen at x with Gaussian noise."""
-        columns = _checks.column_names("x", x)
+        columns = _checks.column_names("x", x), _checks.target_names(y)
         x, (y, flat) = _checks.rows("x", x), _checks.targets(y)
         _checks.same_length("x", x, "y", y)
         _checks.num_points("the number of rows in x", len(x))
         noise_std = _checks.positive("noise_std", noise_std)
-        return ConditionedGP(self, x, y, noise_std, flat, columns)
+        return ConditionedGP(self, x, y, noise_std, flat, *columns)
 
 
 def _precisely(fn: Callable[..., Any], *args: Any) -> Any:
@@ -142,11 +142,14 @@ class ConditionedGP(Target):
     noise_std: Array
     _flat: bool = static()
     _columns: tuple[Any, ...] = static()
+    _y_columns: tuple[Any, ...] = static()
 
     def predict(self, x: ArrayLike) -> GaussianPrediction:
         """The predictive distribution at x (points, inputs), noise included."""
         mean, std = _precisely(ConditionedGP._marginals, self, self._points(x))
-        return GaussianPrediction(mean[None, None], self.noise_std, flat=self._flat, spread=std)
+        return GaussianPrediction(
+            mean[None, None], self.noise_std, flat=self._flat, columns=self._y_columns, spread=std
+        )
 
     def log_evidence(self) -> Array:
         """The log marginal likelihood; maximise it to choose a kernel's parameters."""

@@ -31,6 +31,7 @@ def frame(column):
 BAD_DATA = {
     "x has a NaN .* row 3": (spoiled(X, np.nan), Y),
     "y has .* infinite value in row 3": (X, spoiled(Y, -np.inf)),
+    "x has a NaN .missing. .* row 3": (np.ma.masked_equal(spoiled(X, -999), -999), Y),
     "x has 24 rows but y has 23": (X, Y[1:]),
     "x has shape .* no rows": (X[:0], Y[:0]),
     r"y must be \(rows,\)": (X, Y[:, None, None]),

@@ -1,3 +1,4 @@
+import warnings
 from typing import NamedTuple
 
 import _methods
@@ -184,3 +185,13 @@ def test_default_matching_cuts_the_energy_distance_on_real_inputs(uci, name):
     before, after = (_methods.energy_to_target(network, p, target, points) for p in (prior, tuned))
     print(f"{name}: {before:.3f} -> {after:.3f}")
     assert after < 0.15 * before
+
+
+def test_a_deep_network_that_stays_flat_is_warned_about_and_the_remedy_works():
+    network, target = fp.networks.mlp(1, (8,) * 14), fp.targets.GP(fp.kernels.RBF())
+    points, prior = np.linspace(-3, 3, 10), fp.priors.gaussian(network)
+    with pytest.warns(RuntimeWarning, match="flat.*1.5 for weights"):
+        fp.match_prior(KEY, network, prior, target, points, distance=Energy(), num_steps=20)
+    prior = fp.priors.gaussian(network, {p: 0.2 if "bias" in p else 1.5 for p in prior.scales})
+    with warnings.catch_warnings(action="error"):
+        fp.match_prior(KEY, network, prior, target, points, distance=Energy(), num_steps=20)

@@ -15,6 +15,7 @@ from fprior_jax import _calibration, _health, _recipe, _relevance
 
 pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
 RANDOM = np.random.default_rng(0)
+TWO, NOISE = fp.networks.mlp(3, (), 2), fp.likelihoods.Gaussian(0.5)
 QUICK = {"effort": 0.1, "num_chains": 2, "progress": False}
 
 
@@ -97,6 +98,24 @@ def test_columns_are_matched_by_name():
         named.predict(X[:, :1])
 
 
+@pytest.mark.parametrize(
+    "fitted",
+    [
+        lambda y: fp.fit(KEY, X, y, network=TWO, match=False, **QUICK),
+        lambda y: fp.map_estimate(KEY, TWO, fp.priors.gaussian(TWO), NOISE, X, y, num_steps=9),
+        lambda y: fp.targets.GP(fp.kernels.RBF()).condition(X, y, 0.5),
+    ],
+    ids=["fit", "posterior", "exact GP"],
+)
+def test_the_columns_of_y_are_matched_by_name_too(fitted):
+    y = pd.DataFrame({"low": Y, "high": 5 + X[:, 1]})
+    prediction = fitted(y).predict(X)
+    for score in (fp.metrics.nll, fp.metrics.rmse):
+        assert score(prediction, y[["high", "low"]]) == score(prediction, y.to_numpy())
+    with pytest.raises(ValueError, match=r"y has the columns \['z', 'high'\]"):
+        prediction.log_prob(y.rename(columns={"low": "z"}))
+
+
 def test_several_outputs_with_the_users_own_parts_in_their_own_units():
     y = np.column_stack([3 * X[:, 0] + 1, -X[:, 1]]) + 0.5 * np.random.default_rng(1).normal(
         size=(200, 2)
@@ -176,8 +195,19 @@ def test_lengthscales_are_near_scikit_learns_and_tell_idle_inputs():
         theirs = GaussianProcessRegressor(kernel).fit(x, y).kernel_.k1.k2.length_scale
     ours = _relevance.lengthscales(x, y[:, None])
     assert set(np.argsort(ours)[:5]) == set(np.argsort(theirs)[:5]) == {0, 1, 2, 3, 4}
-    assert _relevance.many_idle_inputs(x, y)
-    assert not _relevance.many_idle_inputs(np.c_[x[:, :4], np.ones((200, 9))], y)
+    factors = _relevance.input_factors(x, y)
+    assert factors[5:].max() < factors[:5].min() < 1
+    assert (_relevance.input_factors(np.c_[x[:, :4], np.ones((200, 9))], y) == 1).all()
+
+
+def test_scales_are_inferred_around_the_matched_ones_unless_a_part_is_given(model):
+    held = fp.fit(KEY, X, Y, prior=fp.priors.gaussian(model.network), **QUICK)
+    assert isinstance(held.prior, fp.priors.GaussianPrior)
+    assert isinstance(model.prior, fp.priors.HierarchicalPrior)
+    factors = _relevance.input_factors(X, Y)[:, None]
+    for path, scale in held.prior.scales.items():
+        expected = scale * (factors if path == "Dense_0/kernel" else 1)
+        np.testing.assert_allclose(model.prior.scales[path], expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("factor", [0.3, 1, 2])

@@ -160,3 +160,9 @@ def test_stock_kernels_explain_misuse():
         nuts.tune(KEY, state, gradient, 100)
     with pytest.raises(ValueError, match=r"call sampler\.tune"):
         nuts.step(KEY, state, Gradient(jnp.sum))
+
+
+def test_nuts_that_never_moves_is_reported_as_divergence():
+    sampler = fp.samplers.from_blackjax("nuts", step_size=1e3)
+    with pytest.raises(fp.DivergenceError, match="step_size"):
+        sample(sampler=sampler, num_burnin=0, num_draws=40, thinning=1, num_chains=2)

@@ -9,6 +9,7 @@ from helpers import (
     NOISE,
     PRIOR,
     PRIOR_VARIANCE,
+    SCALE,
     SHORT,
     X,
     Y,
@@ -65,6 +66,19 @@ def test_gibbs_updates_give_the_hierarchical_models_exact_posterior():
         prior=fp.priors.hierarchical(LINEAR, shape=2.0, rate=0.2), **LONG | {"thinning": 300}
     )
     assert_moments(posterior, *moments)
+
+
+def test_variances_are_held_for_two_thirds_of_the_first_burnin():
+    """Until then a hierarchical prior is the Gaussian one at its typical scales."""
+    prior = fp.priors.hierarchical(LINEAR, shape=2.0, rate=2 * SCALE**2, gibbs_every=60)
+    assert_trees_close(prior.scales, PRIOR.scales)
+
+    def gap(**options):
+        a, b = (sample(prior=p, num_draws=1, **options).params for p in (prior, PRIOR))
+        return np.abs(coefficients(a) - coefficients(b)).max()
+
+    assert gap(num_burnin=50, thinning=10) < 1e-5
+    assert gap(num_burnin=50, thinning=60) > 1e-3
 
 
 @pytest.mark.parametrize("batch_size", [None, 16, 8])

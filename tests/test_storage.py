@@ -162,6 +162,12 @@ def test_one_network_of_ones_own_may_lie_beside_built_in_ones(path):
         fp.save(path, [own, other])
 
 
+def test_saving_over_a_private_file_keeps_it_private(path):
+    path.touch(0o600)
+    fp.save(path, PRIOR)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_failed_save_leaves_the_old_file_whole_and_no_other(path, monkeypatch):
     fp.save(path, PRIOR)
     before = path.read_bytes()

@@ -22,15 +22,19 @@ def fit() -> str:
 
 @table
 def ablation() -> str:
-    results, rows = read("fit"), []
-    for name in _tables.SOURCES:
-        if fixed := results.find(dataset=name, method="unmatched"):
-            matched = [results.find(dataset=name, method="fit", split=r["split"])[0] for r in fixed]
-            gains = [{"gain": a["nll"] - b["nll"]} for a, b in zip(fixed, matched, strict=True)]
-            rows.append(
-                [name, len(fixed), pair(matched), pair(fixed), mean_and_error(gains, "gain")]
-            )
-    return markdown(["NLL / RMSE", "splits", "matched", "N(0, 1)", "gain in NLL"], rows)
+    def row(name: str) -> list[object]:
+        splits = [run["split"] for run in results.find(dataset=name, method="unmatched")]
+        runs = (results.find(dataset=name, method=method) for method in methods)
+        return [
+            name,
+            len(splits),
+            *(pair([r for r in own if r["split"] in splits]) for own in runs),
+        ]
+
+    results, methods = read("fit"), ("unmatched", "matched", "inferred", "fit")
+    names = [name for name in _tables.SOURCES if results.find(dataset=name, method="unmatched")]
+    header = ["NLL / RMSE", "splits", "N(0, 1)", "matched", "inferred", "both: `fit`"]
+    return markdown(header, map(row, names))
 
 
 @table

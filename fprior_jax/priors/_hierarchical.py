@@ -27,6 +27,11 @@ class HierarchicalPrior(Prior):
     rates: Flat
     gibbs_every: int = static()
 
+    @property
+    def scales(self) -> Flat:
+        """Each group's typical scale, `sqrt(rate / shape)`, at which chains start."""
+        return {path: (self.rates[path] / self.shapes[path]) ** 0.5 for path in self.shapes}
+
     def conditional(self, key: Key, params: PyTree, temperature: ArrayLike = 1.0) -> GaussianPrior:
         """The Gaussian prior under variances drawn given `params`: one Gibbs step.
 
@@ -61,6 +66,9 @@ class HierarchicalPrior(Prior):
         variance_key, key = jax.random.split(key)
         return self._gaussian(variance_key, self.shapes, self.rates)._draw(key)
 
+    def _start(self, key: Key) -> Flat:
+        return GaussianPrior(self._layout, self._fixed, self.scales)._start(key)
+
     def _log_density(self, units: Flat) -> Array:
         def log_normaliser(shape: Array, rate: Array) -> Array:
             return jnp.sum(gammaln(shape) - shape * jnp.log(rate))
@@ -75,9 +83,8 @@ class HierarchicalPrior(Prior):
 
     def _free(self) -> PyTree:
         # The typical scale and the shape, so that the spread can change while the size stays.
-        scales = {path: jnp.sqrt(self.rates[path] / self.shapes[path]) for path in self.shapes}
         excess = jax.tree.map(lambda a: jnp.maximum(a - _LEAST_SHAPE, 0.01) ** 2, self.shapes)
-        return jax.tree.map(jnp.log, {"scales": scales, "shapes": excess})
+        return jax.tree.map(jnp.log, {"scales": self.scales, "shapes": excess})
 
     def _with_free(self, free: PyTree) -> Self:
         shapes = jax.tree.map(lambda value: _LEAST_SHAPE + jnp.exp(value / 2), free["shapes"])
@@ -103,7 +110,8 @@ def hierarchical(
         rate: Likewise, for the variance per unit of fan-in.
         per_input: Give the first layer a variance for each input, so that the posterior can
             switch off those that do not matter. As for `gaussian`, it may be a path.
-        gibbs_every: Sampler steps between two draws of the variances.
+        gibbs_every: Sampler steps between two draws of the variances. They begin two thirds
+            into the first burn-in, or else they would switch off inputs whose effect is small.
     """
     shapes = per_group("shape", shape, network, per_input)
     rates = per_group("rate", rate, network, per_input)

@@ -15,11 +15,14 @@ from fprior_jax import _checks
 from fprior_jax._component import Array, ArrayLike, Key, PyTree, static
 from fprior_jax.samplers._base import GradFn, Gradient, Sampler
 
+_MAX_STUCK = 30  # a step far too large is rejected every time, which leaves all numbers finite
+
 
 class StockState(NamedTuple):
     position: PyTree
     inner: Any = None  # BlackJAX's state, which caches the log density and its gradient
     settings: Any = None  # what adaptation found
+    stuck: Any = None  # how many steps in a row have been rejected
 
 
 class StockSGLD(Sampler):
@@ -60,7 +63,7 @@ class StockSGHMC(StockSGLD):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _checks.count("num_integration_steps", self.num_integration_steps)
+        _checks.count("num_integration_steps", self.num_integration_steps, 2)  # 1 has no drift
         self._set(
             alpha=_checks.positive("alpha", self.alpha),
             beta=_checks.real("beta", self.beta, 0, closed=True),
@@ -101,7 +104,8 @@ class _Exact(Sampler):
     def init(self, key: Key, position: PyTree) -> StockState:
         mass = jnp.ones_like(ravel_pytree(position)[0])
         step_size = jnp.asarray(self.step_size, mass.dtype)
-        return StockState(position, None, {"step_size": step_size, "inverse_mass_matrix": mass})
+        settings = {"step_size": step_size, "inverse_mass_matrix": mass}
+        return StockState(position, None, settings, jnp.int32(0))
 
     def tune(self, key: Key, state: StockState, grad_fn: GradFn, num_burnin: int) -> StockState:
         log_density, (init_key, key) = _log_density(grad_fn), jax.random.split(key)
@@ -113,13 +117,19 @@ class _Exact(Sampler):
         if num_burnin < 20:
             raise ValueError(f"num_burnin is {num_burnin}, but adaptation needs at least 20 steps.")
         inner, settings = self._adapt(key, state, log_density, num_burnin)
-        return StockState(inner.position, inner, {name: settings[name] for name in state.settings})
+        settings = {name: settings[name] for name in state.settings}
+        return StockState(inner.position, inner, settings, jnp.int32(0))
 
     def step(self, key: Key, state: StockState, grad_fn: GradFn) -> StockState:
         if state.inner is None:
             raise ValueError("state is not ready: call sampler.tune between init and step.")
         inner, _ = self._algorithm(_log_density(grad_fn), state.settings).step(key, state.inner)
-        return StockState(inner.position, inner, state.settings)
+        old, new = (ravel_pytree(position)[0] for position in (state.position, inner.position))
+        stuck = jnp.where(jnp.all(old == new), state.stuck + 1, 0)
+        return StockState(inner.position, inner, state.settings, stuck)
+
+    def diverged(self, state: StockState) -> Array:
+        return state.stuck >= _MAX_STUCK
 
 
 class StockNUTS(_Exact):
