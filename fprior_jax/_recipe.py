@@ -56,7 +56,7 @@ def network(x: np.ndarray, num_outputs: int, classify: bool) -> networks.Network
 def target(x: np.ndarray, classify: bool) -> targets.Target:
     """The paper's vague GP. Logits must range more widely than standardised targets do."""
     vague: Any = targets.vague_gp(x[0].size).kernel
-    kernel = vague.replace(variance=30.0) if classify else vague
+    kernel = vague.replace(variance=300.0 if x.ndim > 2 else 30.0) if classify else vague
     if x.ndim > 2:
         return targets.HierarchicalGP(kernel.replace(lengthscale=kernel.lengthscale[0]), spread=0.3)
     finer = 3 if is_large(x) else 1  # many rows can resolve finer detail
