@@ -112,7 +112,8 @@ class Model(Component):
 
 
 def _numbers(values: Array) -> str:
-    return ", ".join(f"{value:.3g}" for value in np.ravel(values))
+    texts = [f"{value:.3g}" for value in np.ravel(values)]
+    return texts[0] if len(set(texts)) == 1 else ", ".join(texts)
 
 
 def _outline(network: Network) -> str:
