@@ -149,6 +149,15 @@ def test_the_summary_says_what_was_done(model):
     assert max(map(len, summary.splitlines())) <= 88
 
 
+@pytest.mark.parametrize(
+    ("scales", "shown"), [([3.4, 3.4, 3.4], "3.4"), ([3.4, 1.0, 3.4], "3.4, 1, 3.4")]
+)
+def test_the_summary_gives_a_scale_once_if_all_inputs_share_it(model, scales, shown):
+    scale = {"Dense_0/kernel": jnp.array(scales)}
+    prior = fp.priors.gaussian(model.network, scale, per_input=True)
+    assert f"Dense_0/kernel   scale {shown}\n" in model.replace(prior=prior).summary()
+
+
 def test_chains_that_have_not_moved_are_warned_about():
     sampler = fp.samplers.SGHMC(1e-5)
     with pytest.warns(fp.FitWarning) as caught:
