@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks, _mixture
+from fprior_jax import _checks, _mixture, _random
 from fprior_jax._component import Array, ArrayLike, Component, Key, static
 from fprior_jax._numerics import in_pieces, noise_log_prob
 
@@ -173,7 +173,7 @@ class RegressionPrediction(Prediction):
         means, scales = self._components()
         pick_key, noise_key = jax.random.split(key)
         picks = jax.random.randint(pick_key, (num_samples,), 0, len(means))
-        draw = jax.random.normal if self.df is None else partial(jax.random.t, df=self.df)
+        draw = jax.random.normal if self.df is None else partial(_random.student_t, df=self.df)
         return means[picks] + scales[picks] * draw(noise_key, shape=means[picks].shape)
 
     def _observed(self, y: ArrayLike) -> Array:

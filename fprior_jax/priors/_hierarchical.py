@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jax.scipy.special import gammaln
 
-from fprior_jax import _checks
+from fprior_jax import _checks, _random
 from fprior_jax._component import Array, ArrayLike, Key, PyTree, static
 from fprior_jax.networks._layout import Flat
 from fprior_jax.networks._network import Network
@@ -58,7 +58,7 @@ class HierarchicalPrior(Prior):
 
     def _gaussian(self, key: Key, shapes: Flat, rates: Flat) -> GaussianPrior:
         vector, unravel = ravel_pytree(shapes)
-        gammas = unravel(jax.random.gamma(key, vector))
+        gammas = unravel(_random.gamma(key, vector))
         scales = {path: jnp.sqrt(rates[path] / gammas[path]) for path in shapes}
         return GaussianPrior(self._layout, self._fixed, scales)
 
