@@ -109,7 +109,7 @@ def _advance(run: Run, keys: Array, step: Array, chain: Chain, end: Array) -> tu
 
 def _gibbs(run: Run, prior: HierarchicalPrior, key: Key, step: Array, chain: Chain) -> Chain:
     def draw_scales() -> dict[str, Array]:
-        params = run.problem.params(chain.sampler.position)
+        params = run.problem.params(run.sampler._handover(chain.sampler))
         temperature = getattr(run.sampler, "temperature", 1.0)
         return prior.conditional(jax.random.fold_in(key, step), params, temperature).scales
 

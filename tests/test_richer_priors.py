@@ -55,7 +55,7 @@ def test_a_flows_density_is_that_of_its_change_of_variables(seed, monkeypatch):
     "prior",
     [
         bent(fp.priors.flow(KEY, LINEAR)),
-        fp.priors.hierarchical(LINEAR, shape=1.5, rate=0.05, per_input=True, gibbs_every=5),
+        fp.priors.hierarchical(LINEAR, shape=1.5, rate=0.05, per_input=True, gibbs_every=1),
     ],
     ids=["flow", "variance for each input"],
 )

@@ -46,6 +46,10 @@ class Sampler(Component):
         """Whether the chain has blown up in a way that finite numbers can hide."""
         return False
 
+    def _handover(self, state: Any) -> PyTree:
+        """The position at which a density changed between two steps takes over."""
+        return state.position
+
     def _run(
         self,
         keys: Array,

@@ -156,6 +156,11 @@ class SGHMC(Sampler):
     def diverged(self, state: SGHMCState) -> Array:
         return self.heat(state) * jnp.minimum(self.temperature, 1) > _MAX_HEAT
 
+    def _handover(self, state: SGHMCState) -> PyTree:
+        # The velocity is half a step behind. A Gibbs step that saw the position itself would
+        # loosen the prior on the way out and tighten it on the way in, and so heat the chain.
+        return jax.tree.map(lambda x, v: x - v / 2, state.position, state.velocity)
+
     def _move(self, state: SGHMCState, gradient: PyTree) -> SGHMCState:
         """v <- v + s^2 g, then theta <- theta + v."""
         if (clip := self.clip) is not None:
