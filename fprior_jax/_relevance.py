@@ -14,7 +14,7 @@ def input_factors(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """
     rows = np.random.default_rng(0).permutation(len(x))[:_MAX_ROWS]
     x, y, found = x[rows], y[rows].reshape(len(rows), -1), np.ones(x.shape[1])
-    varying = x.std(axis=0) > 0
+    varying = np.ptp(x, axis=0) > 0  # a constant's std can round to more than 0
     if varying.any() and (y := _standard(y)).size:
         ratios = lengthscales(_standard(x), y) / np.sqrt(2 * varying.sum())
         if np.mean(ratios > _IDLE) > 0.25:
@@ -24,7 +24,7 @@ def input_factors(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _standard(table: np.ndarray) -> np.ndarray:
-    table = table[:, table.std(axis=0) > 0]
+    table = table[:, np.ptp(table, axis=0) > 0]
     return (table - table.mean(axis=0)) / table.std(axis=0)
 
 

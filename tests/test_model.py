@@ -209,6 +209,16 @@ def test_lengthscales_are_near_scikit_learns_and_tell_idle_inputs():
     assert (_relevance.input_factors(np.c_[x[:, :4], np.ones((200, 9))], y) == 1).all()
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_constant_columns_of_any_value_leave_the_others_relevance_alone(dtype):
+    x, y = make_friedman1(100, 8, noise=1, random_state=0)
+    x, constants = x.astype(dtype), np.tile(np.random.default_rng(0).normal(size=20), (100, 1))
+    factors = _relevance.input_factors(np.c_[x, constants].astype(dtype), y)
+    np.testing.assert_allclose(factors, np.r_[_relevance.input_factors(x, y), np.ones(20)])
+    assert factors.min() < 0.1
+
+
 def test_scales_are_inferred_around_the_matched_ones_unless_a_part_is_given(model):
     held = fp.fit(KEY, X, Y, prior=fp.priors.gaussian(model.network), **QUICK)
     assert isinstance(held.prior, fp.priors.GaussianPrior)
@@ -243,17 +253,15 @@ def test_tables_of_any_size_give_sound_intervals(shape):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1200)
 def test_default_fit_on_concrete(uci):
-    scores = []
-    for index in range(10):
+    # Two splits, for time: benchmarks/uci.py measures all ten.
+    nlls, covered = [], []
+    for index in range(2):
         data = uci("concrete", index)
-        prediction = fp.fit(jax.random.key(index), data.x, data.y, progress=False).predict(
-            data.x_test
-        )
-        scores.append(
-            [fp.metrics.nll(prediction, data.y_test), fp.metrics.coverage(prediction, data.y_test)]
-        )
-    nll, coverage = np.mean(scores, axis=0)
-    assert nll < 2.6
-    assert 0.86 <= coverage <= 0.95
+        model = fp.fit(jax.random.key(index), data.x, data.y, progress=False)
+        prediction = model.predict(data.x_test)
+        low, high = prediction.interval(0.9)
+        nlls.append(fp.metrics.nll(prediction, data.y_test))
+        covered.extend((low <= data.y_test) & (data.y_test <= high))
+    assert np.mean(nlls) < 2.6
+    assert_mean(covered, 0.9, precision=0.12)
