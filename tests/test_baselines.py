@@ -64,6 +64,7 @@ def test_training_reports_divergence():
         fp.map_estimate(KEY, LINEAR, PRIOR, LIKELIHOOD, X, Y, learning_rate=1e30)
 
 
+@pytest.mark.slow
 def test_tempering_picks_the_best_on_validation_rows_and_then_uses_every_row():
     tempered = fp.tempered_posterior(
         KEY, LINEAR, PRIOR, LIKELIHOOD, X, Y, temperatures=(300, 0.5), **LONG

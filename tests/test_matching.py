@@ -22,7 +22,11 @@ def match(key=KEY, prior=PRIOR, target=TARGET, points=POINTS, **options):
     return fp.match_prior(key, LINEAR, prior, target, points, **defaults | options)
 
 
-@pytest.mark.parametrize("distance", [Wasserstein(), Energy(), GaussianWasserstein()], ids=type)
+@pytest.mark.parametrize(
+    "distance",
+    [pytest.param(Wasserstein(), marks=pytest.mark.slow), Energy(), GaussianWasserstein()],
+    ids=type,
+)
 def test_recovers_a_linear_networks_known_scales(distance):
     matched = match(distance=distance, num_steps=200, num_samples=128)
     # The last steps pool about 10 x 128 draws, and a standard deviation from n has a relative
@@ -106,6 +110,7 @@ def test_init_and_step_are_the_loop():
     assert_trees_close(matcher.tuned_prior(state), match().prior, 1e-3)
 
 
+@pytest.mark.slow
 def test_kl_collapses_unless_it_stops_early():
     start = fp.priors.gaussian(LINEAR, 6.0)
     collapsed = match(prior=start, distance=KL(patience=None), num_steps=400)
@@ -187,6 +192,7 @@ def test_default_matching_cuts_the_energy_distance_on_real_inputs(uci, name):
     assert after < 0.15 * before
 
 
+@pytest.mark.slow
 def test_a_deep_network_that_stays_flat_is_warned_about_and_the_remedy_works():
     network, target = fp.networks.mlp(1, (8,) * 14), fp.targets.GP(fp.kernels.RBF())
     points, prior = np.linspace(-3, 3, 10), fp.priors.gaussian(network)

@@ -33,6 +33,7 @@ def model():
     return fp.fit(KEY, X, Y, **QUICK)
 
 
+@pytest.mark.slow
 def test_default_fit_is_calibrated_quiet_about_problems_and_shows_progress(capsys):
     with warnings.catch_warnings(action="error"):
         prediction = fp.fit(KEY, X, Y).predict(X_NEW)

@@ -77,6 +77,7 @@ def test_a_residual_linen_network_learns_and_its_draws_fit_the_module():
     np.testing.assert_allclose(outputs, posterior.predict(TABLE[160:]).functions[1, 3], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_nnx_network_learns_and_is_left_as_it_was():
     module = Normalised(nnx.Rngs(0))
     module(TABLE + 1)  # in training, which moves the statistics

@@ -10,7 +10,7 @@ import zipfile
 import make_api
 import pytest
 import run as notebooks
-from helpers import ROOT
+from helpers import KEY, ROOT
 
 import fprior_jax as fp
 
@@ -104,21 +104,22 @@ def test_links_in_the_docs_lead_somewhere():
             assert (page.parent / link).exists(), f"{page.name}: {link}"
 
 
-@pytest.mark.slow
-def test_the_demo_shows_the_matched_prior_nearer_to_the_gp(tmp_path, capsys):
+def test_the_demo_saves_its_picture(tmp_path, monkeypatch):
     from fprior_jax import demo
 
+    def compare(x, y, progress):  # the next test runs the real one
+        target = fp.targets.GP(fp.kernels.RBF())
+        prediction = target.condition(x, y, 0.1).predict(demo._GRID)
+        column = demo._Column(target.sample(KEY, demo._GRID, 20), prediction)
+        return dict.fromkeys(["fixed", "matched", demo._EXACT], column)
+
+    monkeypatch.setattr(demo, "_compare", compare)
     demo.main(["--quiet", "--output", str(tmp_path / "picture.png")])
-    numbers = re.findall(r"(\d+\.\d+) +(\d+\.\d+) +(\d+\.\d+)", capsys.readouterr().out)
-    fixed, matched, exact = ([float(number) for number in row] for row in numbers)
-    assert matched[0] < fixed[0] / 3
-    assert matched[1] < fixed[1]
-    assert abs(matched[2] - exact[2]) < abs(fixed[2] - exact[2])
     assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.slow
-def test_the_demo_runs_from_the_wheel_without_any_extra(tmp_path):
+def test_the_demo_runs_from_a_bare_wheel_and_shows_the_matched_prior_nearer_to_the_gp(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
         cwd=ROOT,
@@ -133,6 +134,10 @@ sys.modules.update(dict.fromkeys({EXTRAS}))  # as if they were not installed
 print(runpy.run_module("fprior_jax.demo", run_name="__main__")["__file__"])
 """
     output = python(code, tmp_path)
-    assert "matched prior" in output
+    numbers = re.findall(r"(\d+\.\d+) +(\d+\.\d+) +(\d+\.\d+)", output)
+    fixed, matched, exact = ([float(number) for number in row] for row in numbers)
+    assert matched[0] < fixed[0] / 3
+    assert matched[1] < fixed[1]
+    assert abs(matched[2] - exact[2]) < abs(fixed[2] - exact[2])
     assert "Install matplotlib" in output
     assert str(tmp_path.resolve()) in output

@@ -59,6 +59,7 @@ def test_a_flows_density_is_that_of_its_change_of_variables(seed, monkeypatch):
     ],
     ids=["flow", "variance for each input"],
 )
+@pytest.mark.slow
 def test_the_posterior_is_the_one_that_importance_sampling_gives(prior):
     draws = coefficients(jax.jit(jax.vmap(prior.sample))(jax.random.split(KEY, 300_000)))
     weights = special.softmax(stats.norm(draws @ design(X[:8]).T, NOISE).logpdf(Y[:8]).sum(axis=1))

@@ -133,6 +133,7 @@ def test_a_coordinate_with_no_gradient_stays_finite():
     assert np.isfinite(state.position).all()
 
 
+@pytest.mark.slow
 def test_a_users_own_sampler_needs_no_base_class():
     class State(NamedTuple):
         position: dict

@@ -81,7 +81,9 @@ def test_variances_are_held_for_two_thirds_of_the_first_burnin():
     assert gap(num_burnin=50, thinning=60) > 1e-3
 
 
-@pytest.mark.parametrize("batch_size", [None, 16, 8])
+@pytest.mark.parametrize(
+    "batch_size", [None, *(pytest.param(size, marks=pytest.mark.slow) for size in (16, 8))]
+)
 def test_masked_rows_are_left_out_whatever_they_hold(batch_size):
     mask = np.arange(24) % 2 == 1
     x, y = np.where(mask[:, None], X, np.nan), np.where(mask, Y, 1e9)
