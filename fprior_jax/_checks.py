@@ -186,7 +186,7 @@ def rows(name: str, value: ArrayLike, keep: Array | None = None) -> Array:
     array = array[:, None] if array.ndim == 1 else array
     if keep is not None:
         same_length(name, array, "mask", keep)
-        where = jnp.where if traced(array, keep) else np.where
+        where: Any = jnp.where if traced(array, keep) else np.where
         array = where(keep.reshape(-1, *[1] * (array.ndim - 1)), array, 0)
     if not traced(array) and not np.isfinite(array).all():
         row, column, *_ = np.argwhere(~np.isfinite(array))[0].tolist()
