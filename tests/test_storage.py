@@ -18,7 +18,7 @@ from helpers import KEY, LIKELIHOOD, LINEAR, PRIOR, ROOT, SHORT, X, Y, assert_tr
 
 import fprior_jax as fp
 
-SAMPLES = sorted((ROOT / "tests/files").glob("version*.npz"))
+SAMPLES = sorted((ROOT / "tests/files").glob("version*/results.npz"))
 TARGET = fp.targets.GP(fp.kernels.Linear())
 
 
@@ -38,7 +38,7 @@ def assert_same(actual, expected):
         np.testing.assert_array_equal(a, b, strict=True)
 
 
-@pytest.mark.parametrize("sample_file", SAMPLES, ids=lambda file: file.stem)
+@pytest.mark.parametrize("sample_file", SAMPLES, ids=lambda file: file.parent.name)
 def test_a_file_of_each_version_opens_whole_and_predicts_what_it_did(sample_file, path):
     """tests/files/make.py wrote it in another process, with its predictions beside it."""
     saved = fp.load(sample_file)
@@ -59,7 +59,7 @@ def test_a_file_of_each_version_opens_whole_and_predicts_what_it_did(sample_file
 
 
 def test_every_format_version_has_a_sample():
-    assert [file.stem for file in SAMPLES] == [
+    assert [file.parent.name for file in SAMPLES] == [
         f"version{number + 1}" for number in range(fp._archive.VERSION)
     ]
 

@@ -1,42 +1,128 @@
-"""Write the sample of the present format version. Never run it for a version that is released."""
+"""Write the samples of a format version: `python tests/files/make.py tests/files/version2`.
 
+Files that exist are kept, so that a released version's samples never change.
+"""
+
+import contextlib
+import json
+import pickle
+import sys
 from pathlib import Path
 
 import jax
+import joblib
 import numpy as np
 import pandas as pd
+import samples
+from samples import BRIEF, FRAME, KEY, LABELS, PARTS, X, Y
 
 import fprior_jax as fp
+from fprior_jax.estimators import FunctionalPriorClassifier, FunctionalPriorRegressor
 
-key, random = jax.random.key(0), np.random.default_rng(0)
-x, images = random.normal(size=(12, 2)), random.normal(size=(6, 4, 4))
-tiny = {"num_chains": 2, "num_burnin": 200, "num_draws": 2, "thinning": 10, "progress": False}
-network = fp.networks.mlp(2, (3,), 2, "learned")
-noise = fp.likelihoods.Heteroscedastic(df=5.0)
-frame = pd.DataFrame(x, columns=["size", "age"])
-regressor = fp.fit(key, frame, 10 + x[:, 0], network=network, likelihood=noise, **tiny)
-cnn = fp.networks.cnn((4, 4), 3, channels=(2,), hidden=())
-classifier = fp.fit(
-    key, images, ["cat", "ant", "bee"] * 2, task="classification", network=cnn, **tiny
-)
-makers = fp.priors.gaussian, fp.priors.laplace, fp.priors.hierarchical, fp.priors.uniform
-priors = [*(make(network) for make in makers), fp.priors.flow(key, network, per_input=True)]
-critic = fp.distances.Wasserstein(hidden=(2,), num_critic_steps=1)
-target = fp.targets.vague_gp(2)
-saved = {
-    "regressor": regressor,
-    "classifier": classifier,
-    "priors": priors,
-    "matched": fp.match_prior(key, network, priors[0], target, x[:3], distance=critic, num_steps=2),
-    "likelihoods": [
-        fp.likelihoods.Gaussian(0.5),
-        fp.likelihoods.StudentT(),
-        fp.likelihoods.Bernoulli(),
-    ],
-    "x": x,
-    "images": images,
-    "interval": np.array(regressor.predict(x).interval()),
-    "probs": classifier.predict(images).probs(),
-    "log_probs": np.array([prior.log_prob(regressor.posterior.draw()) for prior in priors]),
+
+def results():
+    """Every kind of result, with what some of them predict."""
+    key, random = jax.random.key(0), np.random.default_rng(0)
+    x, images = random.normal(size=(12, 2)), random.normal(size=(6, 4, 4))
+    tiny = {"num_chains": 2, "num_burnin": 200, "num_draws": 2, "thinning": 10, "progress": False}
+    network = fp.networks.mlp(2, (3,), 2, "learned")
+    noise = fp.likelihoods.Heteroscedastic(df=5.0)
+    frame = pd.DataFrame(x, columns=["size", "age"])
+    regressor = fp.fit(key, frame, 10 + x[:, 0], network=network, likelihood=noise, **tiny)
+    cnn = fp.networks.cnn((4, 4), 3, channels=(2,), hidden=())
+    classifier = fp.fit(
+        key, images, ["cat", "ant", "bee"] * 2, task="classification", network=cnn, **tiny
+    )
+    makers = fp.priors.gaussian, fp.priors.laplace, fp.priors.hierarchical, fp.priors.uniform
+    priors = [*(make(network) for make in makers), fp.priors.flow(key, network, per_input=True)]
+    critic = fp.distances.Wasserstein(hidden=(2,), num_critic_steps=1)
+    target = fp.targets.vague_gp(2)
+    return {
+        "regressor": regressor,
+        "classifier": classifier,
+        "priors": priors,
+        "matched": fp.match_prior(
+            key, network, priors[0], target, x[:3], distance=critic, num_steps=2
+        ),
+        "likelihoods": [
+            fp.likelihoods.Gaussian(0.5),
+            fp.likelihoods.StudentT(),
+            fp.likelihoods.Bernoulli(),
+        ],
+        "x": x,
+        "images": images,
+        "interval": np.array(regressor.predict(x).interval()),
+        "probs": classifier.predict(images).probs(),
+        "log_probs": np.array([prior.log_prob(regressor.posterior.draw()) for prior in priors]),
+    }
+
+
+def defaults():
+    """What the default calls return, with their predictions."""
+    regressor = fp.fit(KEY, FRAME, Y, **BRIEF)
+    classifier = fp.fit(KEY, X, LABELS, task="classification", **BRIEF)
+    posterior = fp.sample_posterior(KEY, *PARTS, **BRIEF)
+    continued = fp.sample_posterior(KEY, *PARTS, state=posterior.state, **BRIEF)
+    return {
+        "regressor": regressor,
+        "interval": np.array(regressor.predict(X[:5]).interval()),
+        "classifier": classifier,
+        "probs": classifier.predict(X[:5]).probs(),
+        "posterior": posterior,
+        "continued": continued.predict(X[:5]).mean(),
+        "nuts": fp.sample_posterior(KEY, *PARTS, sampler=samples.NUTS, **BRIEF),
+    }
+
+
+def estimators():
+    small = {"effort": 0.02, "num_chains": 1, "random_state": 0}
+    parts = {
+        "network": fp.networks.mlp(3, (2,)),
+        "target": fp.targets.GP(fp.kernels.RBF() + fp.kernels.Linear()),
+        "likelihood": fp.likelihoods.StudentT(),
+    }
+    regressor = FunctionalPriorRegressor(**small, **parts).fit(FRAME, Y)
+    classifier = FunctionalPriorClassifier(**small, hidden=(2,)).fit(X, LABELS)
+    return {
+        "regressor": regressor,
+        "mean": regressor.predict(FRAME[:5]),
+        "classifier": classifier,
+        "probs": classifier.predict_proba(X[:5]),
+    }
+
+
+def pickled(path):
+    model = fp.fit(KEY, X, Y, network=samples.NETWORK, match=False, **BRIEF)
+    path.write_bytes(pickle.dumps({"model": model, "mean": model.predict(X[:5]).mean()}))
+
+
+def checkpoint(path):
+    with samples.interrupted(30), contextlib.suppress(KeyboardInterrupt):
+        samples.RUNS[path.stem](checkpoint=path)
+
+
+def outcomes():
+    """Of the same runs, unbroken."""
+    return {name: np.asarray(run()).tolist() for name, run in samples.RUNS.items()}
+
+
+def write_json(path, entries):
+    lines = (json.dumps({name: entry})[1:-1] for name, entry in entries.items())
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+WRITERS = {
+    "results.npz": lambda path: fp.save(path, results()),
+    "defaults.npz": lambda path: fp.save(path, defaults()),
+    "estimators.joblib": lambda path: joblib.dump(estimators(), path),
+    "model.pickle": pickled,
+    **{f"checkpoints/{name}.npz": checkpoint for name in samples.RUNS},
+    "checkpoints/outcomes.json": lambda path: write_json(path, outcomes()),
+    "names.json": lambda path: write_json(path, samples.public_names()),
 }
-fp.save(Path(__file__).with_name(f"version{fp._archive.VERSION}.npz"), saved)
+
+if __name__ == "__main__":
+    for name, write in WRITERS.items():
+        if not (path := Path(sys.argv[1], name)).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write(path)
