@@ -13,20 +13,24 @@ from fprior_jax import (
     samplers,
     targets,
 )
-from fprior_jax._component import Component, static
-from fprior_jax._problem import log_posterior
+from fprior_jax._core.component import Component, static
+from fprior_jax._released import keep_module_names as _keep_module_names
 from fprior_jax.classification import ClassPrediction
 from fprior_jax.comparison import compare_priors
 from fprior_jax.estimation import deep_ensemble, map_estimate
 from fprior_jax.export import to_arviz
 from fprior_jax.matching import Matcher, match_prior
-from fprior_jax.model import FitWarning, Model, fit
+from fprior_jax.model import FitWarning, Model, Recipe, fit
 from fprior_jax.posterior import DivergenceError, Posterior
 from fprior_jax.prediction import Prediction, RegressionPrediction
 from fprior_jax.priors import sample_functions
-from fprior_jax.sampling import sample_posterior
+from fprior_jax.sampling import log_posterior, sample_posterior
 from fprior_jax.storage import FileError, load, save
+from fprior_jax.storage._pickling import register_pickling as _register_pickling
 from fprior_jax.tempering import choose_temperature, tempered_posterior
+
+_keep_module_names()
+_register_pickling()
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,6 +43,7 @@ __all__ = [
     "Model",
     "Posterior",
     "Prediction",
+    "Recipe",
     "RegressionPrediction",
     "acquisition",
     "choose_temperature",

@@ -10,16 +10,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Key
-from fprior_jax._numerics import matmul, noise_log_prob
+from fprior_jax._core import checks
+from fprior_jax._core.numerics import matmul, noise_log_prob
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._data import tables
 from fprior_jax.classification import ClassPrediction
 from fprior_jax.prediction import (
     GaussianPrediction,
     Prediction,
     RegressionPrediction,
-    check_regression,
 )
+from fprior_jax.prediction._regression import check_regression
 
 __all__ = ["expected_improvement", "information_gain", "select_batch", "thompson"]
 
@@ -31,7 +33,7 @@ def information_gain(prediction: Prediction) -> Array:
     `log(1 + epistemic variance / noise variance) / 2`, summed over outputs, which is exact when
     the posterior of the function is Gaussian (MacKay 1992).
     """
-    _checks.instance("prediction", prediction, Prediction, "model.predict(candidates)")
+    checks.instance("prediction", prediction, Prediction, "model.predict(candidates)")
     if isinstance(prediction, ClassPrediction):
         return prediction.mutual_information()
     table = check_regression(prediction).replace(flat=False)
@@ -56,7 +58,7 @@ def select_batch(prediction: Prediction, size: int, *, mask: ArrayLike | None = 
 
 
 @partial(jax.jit, static_argnums=2)
-def _greedy(prediction: Any, available: Array, size: int) -> Array:
+def _greedy(prediction: Any, available: jax.Array, size: int) -> Array:
     if isinstance(prediction, ClassPrediction):
         draws = jnp.exp(prediction._log_probs())
         noise = jnp.sqrt(jnp.mean(draws * (1 - draws), axis=0) + 1e-3)
@@ -66,7 +68,7 @@ def _greedy(prediction: Any, available: Array, size: int) -> Array:
     # Factors of the covariance in units of the noise: (outputs, draws, points).
     factors = ((draws - draws.mean(axis=0)) / noise / len(draws) ** 0.5).transpose(2, 0, 1)
 
-    def pick(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+    def pick(carry: tuple[Array, jax.Array], _: None) -> tuple[tuple[Array, jax.Array], Array]:
         factors, available = carry
         gains = jnp.log1p(jnp.sum(factors**2, axis=1)).sum(axis=0)
         best = jnp.argmax(jnp.where(available, gains, -jnp.inf))
@@ -90,7 +92,7 @@ def expected_improvement(
         minimize: Whether lower values are better; by default higher ones are.
     """
     sign = _direction(prediction, minimize)
-    best = prediction._to_standard(_checks.real("best", best) + np.zeros(prediction._shape()[2]))
+    best = prediction._to_standard(checks.real("best", best) + np.zeros(prediction._shape()[2]))
     excess = sign * (prediction.values - best)
     if isinstance(prediction, GaussianPrediction):
         spread = jnp.maximum(prediction.spread, 1e-12)
@@ -122,13 +124,13 @@ def thompson(
     _check_draws("thompson", prediction)
     sign, count = _direction(prediction, minimize), 1 if size is None else size
     available = _available(prediction, count, mask)
-    picks = _thompson(_checks.key(key), sign * prediction.values, available, count)
+    picks = _thompson(checks.key(key), sign * prediction.values, available, count)
     return picks[0] if size is None else picks
 
 
 @partial(jax.jit, static_argnums=3)
-def _thompson(key: Key, values: Array, available: Array, size: int) -> Array:
-    def pick(available: Array, function: Array) -> tuple[Array, Array]:
+def _thompson(key: Key, values: Array, available: jax.Array, size: int) -> Array:
+    def pick(available: jax.Array, function: Array) -> tuple[jax.Array, Array]:
         best = jnp.argmax(jnp.where(available, function, -jnp.inf))
         return available.at[best].set(False), best
 
@@ -142,7 +144,7 @@ def _within(picks: Array, available: Array) -> Array:
 
 
 def _check_draws(name: str, prediction: Any) -> None:
-    _checks.instance("prediction", prediction, Prediction, "model.predict(candidates)")
+    checks.instance("prediction", prediction, Prediction, "model.predict(candidates)")
     chains, draws, _, _ = prediction._shape()
     if chains * draws < 2:
         raise ValueError(
@@ -151,17 +153,17 @@ def _check_draws(name: str, prediction: Any) -> None:
         )
 
 
-def _direction(prediction: RegressionPrediction, minimize: bool) -> Array:
+def _direction(prediction: RegressionPrediction, minimize: bool) -> int:
     if (outputs := check_regression(prediction)._shape()[3]) != 1:
         raise ValueError(f"prediction has {outputs} outputs, but only one can be optimised.")
     return 1 - 2 * minimize
 
 
 def _available(prediction: Prediction, size: int, mask: ArrayLike | None) -> Array:
-    num_points, mask = prediction._shape()[2], _checks.mask(mask)
+    num_points, mask = prediction._shape()[2], tables.mask(mask)
     if mask is not None and len(mask) != num_points:
         raise ValueError(f"mask has {len(mask)} entries, but there are {num_points} candidates.")
-    left = num_points if mask is None or _checks.traced(mask) else int(mask.sum())
-    if _checks.count("size", size) > left:
+    left = num_points if mask is None or traced(mask) else int(mask.sum())
+    if checks.count("size", size) > left:
         raise ValueError(f"size is {size}, but only {left} candidates are available. Pick fewer.")
     return jnp.ones(num_points, bool) if mask is None else mask

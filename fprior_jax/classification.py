@@ -1,4 +1,4 @@
-"""A classifier's prediction: probabilities, two kinds of doubt, and the choice to abstain."""
+"""A classifier's prediction: probabilities, their uncertainty, and the choice to abstain."""
 
 import dataclasses
 from typing import Any
@@ -7,8 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks, _labels
-from fprior_jax._component import Array, ArrayLike, Component, Key, static
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._data.labels import class_array, encode_labels, traceable_classes
+from fprior_jax._data.scaler import Scaler
 from fprior_jax.prediction import Prediction
 
 __all__ = ["ClassPrediction", "Decision"]
@@ -53,11 +57,11 @@ class ClassPrediction(Prediction):
         return self.probs().max(axis=-1)
 
     def entropy(self) -> Array:
-        """All the doubt about the label, in nats, (points,). It is high where classes overlap."""
+        """The total uncertainty of the label, in nats, (points,); high where classes overlap."""
         return self._summaries()[1]
 
     def mutual_information(self) -> Array:
-        """The part of `entropy` that more data would remove. It is high far from the data."""
+        """The epistemic uncertainty: the part of `entropy` that more data would remove."""
         return self._summaries()[2]
 
     def log_prob(self, y: ArrayLike) -> Array:
@@ -66,8 +70,8 @@ class ClassPrediction(Prediction):
 
     def sample(self, key: Key, num_samples: int = 1) -> Array:
         """New labels, (samples, points). Each row follows one posterior draw."""
-        pick_key, key = jax.random.split(_checks.key(key))
-        draws, shape = self._log_probs(), (_checks.count("num_samples", num_samples),)
+        pick_key, key = jax.random.split(checks.key(key))
+        draws, shape = self._log_probs(), (checks.count("num_samples", num_samples),)
         picks = jax.random.randint(pick_key, shape, 0, len(draws))
         return self._named(jax.random.categorical(key, draws[picks]))
 
@@ -81,22 +85,22 @@ class ClassPrediction(Prediction):
         """Decline the points that the classifier is unsure of. Give `threshold` or `share`.
 
         Args:
-            threshold: Answer where confidence is at least this, or a doubt at most this.
+            threshold: Answer where the confidence is at least this, or the uncertainty at most.
             share: Answer this share of the points, the surest ones, rounded up.
             by: "confidence", "entropy" or "mutual_information". The first best avoids errors
                 on familiar inputs, and the last best picks out unfamiliar ones.
         """
-        _checks.one_of("by", by, ("confidence", "entropy", "mutual_information"))
+        checks.one_of("by", by, ("confidence", "entropy", "mutual_information"))
         if (threshold is None) == (share is None):
             raise ValueError("Give either threshold or share, as in abstain(share=0.8).")
         sign, high = (-1, 1) if by == "confidence" else (1, np.inf)
-        doubt = sign * getattr(self, by)()
+        uncertainty = sign * getattr(self, by)()
         if share is None:
-            threshold = _checks.real("threshold", threshold, 0, high, closed=True)
-            return Decision(self.labels(), doubt <= sign * threshold, threshold)
-        wanted = _checks.real("share", share, 0, 1, closed=True) * len(doubt)
-        answered = doubt.argsort().argsort() < wanted * (1 - 1e-6)
-        worst = jnp.max(doubt, where=answered, initial=min(sign, 0))
+            threshold = checks.real("threshold", threshold, 0, high, closed=True)
+            return Decision(self.labels(), uncertainty <= sign * threshold, threshold)
+        wanted = checks.real("share", share, 0, 1, closed=True) * len(uncertainty)
+        answered = uncertainty.argsort().argsort() < wanted * (1 - 1e-6)
+        worst = jnp.max(uncertainty, where=answered, initial=min(sign, 0))
         return Decision(self.labels(), answered, sign * worst)
 
     def _log_probs(self) -> Array:
@@ -111,22 +115,20 @@ class ClassPrediction(Prediction):
         entropy = -jnp.sum(jnp.exp(mixed) * mixed, axis=-1)
         return mixed, jnp.maximum(entropy, 0), jnp.maximum(divergences.mean(axis=0), 0)
 
-    def _log_likelihoods(self, y: ArrayLike) -> Array:
-        index = self._observed(y)
-        return self._log_probs()[:, np.arange(len(index)), index].reshape(self._shape()[:3])
+    def _decoded(self, scaler: Scaler) -> "ClassPrediction":
+        return self.replace(classes=scaler.classes)
 
     def _named(self, index: Array) -> Array:
         if self.classes is None:
             return index
-        names = np.array(self.classes)
-        if _checks.traced(index) and names.dtype.kind not in "biuf":
-            raise TypeError("Text labels cannot be traced. Use probs().argmax(axis=1) under jit.")
-        return jnp.asarray(names)[index] if _checks.traced(index) else names[np.asarray(index)]
+        if traced(index):
+            return traceable_classes(self.classes)[index]
+        return class_array(self.classes)[np.asarray(index)]
 
     def _observed(self, y: ArrayLike) -> Array:
         """The position of each label among the classes."""
         _, _, num_points, num_outputs = self._shape()
-        index = _labels.encode(y, self.classes or tuple(range(max(2, num_outputs))))
+        index = encode_labels(y, self.classes or tuple(range(max(2, num_outputs))))
         if len(index) != num_points:
             raise ValueError(
                 f"y has {len(index)} labels, but the prediction has {num_points} points. "

@@ -7,10 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks, distances, measurement, plots
-from fprior_jax._component import Array, Component, Key, static
-from fprior_jax._numerics import matmul
-from fprior_jax.matching import checked_parts
+from fprior_jax import distances, measurement, plots
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.numerics import matmul
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, Key
+from fprior_jax.matching._matcher import checked_parts
 from fprior_jax.networks import Network
 from fprior_jax.priors import Prior, sample_functions
 from fprior_jax.targets import Target
@@ -47,7 +50,7 @@ class Comparison(Component):
     _covariances: list[Array]  # on the first set, in the order of `names`
 
     def __getitem__(self, name: str) -> dict[str, Array]:
-        _checks.one_of("name", name, self.names)
+        checks.one_of("name", name, self.names)
         return self._scores[self.names.index(name)]
 
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
@@ -56,7 +59,7 @@ class Comparison(Component):
         return plots.covariances(named, self._covariances[-1], ax=ax)
 
     def __repr__(self) -> str:
-        if _checks.traced(self) or np.ndim(self._scores[0]["energy"]):
+        if traced(self) or np.ndim(self._scores[0]["energy"]):
             return f"<Comparison of {list(self.names[:-1])}>"
         width = max(map(len, self.names))
         lines = ["  ".join([" " * width, *_HEADINGS.values()])]
@@ -86,6 +89,16 @@ def compare_priors(
             `{"fixed": prior, "matched": matched.prior}`. A value may be `(network, prior)`.
         num_samples: Functions drawn from each side on each set.
         num_sets: Sets of points to draw.
+
+    Returns:
+        A `Comparison`, which prints as a table.
+
+    Example:
+        ```python
+        target, points = fp.targets.GP(fp.kernels.RBF()), fp.measurement.uniform(-3, 3)
+        priors = {"narrow": prior, "wide": fp.priors.gaussian(network, 3.0)}
+        print(fp.compare_priors(key, network, priors, target, points))
+        ```
     """
     given = dict(priors) if isinstance(priors, Mapping) else {"prior": priors}
     if not given or _ITSELF in given:
@@ -94,7 +107,7 @@ def compare_priors(
         value if type(value) is tuple else (network, value) for value in given.values()
     ]
     network, target, points, num_outputs = checked_parts(network, target, points, num_outputs)
-    num_samples = _checks.count("num_samples", num_samples, 2)
+    num_samples = checks.count("num_samples", num_samples, 2)
 
     def on_one_set(key: Key) -> list[tuple[dict[str, Array], Array]]:
         points_key, target_key, other_key = jax.random.split(key, 3)
@@ -105,7 +118,7 @@ def compare_priors(
         )
         return [_score(f[..., :num_outputs], wanted) for f in (*draws, again)]
 
-    keys = jax.random.split(_checks.key(key), _checks.count("num_sets", num_sets))
+    keys = jax.random.split(checks.key(key), checks.count("num_sets", num_sets))
     sets = [on_one_set(key) for key in keys]
     scores = [[score for score, _ in rows] for rows in sets]
     means = jax.tree.map(lambda *values: sum(values) / num_sets, *scores)

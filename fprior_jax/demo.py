@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import fprior_jax as fp
-from fprior_jax._component import Array
+from fprior_jax._core.types import Array
 
 __all__ = ["main"]
 
@@ -74,7 +74,7 @@ def _table(columns: dict[str, _Column]) -> str:
 def _draw(columns: dict[str, _Column], x: np.ndarray, y: np.ndarray, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 4.8), layout="constrained")
+    figure = Figure(figsize=(11, 5.1), layout="constrained")
     axes = figure.subplots(2, 3, sharex=True, sharey="row")
     for (name, column), (top, bottom), color in zip(
         columns.items(), axes.T, fp.plots.COLORS, strict=False
@@ -85,9 +85,11 @@ def _draw(columns: dict[str, _Column], x: np.ndarray, y: np.ndarray, path: Path)
         bottom.set(ylabel="posterior")
     for ax in axes.flat:
         ax.label_outer()
-    for ax in axes[1, 1:]:
+    for ax in axes[1]:
         ax.get_legend().remove()
-    axes[1, 0].legend(loc="upper left", frameon=False, fontsize="small")
+    figure.legend(
+        *axes[1, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
     figure.savefig(path, dpi=110)
 
 

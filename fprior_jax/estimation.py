@@ -7,13 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from fprior_jax import _checks, priors
-from fprior_jax._component import Array, ArrayLike, Component, Key, PyTree, static
-from fprior_jax._parallel import over_chains
-from fprior_jax._problem import Problem
+from fprior_jax import priors
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.numerics import blown_up
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
+from fprior_jax._run.parallel import over_chains
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.networks import Network
 from fprior_jax.posterior import DivergenceError, Posterior
+from fprior_jax.sampling._problem import Problem
 
 __all__ = ["deep_ensemble", "map_estimate"]
 
@@ -43,8 +47,8 @@ def _train(training: _Training, index: Array) -> tuple[PyTree, PyTree, Array]:
     position: Any = problem.start(start_key)
     carry = (position, optimizer.init(position))
     (position, _), _ = jax.lax.scan(step, carry, jnp.arange(training.num_steps))
-    draw = jax.tree.map(lambda leaf: leaf[None], problem.draw(position))
-    return *draw, _checks.blown_up(position)
+    params, own = jax.tree.map(lambda leaf: leaf[None], problem.draw(position))
+    return params, own, blown_up(position)
 
 
 @jax.jit
@@ -60,10 +64,11 @@ def _optimise(
             "prior is a flow, whose density has a pole at zero that would trap an optimiser. "
             "Sample its posterior, or optimise under fp.priors.gaussian(network, prior.scales)."
         )
-    rate = _checks.positive("learning_rate", learning_rate)
-    training = _Training(_checks.key(key), problem, rate, _checks.count("num_steps", num_steps))
+    problem.check_memory(num_members, 0, "Use fewer members or hidden units, or a batch_size.")
+    rate = checks.positive("learning_rate", learning_rate)
+    training = _Training(checks.key(key), problem, rate, checks.count("num_steps", num_steps))
     params, own, diverged = _train_together(training, np.arange(num_members))
-    if not _checks.traced(diverged) and np.any(np.asarray(diverged)):
+    if not traced(diverged) and np.any(np.asarray(diverged)):
         raise DivergenceError("Training diverged. Lower learning_rate, and standardise x and y.")
     return Posterior(problem.network, problem.likelihood, params, own, diverged, None, problem.flat)
 
@@ -90,6 +95,15 @@ def map_estimate(
         key, network, prior, likelihood, x, y, batch_size, mask: As for `sample_posterior`.
         num_steps: Steps of Adam.
         learning_rate: Its first rate, on weights in units of fan-in. It decays to zero.
+
+    Returns:
+        A `Posterior` of one chain with one draw.
+
+    Example:
+        ```python
+        mode = fp.map_estimate(key, network, prior, fp.likelihoods.Gaussian(0.1), x, y)
+        outputs = network.apply(mode.draw(), x)
+        ```
     """
     problem = Problem.checked(network, prior, likelihood, x, y, mask, batch_size)
     return _optimise(key, problem, 1, num_steps, learning_rate)._named(x, y)
@@ -109,7 +123,7 @@ def deep_ensemble(
     batch_size: int | None = 100,
     mask: ArrayLike | None = None,
 ) -> Posterior:
-    """Networks trained side by side from different starts (Lakshminarayanan et al. 2017).
+    """Networks trained side by side from different starts.
 
     Each member is a chain of one draw. The usual ensemble for regression has a network with
     two outputs and the `Heteroscedastic` likelihood.
@@ -119,8 +133,22 @@ def deep_ensemble(
         prior: Acts as weight decay; `priors.gaussian(network)` by default.
         num_members: How many networks.
         num_steps, learning_rate: As for `map_estimate`.
+
+    Returns:
+        A `Posterior` of `num_members` chains with one draw each.
+
+    Example:
+        ```python
+        two_outputs = fp.networks.mlp(1, (16,), num_outputs=2)
+        ensemble = fp.deep_ensemble(key, two_outputs, fp.likelihoods.Heteroscedastic(), x, y)
+        print(ensemble.predict([0.0, 9.0]).epistemic_std())
+        ```
+
+    References:
+        - Lakshminarayanan, Pritzel and Blundell (2017), *Simple and Scalable Predictive
+          Uncertainty Estimation using Deep Ensembles*.
     """
     prior = priors.gaussian(network) if prior is None else prior
     problem = Problem.checked(network, prior, likelihood, x, y, mask, batch_size)
-    num_members = _checks.count("num_members", num_members)
+    num_members = checks.count("num_members", num_members)
     return _optimise(key, problem, num_members, num_steps, learning_rate)._named(x, y)

@@ -7,9 +7,12 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from fprior_jax import _checks, model, networks
-from fprior_jax._component import ArrayLike
-from fprior_jax.likelihoods import Categorical, Likelihood
+from fprior_jax import model
+from fprior_jax._core.types import ArrayLike
+from fprior_jax._data import tables
+from fprior_jax._data.columns import column_names, in_order
+from fprior_jax._run.process import check_not_forked
+from fprior_jax.storage._pickling import packed, unpacked
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -35,23 +38,26 @@ class _Estimator(BaseEstimator):
     progress: bool = False
     random_state: Any = None
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, task: str, num_outputs: int) -> Self:
-        network = self.network
-        if self.hidden is not None:
-            if network is not None:
-                raise ValueError("hidden and network both say what to fit; pass only one.")
-            network = networks.mlp(x.shape[1], self.hidden, num_outputs)
+    def _fit(self, x: np.ndarray, y: np.ndarray, task: str) -> Self:
+        check_not_forked()
         seed = check_random_state(self.random_state).randint(2**31)
-        shared = ("effort", "prior", "target", "likelihood", "match", "progress")
+        shared = "effort", "hidden", "network", "prior", "target", "likelihood", "match", "progress"
         options = {name: getattr(self, name) for name in shared}
         options |= {} if self.num_chains is None else {"num_chains": self.num_chains}
-        self.model_ = model.fit(jax.random.key(seed), x, y, task=task, network=network, **options)
+        self.model_ = model.fit(jax.random.key(seed), x, y, task=task, **options)
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"packed": packed(dict(vars(self)))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The first release pickled the attributes as they were.
+        super().__setstate__(unpacked(*state["packed"]) if "packed" in state else state)
 
     def _summaries(self, X: ArrayLike, *names: str) -> list[np.ndarray]:
         check_is_fitted(self, "model_")
         if not hasattr(self, "feature_names_in_"):  # scikit-learn checks only names that are text
-            X = _checks.in_order("X", X, self._columns)
+            X = in_order("X", X, self._columns)
         x = _validated(self, X, reset=False)
         # In float64, so that a row's result does not depend on the rows that come with it. A
         # user's own network may not allow that.
@@ -62,9 +68,9 @@ class _Estimator(BaseEstimator):
 
 def _validated(estimator: _Estimator, X: ArrayLike, *y: ArrayLike, **options: Any) -> Any:
     if hasattr(X, "columns"):
-        _checks.rows("X", X)  # its errors name the column
+        tables.rows("X", X)  # its errors name the column
     if options.get("reset", True):
-        estimator._columns = _checks.column_names("X", X)
+        estimator._columns = column_names("X", X)
     return validate_data(estimator, X, *y, dtype=np.float64, **options)
 
 
@@ -72,18 +78,23 @@ class FunctionalPriorRegressor(RegressorMixin, _Estimator):
     """Regression by `fp.fit`. After `fit`, `model_` is the fitted `fp.Model`.
 
     Args:
-        effort, network, prior, target, likelihood, match, num_chains, progress: As for `fp.fit`.
-        hidden: The widths of the default network's layers, which suits a grid search.
+        effort, hidden, network, prior, target, likelihood, match, num_chains, progress: As for
+            `fp.fit`.
         random_state: An integer, a `RandomState`, or None for NumPy's global one.
+
+    Example:
+        ```python
+        from fprior_jax.estimators import FunctionalPriorRegressor
+
+        regressor = FunctionalPriorRegressor(effort=0.2, random_state=0).fit(x[:, None], y)
+        mean, std = regressor.predict([[0.0], [5.0]], return_std=True)
+        ```
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Standardise, match a prior and sample the posterior. y may have several columns."""
         x, y = _validated(self, X, y, y_numeric=True, multi_output=True)
-        targets = y[0].size
-        given = isinstance(self.likelihood, Likelihood)  # `fit` reports anything else
-        num_outputs = self.likelihood.num_outputs(targets) if given else 2 * targets
-        return self._fit(x, y, "regression", num_outputs)
+        return self._fit(x, y, "regression")
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The predictive mean and, if asked for, the standard deviation with noise included."""
@@ -107,8 +118,7 @@ class FunctionalPriorClassifier(ClassifierMixin, _Estimator):
         x, y = _validated(self, X, y)
         check_classification_targets(y)
         self.classes_ = np.unique(y)
-        binary = len(self.classes_) == 2 and not isinstance(self.likelihood, Categorical)
-        return self._fit(x, y, "classification", 1 if binary else len(self.classes_))
+        return self._fit(x, y, "classification")
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """The probability of each of `classes_`, (rows, classes)."""

@@ -6,9 +6,12 @@ import math
 import jax
 import jax.numpy as jnp
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Component
-from fprior_jax._numerics import in_pieces, safe_sqrt
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component
+from fprior_jax._core.numerics import in_pieces, safe_sqrt
+from fprior_jax._core.records import saved
+from fprior_jax._core.types import Array, ArrayLike
+from fprior_jax._data import tables
 
 __all__ = [
     "RBF",
@@ -61,10 +64,11 @@ class Kernel(Component):
 
 
 def _points(name: str, x: ArrayLike) -> Array:
-    x = _checks.working(name, _checks.rows(name, x))
+    x = tables.working(name, tables.rows(name, x))
     return jnp.asarray(x.reshape(len(x), -1))
 
 
+@saved()
 class Sum(Kernel):
     """`left + right`: the sum of two independent processes."""
 
@@ -75,6 +79,7 @@ class Sum(Kernel):
         return self.left.evaluate(x, z) + self.right.evaluate(x, z)
 
 
+@saved()
 class Product(Kernel):
     """`left * right`: points are alike only where both kernels say so."""
 
@@ -85,13 +90,14 @@ class Product(Kernel):
         return self.left.evaluate(x, z) * self.right.evaluate(x, z)
 
 
+@saved()
 class Constant(Kernel):
     """`variance`: an unknown offset."""
 
     variance: ArrayLike = 1.0
 
     def __post_init__(self) -> None:
-        self._set(variance=_checks.positive("variance", self.variance))
+        self._set(variance=checks.positive("variance", self.variance))
 
     def evaluate(self, x: Array, z: Array) -> Array:
         return jnp.asarray(self.variance, x.dtype)
@@ -103,7 +109,7 @@ class _Positive(Kernel):
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()):
             per_input = name in ("lengthscale", "period")
-            self._set(**{name: _checks.positive(name, value, max_ndim=int(per_input))})
+            self._set(**{name: checks.positive(name, value, max_ndim=int(per_input))})
 
     def _divide(self, x: Array, name: str = "lengthscale") -> Array:
         scale = getattr(self, name)
@@ -124,6 +130,7 @@ class _Scaled(_Positive):
         return jnp.sum(self._divide(x - z) ** 2)
 
 
+@saved()
 class RBF(_Scaled):
     """`variance * exp(-r^2 / 2)`, with `r = |(x - z) / lengthscale|`: smooth functions."""
 
@@ -131,6 +138,7 @@ class RBF(_Scaled):
         return self.variance * jnp.exp(-self._square_distance(x, z) / 2)
 
 
+@saved()
 class Matern12(_Scaled):
     """`variance * exp(-r)`: continuous but rough functions."""
 
@@ -138,22 +146,43 @@ class Matern12(_Scaled):
         return self.variance * jnp.exp(-safe_sqrt(self._square_distance(x, z)))
 
 
+# These are smooth in s^2, but s is not, so differentiating through s would go wrong at zero
+# distance. Each one's derivative in s^2 is a multiple of the next rougher one.
+
+
+@jax.custom_jvp
+def _matern32(square: Array) -> Array:
+    s = safe_sqrt(square)
+    return (1 + s) * jnp.exp(-s)
+
+
+@jax.custom_jvp
+def _matern52(square: Array) -> Array:
+    s = safe_sqrt(square)
+    return (1 + s + s**2 / 3) * jnp.exp(-s)
+
+
+_matern32.defjvps(lambda tangent, _, square: -tangent * jnp.exp(-safe_sqrt(square)) / 2)
+_matern52.defjvps(lambda tangent, _, square: -tangent * _matern32(square) / 6)
+
+
+@saved()
 class Matern32(_Scaled):
     """`variance * (1 + s) exp(-s)`, with `s = sqrt(3) r`: once differentiable functions."""
 
     def evaluate(self, x: Array, z: Array) -> Array:
-        s = safe_sqrt(3 * self._square_distance(x, z))
-        return self.variance * (1 + s) * jnp.exp(-s)
+        return self.variance * _matern32(3 * self._square_distance(x, z))
 
 
+@saved()
 class Matern52(_Scaled):
     """`variance * (1 + s + s^2 / 3) exp(-s)`, with `s = sqrt(5) r`: twice differentiable."""
 
     def evaluate(self, x: Array, z: Array) -> Array:
-        s = safe_sqrt(5 * self._square_distance(x, z))
-        return self.variance * (1 + s + s**2 / 3) * jnp.exp(-s)
+        return self.variance * _matern52(5 * self._square_distance(x, z))
 
 
+@saved()
 class RationalQuadratic(_Scaled):
     """`variance * (1 + r^2 / (2 alpha))^-alpha`: a mixture of RBFs of many lengthscales."""
 
@@ -164,6 +193,7 @@ class RationalQuadratic(_Scaled):
         return self.variance * jnp.exp(-self.alpha * spread)
 
 
+@saved()
 class Periodic(_Positive):
     """`variance * exp(-2 sum(sin(pi (x - z) / period)^2 / lengthscale^2))`.
 
@@ -179,6 +209,7 @@ class Periodic(_Positive):
         return self.variance * jnp.exp(-2 * jnp.sum(chord**2))
 
 
+@saved()
 class Linear(_Scaled):
     """`variance * sum(x z / lengthscale^2)`: planes through the origin; add a number for more."""
 

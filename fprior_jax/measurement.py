@@ -4,8 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Component, Key, static
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._data import tables
 
 __all__ = ["Points", "around_data", "fixed", "uniform"]
 
@@ -64,23 +67,23 @@ def around_data(
         noise: Standard deviation of Gaussian noise added to the training inputs.
         uniform_share: The share of each set that is uniform (static under `jit`).
     """
-    x, size = _checks.working("x", _checks.rows("x", x)), _checks.num_points("size", size)
-    share = float(_checks.real("uniform_share", uniform_share, 0, 1, closed=True))
+    x, size = tables.working("x", tables.rows("x", x)), checks.num_points("size", size)
+    share = float(checks.real("uniform_share", uniform_share, 0, 1, closed=True))
     num_rows = min(len(x), round((1 - share) * size))
     box = _Uniform(x.min(axis=0), x.max(axis=0), size - num_rows)
-    return _AroundData(x, _checks.real("noise", noise, 0, closed=True), box, num_rows)
+    return _AroundData(x, checks.real("noise", noise, 0, closed=True), box, num_rows)
 
 
 def uniform(low: ArrayLike, high: ArrayLike, *, size: int = 100) -> Points:
     """Points uniform in a box. A bound is a vector, or a number that holds for every input."""
-    low, high = _checks.real("low", low, max_ndim=1), _checks.real("high", high, max_ndim=1)
+    low, high = checks.real("low", low, max_ndim=1), checks.real("high", high, max_ndim=1)
     if low.ndim and high.ndim and low.shape != high.shape:
         raise ValueError(
             f"low has {len(low)} entries but high has {len(high)}; give one per input."
         )
-    if not _checks.traced(low, high) and np.any(low > high):
+    if not traced(low, high) and np.any(low > high):
         raise ValueError(f"low must not exceed high, but got {low} and {high}. Swap them.")
-    size = _checks.num_points("size", size)
+    size = checks.num_points("size", size)
     if low.ndim == high.ndim == 0:
         return _Cube(low, high, size)
     return _Uniform(low + 0 * high, high + 0 * low, size)
@@ -98,6 +101,6 @@ class _Cube(_Uniform):
 
 def fixed(x: ArrayLike) -> Points:
     """The same points x (size, inputs) at every step, such as a grid in one dimension."""
-    x = _checks.working("x", _checks.rows("x", x))
-    _checks.num_points("the number of points in x", len(x))
+    x = tables.working("x", tables.rows("x", x))
+    checks.num_points("the number of points in x", len(x))
     return _Fixed(x)

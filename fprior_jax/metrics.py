@@ -3,11 +3,13 @@
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike
-from fprior_jax._numerics import noise_log_prob
+from fprior_jax._core import checks
+from fprior_jax._core.numerics import noise_log_prob
+from fprior_jax._core.types import Array, ArrayLike
+from fprior_jax._data import tables
 from fprior_jax.classification import ClassPrediction
-from fprior_jax.prediction import Prediction, RegressionPrediction, check_regression
+from fprior_jax.prediction import Prediction, RegressionPrediction
+from fprior_jax.prediction._regression import check_regression
 
 __all__ = ["accuracy", "calibration_error", "coverage", "crps", "gaussian_nll", "nll", "rmse"]
 
@@ -19,7 +21,7 @@ def _errors(prediction: RegressionPrediction, y: ArrayLike) -> Array:
 
 def nll(prediction: Prediction, y: ArrayLike) -> Array:
     """The mean negative log density, or log probability, of the mixture over draws."""
-    _checks.instance("prediction", prediction, Prediction, "model.predict(x)")
+    checks.instance("prediction", prediction, Prediction, "model.predict(x)")
     return -prediction.log_prob(y).mean()
 
 
@@ -42,7 +44,7 @@ def crps(prediction: RegressionPrediction, y: ArrayLike) -> Array:
 
 def coverage(prediction: RegressionPrediction, y: ArrayLike, level: ArrayLike = 0.9) -> Array:
     """The share of targets inside the central interval of probability `level`."""
-    level = _checks.real("level", level, 0, 1)
+    level = checks.real("level", level, 0, 1)
     return (_narrowest_level(prediction, y) <= level).mean()
 
 
@@ -54,22 +56,22 @@ def _narrowest_level(prediction: Prediction, y: ArrayLike) -> Array:
 
 def _correct(prediction: ClassPrediction, y: ArrayLike) -> Array:
     example = 'that of fp.fit(..., task="classification")'
-    _checks.instance("prediction", prediction, ClassPrediction, example)
+    checks.instance("prediction", prediction, ClassPrediction, example)
     return prediction.probs().argmax(axis=1) == prediction._observed(y)
 
 
 def accuracy(prediction: ClassPrediction, y: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
     """The share of labels predicted rightly; `mask=decision.answered` scores only the answers."""
-    correct, mask = _correct(prediction, y), _checks.mask(mask)
+    correct, mask = _correct(prediction, y), tables.mask(mask)
     if mask is not None:
-        _checks.same_length("y", correct, "mask", mask)
+        tables.same_length("y", correct, "mask", mask)
     return jnp.mean(correct, where=mask)
 
 
 def _bins(prediction: ClassPrediction, y: ArrayLike, num_bins: int) -> tuple[Array, Array, Array]:
     """In equal ranges of confidence: the points, their summed confidence, and those right."""
     correct, confidence = _correct(prediction, y), prediction.confidence()
-    index = jnp.ceil(confidence * _checks.count("num_bins", num_bins)).astype(int) - 1
+    index = jnp.ceil(confidence * checks.count("num_bins", num_bins)).astype(int) - 1
     index = jnp.clip(index, 0, num_bins - 1)
     sums = (jnp.bincount(index, w, length=num_bins) for w in (None, confidence, 1.0 * correct))
     return tuple(sums)  # type: ignore[return-value]
@@ -85,6 +87,6 @@ def calibration_error(prediction: Prediction, y: ArrayLike, *, num_bins: int = 1
     if isinstance(prediction, ClassPrediction):
         counts, confidence, correct = _bins(prediction, y, num_bins)
         return jnp.abs(confidence - correct).sum() / counts.sum()
-    levels = (np.arange(_checks.count("num_bins", num_bins)) + 0.5) / num_bins
+    levels = (np.arange(checks.count("num_bins", num_bins)) + 0.5) / num_bins
     needed = _narrowest_level(prediction, y)
     return abs((needed <= levels[:, None]).mean(axis=1) - levels).mean()

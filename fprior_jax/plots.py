@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fprior_jax import _checks, metrics
-from fprior_jax._component import ArrayLike
+from fprior_jax import metrics
+from fprior_jax._core import checks
+from fprior_jax._core.types import ArrayLike
+from fprior_jax._data import tables
 from fprior_jax.classification import ClassPrediction
 from fprior_jax.prediction import Prediction, RegressionPrediction
 
@@ -57,7 +59,7 @@ def functions(
         color: Of the lines and the band.
         ax: Where to draw.
     """
-    level, draws = _checks.real("level", level, 0, 1), _checks.numeric("draws", draws)
+    level, draws = float(checks.real("level", level, 0, 1)), checks.numeric("draws", draws)
     if draws.ndim not in (3, 4):
         raise ValueError(f"draws must be (samples, points, outputs), but has shape {draws.shape}.")
     draws = _output(draws, output).reshape(-1, draws.shape[-2])
@@ -65,9 +67,7 @@ def functions(
     ax = _axes(ax, "x", "f(x)")
     low, high = np.quantile(draws[:, order], [(1 - level) / 2, (1 + level) / 2], axis=0)
     ax.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0, label=_text(label))
-    shown = np.linspace(
-        0, len(draws) - 1, min(len(draws), _checks.count("num_lines", num_lines, 0))
-    )
+    shown = np.linspace(0, len(draws) - 1, min(len(draws), checks.count("num_lines", num_lines, 0)))
     for draw in draws[shown.astype(int)]:
         ax.plot(x, draw[order], color=color, linewidth=0.9, alpha=0.8)
     return _legend(ax)
@@ -97,7 +97,7 @@ def covariances(
     named: Mapping[str, ArrayLike], target: ArrayLike, *, ax: "Axes | None" = None
 ) -> "Axes":
     """Covariance matrices by name against the target's, a dot for each of up to 400 pairs."""
-    target = _checks.rows("target", target)
+    target = tables.rows("target", target)
     picks = np.random.default_rng(0).permutation(target.size)[:400]
     ax = _axes(ax, "target's covariance", "network's covariance")
     ends = [target.min(), target.max()]
@@ -122,7 +122,7 @@ def predictive(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """The mean and the central interval of a prediction made at x, with `data=(x, y)` as dots."""
-    _checks.instance("prediction", prediction, RegressionPrediction, "model.predict(x)")
+    checks.instance("prediction", prediction, RegressionPrediction, "model.predict(x)")
     table = prediction.replace(flat=False)
     mean, low, high = (_output(part, output) for part in (table.mean(), *table.interval(level)))
     x, order = _along(x, len(mean))
@@ -132,7 +132,7 @@ def predictive(
     band = _text(f"{prefix}{100 * level:g}% interval")
     ax.fill_between(x, low[order], high[order], color=color, alpha=0.25, linewidth=0, label=band)
     if data is not None:
-        y = _output(_checks.targets(data[1])[0], output)
+        y = _output(tables.targets(data[1])[0], output)
         x, order = _along(data[0], len(y))
         ax.scatter(x, y[order], s=9, color="black", zorder=3, label="data")
     return _legend(ax)
@@ -143,7 +143,7 @@ def history(distances: ArrayLike | Mapping[str, ArrayLike], *, ax: "Axes | None"
     named: Mapping[Any, ArrayLike] = (
         distances if isinstance(distances, Mapping) else {None: distances}
     )
-    series = {name: _checks.real("distances", v, max_ndim=1).ravel() for name, v in named.items()}
+    series = {name: checks.real("distances", v, max_ndim=1).ravel() for name, v in named.items()}
     ax = _axes(ax, "matching step", "distance to the target")
     for name, values in series.items():
         ax.plot(values, label=_text(name), **_look(len(ax.lines)))
@@ -216,7 +216,7 @@ def probabilities(probs: Mapping[Any, float], *, ax: "Axes | None" = None) -> "A
 
     Of values that are not numbers, the 30 most probable are shown.
     """
-    values, weights = list(probs), _checks.real("probs", list(probs.values()), max_ndim=1)
+    values, weights = list(probs), checks.real("probs", list(probs.values()), max_ndim=1)
     kinds = {type(value) for value in values}
     if kinds <= {int, float} and (kinds == {int} or len(values) > 30):
         ax = _axes(ax, "value", "probability" if kinds == {int} else "density")
@@ -242,7 +242,7 @@ def ranks(scores: Mapping[str, ArrayLike], *, ax: "Axes | None" = None) -> "Axes
 
     A lower score is better, and ties share their ranks.
     """
-    columns = [_checks.real(f"scores[{k!r}]", v, max_ndim=1).ravel() for k, v in scores.items()]
+    columns = [checks.real(f"scores[{k!r}]", v, max_ndim=1).ravel() for k, v in scores.items()]
     if len({len(column) for column in columns}) != 1:
         raise ValueError("scores must hold, for each method, one score for each of the same tasks.")
     table = np.array(columns)
@@ -275,7 +275,7 @@ def _axes(ax: "Axes | None", xlabel: str, ylabel: str) -> "Axes":
 
 def _along(x: ArrayLike, num_points: int) -> tuple[np.ndarray, np.ndarray]:
     """Points of one input in increasing order, and that order."""
-    x = _checks.rows("x", x)
+    x = tables.rows("x", x)
     if x.shape != (num_points, 1):
         raise ValueError(
             f"x has shape {x.shape}, but there are {num_points} values to plot along one input. "
@@ -286,7 +286,7 @@ def _along(x: ArrayLike, num_points: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _output(values: ArrayLike, output: int) -> np.ndarray:
-    _checks.one_of("output", output, range(np.shape(values)[-1]))
+    checks.one_of("output", output, range(np.shape(values)[-1]))
     return np.asarray(values)[..., output]
 
 

@@ -1,16 +1,22 @@
 """Draws of a network's parameters, and the predictions that they make."""
 
 import math
+from functools import partial
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Component, PyTree, static
-from fprior_jax._numerics import in_pieces
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.memory import check_fits
+from fprior_jax._core.numerics import in_pieces
+from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import fresh_views, traced
+from fprior_jax._core.types import Array, ArrayLike, PyTree
+from fprior_jax._data.columns import column_names, in_order, target_names
 from fprior_jax.likelihoods import Likelihood
+from fprior_jax.likelihoods._base import DensityPrediction
 from fprior_jax.networks import Network
 from fprior_jax.networks._layout import Flat, Leaf
 from fprior_jax.prediction import Prediction, RegressionPrediction
@@ -22,6 +28,18 @@ class DivergenceError(FloatingPointError):
     """A chain or an optimiser blew up."""
 
 
+class FitWarning(UserWarning):
+    """The fit finished, but its predictions should not be trusted as they are."""
+
+
+def divergence_message(count: int) -> str:
+    return (
+        f"NUTS made a divergent transition before {count} of the draws, so it may miss part of the "
+        "posterior. Raise target_acceptance_rate; sample_stats['diverging'] marks those draws."
+    )
+
+
+@saved(likelihood="part")
 class Posterior(Component):
     """Draws from a posterior. MAP estimates and ensembles have one draw in each chain.
 
@@ -31,6 +49,8 @@ class Posterior(Component):
         likelihood_params: Draws of the likelihood's own parameters, such as "log_noise".
         diverged: For each chain, whether it blew up. Outside `jit` that raises an error instead.
         state: Pass it to `sample_posterior` as `state=` to continue the chains.
+        sample_stats: Under NUTS, `{"diverging": (chains, draws)}`: whether a transition diverged
+            since the draw before. Otherwise None.
     """
 
     network: Network
@@ -42,6 +62,7 @@ class Posterior(Component):
     _flat: bool = static()
     _columns: tuple[Any, ...] = static(default=())  # of the DataFrames that were fitted
     _y_columns: tuple[Any, ...] = static(default=())
+    sample_stats: dict[str, Array] | None = None
 
     @property
     def params(self) -> PyTree:
@@ -54,7 +75,7 @@ class Posterior(Component):
         lead = self._draws[first.path].shape[: -len(first.shape) or None]  # with any axes of vmap
 
         def repeated(leaf: Leaf) -> Array:
-            xp, value = jnp if _checks.traced(fixed) else np, fixed[leaf.path]
+            xp, value = jnp if traced(fixed) else np, fixed[leaf.path]
             outer = value.shape[: -len(leaf.shape) or None]
             shape = (*outer, *[1] * (len(lead) - len(outer)), *leaf.shape)
             return xp.broadcast_to(xp.asarray(value).reshape(shape), (*lead, *leaf.shape))
@@ -69,14 +90,22 @@ class Posterior(Component):
     def draw(self, chain: int = 0, index: int = -1) -> PyTree:
         """One parameter tree, ready for `network.apply` or the Flax module's."""
         for name, value, size in zip(("chain", "index"), (chain, index), self.shape, strict=True):
-            if not _checks.traced(value) and not -size <= value < size:
+            if not traced(value) and not -size <= value < size:
                 raise IndexError(f"{name} is {value}, but must be below {size}.")
         return self._whole(jax.tree.map(lambda leaf: leaf[chain, index], self._draws))
 
     def _named(self, x: ArrayLike, y: ArrayLike) -> Self:
-        return self.replace(
-            _columns=_checks.column_names("x", x), _y_columns=_checks.target_names(y)
-        )
+        return self.replace(_columns=column_names("x", x), _y_columns=target_names(y))
+
+    def _num_divergent(self) -> int:
+        return int(np.sum(np.asarray(self.sample_stats["diverging"]))) if self.sample_stats else 0
+
+    def _check_loaded(self) -> None:
+        lead = np.shape(self.diverged)
+        for leaf in self.network._layout.sampled:
+            shape = self._draws[leaf.path].shape
+            if (shape[: len(lead)], shape[len(lead) + 1 :]) != (lead, leaf.shape):
+                raise ValueError(f"the draws of {leaf.path!r} have shape {shape}")
 
     def _whole(self, sampled: Flat) -> PyTree:
         return self.network._layout.unflatten(self.network._fixed | sampled)
@@ -84,18 +113,27 @@ class Posterior(Component):
     def predict(self, x: ArrayLike) -> Any:
         """The predictive distribution at x (points, inputs), computed in pieces.
 
-        It is a `RegressionPrediction` or a `ClassPrediction`, as the likelihood has it.
+        Returns:
+            A `RegressionPrediction`, a `ClassPrediction`, or whatever else the likelihood makes.
         """
-        x = self.network._inputs(_checks.in_order("x", x, self._columns))
+        return self._predict(x, density_only=False)
+
+    def _draw_log_probs(self, x: ArrayLike, y: ArrayLike) -> Array:
+        """Each draw's log likelihood of each row, (chains, draws, rows), as sampling scored it."""
+        return self._predict(x, density_only=True)._draw_log_probs(y)
+
+    def _predict(self, x: ArrayLike, density_only: bool) -> Any:
+        x = self.network._inputs(in_order("x", x, self._columns))
         size = math.prod(self.shape) * len(x) * self.network.num_outputs
-        _checks.fits_in_memory("The prediction", size, "Predict on pieces of x in turn.")
-        prediction = _predict(_checks.unseen(self.replace(state=None)._named(None, None)), x)
-        if not _checks.traced(prediction) and not np.isfinite(prediction.values).all():
+        check_fits("The prediction", size, "Predict on pieces of x in turn.")
+        bare = self.replace(state=None, sample_stats=None)._named(None, None)
+        prediction = _prediction(fresh_views(bare), x, density_only)
+        if not traced(prediction) and not np.isfinite(prediction.values).all():
             raise FloatingPointError(
                 "The network's outputs at x are not finite. Check `posterior.diverged`, and that "
                 f"x is on the scale of the training inputs.{self.network._also_check()}"
             )
-        named = self._y_columns and isinstance(prediction, RegressionPrediction)
+        named = self._y_columns and isinstance(prediction, RegressionPrediction | DensityPrediction)
         return prediction.replace(columns=self._y_columns) if named else prediction
 
     def __repr__(self) -> str:
@@ -104,8 +142,8 @@ class Posterior(Component):
         return f"<Posterior: {chains} chains x {draws} draws of {size:,} parameters>"
 
 
-@jax.jit
-def _predict(posterior: Posterior, x: Array) -> Prediction:
+@partial(jax.jit, static_argnums=2)
+def _prediction(posterior: Posterior, x: Array, density_only: bool) -> Prediction:
     network = posterior.network
 
     def one_draw(sampled: Flat) -> Array:
@@ -115,4 +153,6 @@ def _predict(posterior: Posterior, x: Array) -> Prediction:
     draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), posterior._draws)
     outputs = in_pieces(jax.vmap(one_draw), draws, len(x) * network._width)
     outputs = outputs.reshape(*posterior.shape, *outputs.shape[1:])
+    if density_only:
+        return DensityPrediction(outputs, posterior.likelihood, posterior.likelihood_params)
     return posterior.likelihood.predict(posterior.likelihood_params, outputs, posterior._flat)

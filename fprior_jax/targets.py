@@ -11,10 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Component, Key, static
-from fprior_jax._numerics import HALF_LOG_TWO_PI, cholesky, in_pieces, matmul, solve_lower
-from fprior_jax._parallel import inside_transformation
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.numerics import cholesky, gaussian_log_prob, in_pieces, matmul, solve_lower
+from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import in_float64, traced
+from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._data import tables
+from fprior_jax._data.columns import column_names, in_order, target_names
 from fprior_jax.kernels import RBF, Kernel
 from fprior_jax.prediction import GaussianPrediction
 
@@ -26,11 +30,11 @@ class Target(Component):
 
     def sample(self, key: Key, x: ArrayLike, num_samples: int, num_outputs: int = 1) -> Array:
         """Function values at x (points, inputs), of shape (samples, points, outputs)."""
-        x = _checks.working("x", _checks.rows("x", x))
-        _checks.num_points("the number of points in x", len(x))
-        sizes = _checks.count("num_samples", num_samples), _checks.count("num_outputs", num_outputs)
-        draws = _sample(self, _checks.key(key), x, *sizes)
-        if not _checks.traced(draws) and not np.isfinite(draws).all():
+        x = tables.working("x", tables.rows("x", x))
+        checks.num_points("the number of points in x", len(x))
+        sizes = checks.count("num_samples", num_samples), checks.count("num_outputs", num_outputs)
+        draws = _sample(self, checks.key(key), x, *sizes)
+        if not traced(draws) and not np.isfinite(draws).all():
             raise ValueError(
                 "The target's draws are not finite. Check that its kernel is positive definite, "
                 "and that its mean or sampler is defined at every point of x."
@@ -55,21 +59,14 @@ def _correlate(covariance: Array, noise: Array) -> Array:
     return matmul(noise, cholesky(covariance).T).swapaxes(1, 2)
 
 
-def _gaussian_log_prob(covariance: Array, residuals: Array) -> Array:
-    """The log density of each column of `residuals`."""
-    factor = cholesky(covariance)
-    normaliser = jnp.sum(jnp.log(jnp.diagonal(factor)) + HALF_LOG_TWO_PI)
-    return -0.5 * jnp.sum(solve_lower(factor, residuals) ** 2, axis=0) - normaliser
-
-
 class _KernelTarget(Target):
     kernel: Kernel
     mean: ArrayLike | Callable[[Array], Array] = 0.0
 
     def __post_init__(self) -> None:
-        _checks.instance("kernel", self.kernel, Kernel, "fp.kernels.RBF()")
+        checks.instance("kernel", self.kernel, Kernel, "fp.kernels.RBF()")
         if not callable(self.mean):
-            self._set(mean=_checks.real("mean", self.mean))
+            self._set(mean=checks.real("mean", self.mean))
         elif jax.tree_util.all_leaves([self.mean]):
             self._set(mean=jax.tree_util.Partial(self.mean))
 
@@ -85,6 +82,7 @@ class _KernelTarget(Target):
         return mean.reshape(len(x), -1)
 
 
+@saved()
 class GP(_KernelTarget):
     """A Gaussian process. Several outputs are independent draws of it.
 
@@ -99,34 +97,24 @@ class GP(_KernelTarget):
 
     def log_prob(self, x: ArrayLike, functions: Array, *, noise_std: ArrayLike = 0.0) -> Array:
         """The log density of each of `functions` (samples, points, outputs), seen with noise."""
-        x = _checks.rows("x", x)
+        x = tables.rows("x", x)
         if jnp.ndim(functions) != 3 or functions.shape[1] != len(x):
             raise ValueError(
                 f"functions must be (samples, {len(x)}, outputs), but is {jnp.shape(functions)}."
             )
         residuals = (functions - self._mean_at(x, functions.shape[2])).swapaxes(0, 1)
         covariance = self.kernel(x) + noise_std**2 * jnp.eye(len(x))
-        log_probs = _gaussian_log_prob(covariance, residuals.reshape(len(x), -1))
+        log_probs = gaussian_log_prob(covariance, residuals.reshape(len(x), -1))
         return log_probs.reshape(len(functions), -1).sum(axis=1)
 
     def condition(self, x: ArrayLike, y: ArrayLike, noise_std: ArrayLike) -> "ConditionedGP":
         """The exact posterior given y (rows,) or (rows, outputs), seen at x with Gaussian noise."""
-        columns = _checks.column_names("x", x), _checks.target_names(y)
-        x, (y, flat) = _checks.rows("x", x), _checks.targets(y)
-        _checks.same_length("x", x, "y", y)
-        _checks.num_points("the number of rows in x", len(x))
-        noise_std = _checks.positive("noise_std", noise_std)
+        columns = column_names("x", x), target_names(y)
+        x, (y, flat) = tables.rows("x", x), tables.targets(y)
+        tables.same_length("x", x, "y", y)
+        checks.num_points("the number of rows in x", len(x))
+        noise_std = checks.positive("noise_std", noise_std)
         return ConditionedGP(self, x, y, noise_std, flat, *columns)
-
-
-def _precisely(fn: Callable[..., Any], *args: Any) -> Any:
-    """`fn(*args)` in the working precision, but computed in float64 if nothing is traced."""
-    if inside_transformation(args):
-        return fn(*args)
-    cpu, dtype = jax.local_devices(backend="cpu")[0], _checks.float_type()
-    with jax.enable_x64(), jax.default_device(cpu):
-        result = jax.device_get(fn(*_checks.unseen(args)))
-    return jax.device_put(jax.tree.map(lambda leaf: leaf.astype(dtype), result))
 
 
 class ConditionedGP(Target):
@@ -146,14 +134,14 @@ class ConditionedGP(Target):
 
     def predict(self, x: ArrayLike) -> GaussianPrediction:
         """The predictive distribution at x (points, inputs), noise included."""
-        mean, std = _precisely(ConditionedGP._marginals, self, self._points(x))
+        mean, std = in_float64(ConditionedGP._marginals, self, self._points(x))
         return GaussianPrediction(
             mean[None, None], self.noise_std, flat=self._flat, columns=self._y_columns, spread=std
         )
 
     def log_evidence(self) -> Array:
         """The log marginal likelihood; maximise it to choose a kernel's parameters."""
-        return _precisely(
+        return in_float64(
             lambda gp: gp.prior.log_prob(gp.x, gp.y[None], noise_std=gp.noise_std)[0], self
         )
 
@@ -161,10 +149,10 @@ class ConditionedGP(Target):
         def draw(gp: ConditionedGP, key: Key, x: ArrayLike) -> Array:
             return Target.sample(gp, key, x, num_samples, num_outputs)
 
-        return _precisely(draw, self, key, self._points(x))
+        return in_float64(draw, self, key, self._points(x))
 
     def _points(self, x: ArrayLike) -> Array:
-        return _checks.rows("x", _checks.in_order("x", x, self._columns))
+        return tables.rows("x", in_order("x", x, self._columns))
 
     def _factor(self) -> Array:
         return cholesky(self.prior.kernel(self.x) + self.noise_std**2 * jnp.eye(len(self.x)))
@@ -199,6 +187,7 @@ class ConditionedGP(Target):
         return mean + _correlate(covariance - matmul(cross.T, cross) + rounding, noise)
 
 
+@saved()
 class HierarchicalGP(_KernelTarget):
     """A GP in which each function first draws its own kernel parameters.
 
@@ -219,12 +208,12 @@ class HierarchicalGP(_KernelTarget):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _checks.count("draws_per_kernel", self.draws_per_kernel)
+        checks.count("draws_per_kernel", self.draws_per_kernel)
         names = dict.fromkeys(self._names(), self.spread)
         spread = self.spread if isinstance(self.spread, dict) else names
         for name in spread:
-            _checks.one_of("each key of spread", name, names)
-        self._set(spread={k: _checks.real("spread", v, 0, closed=True) for k, v in spread.items()})
+            checks.one_of("each key of spread", name, names)
+        self._set(spread={k: checks.real("spread", v, 0, closed=True) for k, v in spread.items()})
 
     def _names(self) -> list[str]:
         paths = [path for path, _ in jax.tree.leaves_with_path(self.kernel)]
@@ -260,7 +249,7 @@ def vague_gp(num_inputs: int) -> HierarchicalGP:
     An RBF kernel whose per-input lengthscales are LogNormal(log sqrt(2 D), 1) and whose
     variance is LogNormal(0.1, 1).
     """
-    lengthscale = np.full(_checks.count("num_inputs", num_inputs), math.sqrt(2 * num_inputs))
+    lengthscale = np.full(checks.count("num_inputs", num_inputs), math.sqrt(2 * num_inputs))
     return HierarchicalGP(RBF(lengthscale, math.exp(0.1)))
 
 

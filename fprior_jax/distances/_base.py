@@ -2,8 +2,9 @@
 
 from typing import Any, ClassVar
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Component, Key, PyTree
+from fprior_jax._core.component import Component
+from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
+from fprior_jax._data import tables
 
 
 class Distance(Component):
@@ -28,13 +29,13 @@ class Distance(Component):
 
 def as_vectors(draws: ArrayLike, target_draws: ArrayLike) -> tuple[Array, Array]:
     """Both sets of draws as (samples, numbers)."""
-    a, b = _checks.rows("draws", draws), _checks.rows("target_draws", target_draws)
+    a, b = tables.rows("draws", draws), tables.rows("target_draws", target_draws)
     if a.shape[1:] != b.shape[1:] or min(len(a), len(b)) < 2:
         raise ValueError(
             f"draws has shape {a.shape} and target_draws {b.shape}. Each needs at least two "
             "samples, taken at the same points and with the same outputs."
         )
     return (
-        _checks.working("draws", a.reshape(len(a), -1)),
-        _checks.working("target_draws", b.reshape(len(b), -1)),
+        tables.working("draws", a.reshape(len(a), -1)),
+        tables.working("target_draws", b.reshape(len(b), -1)),
     )

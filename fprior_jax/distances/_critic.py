@@ -11,9 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Key, PyTree, static
-from fprior_jax._numerics import safe_sqrt
+from fprior_jax._core import checks
+from fprior_jax._core.component import static
+from fprior_jax._core.numerics import safe_sqrt
+from fprior_jax._core.records import saved
+from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
+from fprior_jax._data import tables
 from fprior_jax.distances._base import Distance, as_vectors
 from fprior_jax.networks._products import few_rows_product
 
@@ -44,8 +47,8 @@ def critic_loss(
         penalty: The weight of the gradient penalty.
     """
     a, b = as_vectors(draws, target_draws)
-    _checks.same_length("draws", a, "target_draws", b)
-    return _penalised(critic, a, b, jax.random.uniform(_checks.key(key), (len(a), 1)), penalty)
+    tables.same_length("draws", a, "target_draws", b)
+    return _penalised(critic, a, b, jax.random.uniform(checks.key(key), (len(a), 1)), penalty)
 
 
 def _penalised(critic: Critic, a: Array, b: Array, mix: Array, penalty: Array) -> Array:
@@ -82,6 +85,7 @@ class CriticState(NamedTuple):
     optimizer: PyTree
 
 
+@saved()
 class Wasserstein(Distance):
     """The 1-Wasserstein distance, estimated by a softplus critic with a gradient penalty.
 
@@ -107,11 +111,11 @@ class Wasserstein(Distance):
     optimizer: optax.GradientTransformation | None = static(default=None)
 
     def __post_init__(self) -> None:
-        _checks.count("num_critic_steps", self.num_critic_steps)
+        checks.count("num_critic_steps", self.num_critic_steps)
         self._set(
-            penalty=_checks.positive("penalty", self.penalty),
-            hidden=tuple(_checks.count("each width in hidden", width) for width in self.hidden),
-            learning_rate=_checks.positive("learning_rate", self.learning_rate),
+            penalty=checks.positive("penalty", self.penalty),
+            hidden=tuple(checks.count("each width in hidden", width) for width in self.hidden),
+            learning_rate=checks.positive("learning_rate", self.learning_rate),
         )
 
     def _optimizer(self) -> optax.GradientTransformation:
@@ -121,7 +125,7 @@ class Wasserstein(Distance):
         shapes = list(itertools.pairwise((size, *self.hidden, 1)))
         ends = np.cumsum([rows * columns for rows, columns in shapes])
         noise = jnp.split(jax.random.normal(key, (ends[-1],)), ends[:-1])
-        layers = [
+        layers: Layers = [
             (z.reshape(shape) / shape[0] ** 0.5, jnp.zeros(shape[1]))
             for z, shape in zip(noise, shapes, strict=True)
         ]
@@ -168,9 +172,9 @@ def wasserstein(
     the estimate errs low.
     """
     a, b = as_vectors(draws, target_draws)
-    _checks.same_length("draws", a, "target_draws", b)
+    tables.same_length("draws", a, "target_draws", b)
     return _estimate(
-        _checks.key(key), Wasserstein(num_critic_steps=num_steps, learning_rate=1e-3), a, b
+        checks.key(key), Wasserstein(num_critic_steps=num_steps, learning_rate=1e-3), a, b
     )
 
 
@@ -178,4 +182,4 @@ def wasserstein(
 def _estimate(key: Key, distance: Wasserstein, a: Array, b: Array) -> Array:
     init_key, key = jax.random.split(key)
     state = distance.train(key, distance.init(init_key, None, a.shape[1]), a[::2], b[::2])
-    return distance.loss(state, a[1::2], b[1::2], None, None)[1]
+    return distance.loss(state, a[1::2], b[1::2], None, a)[1]

@@ -3,8 +3,10 @@
 import dataclasses
 from typing import Any
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Key, PyTree, static
+from fprior_jax._core import checks
+from fprior_jax._core.component import static
+from fprior_jax._core.records import saved
+from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax.distances._base import Distance
 from fprior_jax.distances._moments import energy
 
@@ -23,6 +25,7 @@ def cross_entropy(draws: Array, target: Any, x: ArrayLike, *, noise_std: ArrayLi
     return -target.log_prob(x, draws, noise_std=noise_std).mean()
 
 
+@saved()
 class KL(Distance):
     """Match by `cross_entropy`, stopping early.
 
@@ -41,8 +44,8 @@ class KL(Distance):
 
     def __post_init__(self) -> None:
         if self.patience is not None:
-            _checks.count("patience", self.patience)
-        self._set(noise_std=_checks.positive("noise_std", self.noise_std))
+            checks.count("patience", self.patience)
+        self._set(noise_std=checks.positive("noise_std", self.noise_std))
 
     def init(self, key: Key, target: Any, size: int) -> PyTree:
         _check_density(target)

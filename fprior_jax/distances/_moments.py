@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax._component import Array, ArrayLike, PyTree
-from fprior_jax._numerics import matmul, safe_sqrt
+from fprior_jax._core.numerics import matmul, safe_sqrt
+from fprior_jax._core.records import saved
+from fprior_jax._core.types import Array, ArrayLike, PyTree
 from fprior_jax.distances._base import Distance, as_vectors
 
 
@@ -49,6 +50,7 @@ def _square(a: Array, b: Array) -> Array:
     return jnp.sum(shift**2) + jnp.sum(a**2) + jnp.sum(b**2) - 2 * overlap
 
 
+@saved()
 class Energy(Distance):
     """Match by `energy`: fast, and sensitive to the whole distribution."""
 
@@ -58,6 +60,7 @@ class Energy(Distance):
         return (energy(draws, target_draws),) * 2
 
 
+@saved()
 class GaussianWasserstein(Distance):
     """Match by `gaussian_wasserstein`: precise for a plain GP, but blind to heavy tails.
 

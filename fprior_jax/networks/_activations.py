@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax._component import Array
+from fprior_jax._core.types import Array, Scalar
 
 Activation = str | Callable[[Array], Array]
 NAMED: dict[str, Callable[[Array], Array]] = {
@@ -35,7 +36,8 @@ def learned(z: Array, coefficients: Array) -> Array:
     linear, saturating, kinked, *harmonics = coefficients / jnp.linalg.norm(coefficients)
     total = (linear * z + kinked * jax.nn.relu(z)) / 8 + saturating * jnp.tanh(z)
     sin, cos = _sin_and_cos(z)
-    before, cas = 1.0, cos + sin  # and then cas (k + 1) z = 2 cos z cas kz - cas (k - 1) z
+    before: Scalar = 1.0
+    cas = cos + sin  # and then cas (k + 1) z = 2 cos z cas kz - cas (k - 1) z
     for weight in harmonics:
         total, before, cas = total + weight * cas, cas, 2 * cos * cas - before
     return total
@@ -44,7 +46,9 @@ def learned(z: Array, coefficients: Array) -> Array:
 def _sin_and_cos(z: Array) -> tuple[Array, Array]:
     """To 1e-9, by series in half the angle: XLA does not vectorise its own on a CPU."""
     half = z / 2 - math.pi * jnp.round(z / (2 * math.pi))
-    square, sin, cos = half * half, 1.0, 1.0
+    square = half * half
+    sin: Any = 1.0
+    cos: Any = 1.0
     for n in range(14, 0, -2):
         sin, cos = 1 - square * sin * (1 / (n * (n + 1))), 1 - square * cos * (1 / (n * (n - 1)))
     return 2 * half * sin * cos, 2 * cos * cos - 1

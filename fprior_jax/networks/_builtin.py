@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, PyTree
+from fprior_jax._core import checks
+from fprior_jax._core.types import Array, PyTree
 from fprior_jax.networks import _activations, _roles
 from fprior_jax.networks._activations import FIRST_COEFFICIENTS, FREQUENCY, Activation
+from fprior_jax.networks._layout import Flat
 from fprior_jax.networks._network import Network
 from fprior_jax.networks._products import few_rows_product, transposed
 
@@ -141,7 +142,7 @@ def mlp(
             that `match_prior` tunes and that sampling then holds fixed.
     """
     module = MLP(_sizes("hidden", hidden), *_common(num_outputs, activation))
-    return describe(module, (_checks.count("num_inputs", num_inputs),))
+    return describe(module, (checks.count("num_inputs", num_inputs),))
 
 
 def cnn(
@@ -172,14 +173,14 @@ def cnn(
 
 
 def _sizes(name: str, sizes: Sequence[int]) -> tuple[int, ...]:
-    _checks.instance(name, sizes, Sequence, "(32, 32)")
-    return tuple(_checks.count(f"each size in {name}", size) for size in sizes)
+    checks.instance(name, sizes, Sequence, "(32, 32)")
+    return tuple(checks.count(f"each size in {name}", size) for size in sizes)
 
 
 def _common(num_outputs: int, activation: Activation) -> tuple[int, Activation]:
     if not callable(activation):
-        _checks.one_of("activation", activation, [*_activations.NAMED, "learned"])
-    return _checks.count("num_outputs", num_outputs), activation
+        checks.one_of("activation", activation, [*_activations.NAMED, "learned"])
+    return checks.count("num_outputs", num_outputs), activation
 
 
 @functools.lru_cache(maxsize=64)
@@ -187,7 +188,7 @@ def describe(module: MLP | CNN, input_shape: tuple[int, ...]) -> Network:
     x = jax.ShapeDtypeStruct((1, *input_shape), np.float32)
     params = jax.eval_shape(lambda x: module.init(jax.random.key(0), x), x)
     layout = _roles.layout(params, {"*/coefficients": "tuned", FREQUENCY: "tuned"})
-    fixed = {
+    fixed: Flat = {
         leaf.path: np.zeros(leaf.shape) if leaf.path == FREQUENCY else FIRST_COEFFICIENTS
         for leaf in layout.tuned
     }

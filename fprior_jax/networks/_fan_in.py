@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
-from fprior_jax import _checks
-from fprior_jax._component import PyTree
+from fprior_jax._core.tracing import float_type
+from fprior_jax._core.types import PyTree
 from fprior_jax.networks._layout import by_path
 from fprior_jax.networks._network import Network
 
@@ -20,7 +20,7 @@ _REARRANGING = {
 
 def traced(network: Network, params: PyTree) -> dict[str, int]:
     """For each leaf that enters a product or a convolution, how many terms one output sums."""
-    dtype = np.int32 if network._tokens else _checks.float_type()
+    dtype = np.int32 if network._tokens else float_type()
     x = jax.ShapeDtypeStruct((2, *network.input_shape), dtype)
     program, found = jax.make_jaxpr(network._forward)(params, x).jaxpr, dict[str, int]()
     _follow(program, [[path] for path in by_path(params)[0]], found)

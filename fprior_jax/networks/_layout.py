@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
+import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax._component import Array, PyTree
+from fprior_jax._core.types import Array, PyTree
 
 Flat = dict[str, Array]  # leaves by path
 _SAMPLED = ("weight", "bias", "gain", "embedding")
@@ -37,6 +39,13 @@ class Leaf(NamedTuple):
 
     def from_units(self, units: Array) -> Array:
         return 1 + units * self.unit if self.role == "gain" else units * self.unit
+
+
+def _names_positions(path: str) -> bool:
+    """Whether a word of the path is about positions, as in pos_embedding but not in postcode."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path)
+    pattern = r"pos(ition(al|s)?)?(emb(ed(ding)?s?)?|enc(oding)?)?"
+    return any(re.fullmatch(pattern, word.lower()) for word in words)
 
 
 def by_path(params: PyTree) -> tuple[Flat, Any]:
@@ -75,7 +84,7 @@ class Layout:
 
         def is_table(leaf: Leaf) -> bool:
             named = leaf.role == "frozen" and "embed" in leaf.path.rpartition("/")[2].lower()
-            return (named or leaf.role == "embedding") and "pos" not in leaf.path.lower()
+            return (named or leaf.role == "embedding") and not _names_positions(leaf.path)
 
         return max(
             (p.shape[0] for p in self.leaves if len(p.shape) == 2 and is_table(p)), default=0
@@ -86,7 +95,7 @@ class Layout:
         """How many numbers are sampled."""
         return sum(leaf.size for leaf in self.sampled)
 
-    def flatten(self, params: PyTree) -> Flat:
+    def flatten(self, params: PyTree, name: str = "params") -> Flat:
         """The leaves of one parameter tree by path, each checked."""
         flat, _ = by_path(params)
         found = {path: jnp.shape(value) for path, value in flat.items()}
@@ -94,13 +103,13 @@ class Layout:
         for path in wanted | found:
             if found.get(path) != wanted.get(path):
                 raise ValueError(
-                    f"params does not fit the network: its leaf {path!r} is "
+                    f"{name} does not fit the network: its leaf {path!r} is "
                     f"{found.get(path, 'absent')} and should be {wanted.get(path, 'absent')}. "
                     "Pass one draw from this network's prior or posterior; use vmap for many."
                 )
         return flat
 
-    def unflatten(self, flat: Flat) -> PyTree:
+    def unflatten(self, flat: Mapping[str, Any]) -> PyTree:
         return self.structure.unflatten([flat[leaf.path] for leaf in self.leaves])
 
     def to_units(self, params: PyTree) -> Flat:

@@ -10,8 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Component, PyTree, static
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.tracing import float_type, traced
+from fprior_jax._core.types import Array, ArrayLike, PyTree
+from fprior_jax._data import tables
 from fprior_jax.networks._layout import Flat, Layout
 
 _TRIAL_ROWS = 1021  # a prime, so that the axis of rows can be told from any other
@@ -53,7 +56,7 @@ class Network(Component):
         return self.replace(**_shapes(forward, self._layout, types, input_shape, self._tokens))
 
     def _inputs(self, x: ArrayLike, keep: Array | None = None, name: str = "x") -> Array:
-        x = _checks.rows(name, x, keep)
+        x = tables.rows(name, x, keep)
         if self.input_shape is None:
             return self._for(x.shape[1:])._inputs(x, None, name)
         if x.shape[1:] != self.input_shape:
@@ -62,7 +65,7 @@ class Network(Component):
                 f"{name} has {got} inputs per row, but the network takes {wanted}. "
                 f"Pass an array of shape (rows, {wanted}); one point is one row."
             )
-        return self._as_tokens(name, x) if self._tokens else _checks.working(name, x)
+        return self._as_tokens(name, x) if self._tokens else tables.working(name, x)
 
     def _codes(self, x: np.ndarray) -> np.ndarray:
         """Which inputs of x may number the rows of an embedding, and so must not be rescaled."""
@@ -77,7 +80,7 @@ class Network(Component):
     def _as_tokens(self, name: str, x: Array) -> Array:
         # Traced points, such as uniform measurement points, go to the nearest token.
         size = self._tokens
-        if not _checks.traced(x) and np.any(wrong := (x != x.round()) | (x < 0) | (x >= size)):
+        if not traced(x) and np.any(wrong := (x != x.round()) | (x < 0) | (x >= size)):
             raise ValueError(
                 f"{name} holds {x[wrong][0]:g}, but the network takes whole numbers "
                 f"from 0 to {size - 1}. Pass token numbers, and do not standardise them; if only "
@@ -119,7 +122,7 @@ def _shapes(
     tokens: int,
 ) -> dict[str, Any]:
     """Trace the network once, to learn what it takes, gives and needs."""
-    real, own = _checks.float_type(), dict(types)
+    real, own = float_type(), dict(types)
     leaves = {p.path: jax.ShapeDtypeStruct(p.shape, own.get(p.path, real)) for p in layout.leaves}
 
     def trace(dtype: Any) -> Any:
@@ -163,11 +166,11 @@ def _numbers_per_row(program: Jaxpr) -> int:
 
 def check_network(network: Any) -> None:
     example = "fp.networks.mlp(num_inputs) or fp.networks.from_flax(module, x)"
-    _checks.instance("network", network, Network, example)
+    checks.instance("network", network, Network, example)
 
 
 def network_for(network: Any, x: ArrayLike, keep: Array | None = None) -> Network:
     """`network`, checked, and with its shapes known."""
     check_network(network)
     known = network.input_shape is not None
-    return network if known else network._for(_checks.rows("x", x, keep).shape[1:])
+    return network if known else network._for(tables.rows("x", x, keep).shape[1:])

@@ -3,9 +3,10 @@
 import dataclasses
 from typing import Any
 
+import jax
 from flax import nnx
 
-from fprior_jax._component import Array, PyTree
+from fprior_jax._core.types import Array, PyTree
 from fprior_jax.networks._layout import by_path
 
 # `eval` only sets defaults, which a module's own call can override. These layers ignore the call.
@@ -17,12 +18,12 @@ class _BatchNorm(nnx.BatchNorm):
 
 
 class _Dropout(nnx.Dropout):
-    def __call__(self, inputs: Array, **_: Any) -> Array:
+    def __call__(self, inputs: jax.Array, **_: Any) -> jax.Array:
         return inputs
 
 
 class _Attention(nnx.MultiHeadAttention):
-    def __call__(self, *inputs: Array, **options: Any) -> Array:
+    def __call__(self, *inputs: Any, **options: Any) -> jax.Array:
         options.update(deterministic=True, decode=False)
         return super().__call__(*inputs, **options)
 

@@ -4,15 +4,16 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, PyTree
+from fprior_jax._core import checks
+from fprior_jax._core.types import Array, ArrayLike, PyTree
+from fprior_jax._data import tables
 from fprior_jax.networks import _fan_in, _roles
 from fprior_jax.networks._layout import Layout, by_path
 from fprior_jax.networks._network import Network, check_network
@@ -35,7 +36,7 @@ class _Linen:
 
     def __call__(self, params: PyTree, x: Array) -> Array:
         with nn.intercept_methods(_evaluating):
-            return self.module.apply(params, x, **self.options)
+            return cast(Array, self.module.apply(params, x, **self.options))
 
     def init(self, x: Array) -> PyTree:
         with nn.intercept_methods(_evaluating):
@@ -88,7 +89,7 @@ def from_flax(
             f"module must be an instance of a linen or NNX module, but got {got}. "
             "For a plain function, use fp.networks.from_function(apply, params)."
         )
-    shape = _checks.rows("x", x).shape[1:]
+    shape = tables.rows("x", x).shape[1:]
     accepted = inspect.signature(type(module).__call__).parameters
     options = {name: value for name, value in _EVALUATION.items() if name in accepted} | options
     if isinstance(module, nn.Module):
@@ -166,12 +167,12 @@ def _holds_integers(x: ArrayLike) -> bool:
 def _shown(network: Network, x: ArrayLike | None, tokens: int | None) -> Network:
     """The network, once it has seen what its inputs are like."""
     if tokens is not None:
-        network = network.replace(_tokens=_checks.count("tokens", tokens, 0))
+        network = network.replace(_tokens=checks.count("tokens", tokens, 0))
     elif (
         x is not None and _holds_integers(x) and np.max(np.asarray(x)) < network._layout.vocabulary
     ):
         network = network.replace(_tokens=network._layout.vocabulary)
-    return network if x is None else network._for(_checks.rows("x", x).shape[1:])
+    return network if x is None else network._for(tables.rows("x", x).shape[1:])
 
 
 def _chosen(sample: str | Sequence[str], paths: list[str]) -> Callable[[str], bool]:
@@ -192,7 +193,7 @@ def _network(
     paths = list(by_path(params)[0])
     chosen = _chosen(paths if sample is None else sample, paths)
     left_out = dict.fromkeys((path for path in paths if not chosen(path)), "frozen")
-    _checks.instance("roles", roles or {}, dict, "{'*/alpha': 'gain'}")
+    checks.instance("roles", roles or {}, dict, "{'*/alpha': 'gain'}")
     _roles.check_patterns("roles", list(roles or {}), paths)
     roles = {**dict.fromkeys(frozen, "frozen"), **(roles or {}), **left_out}
     layout = _roles.layout(params, roles)

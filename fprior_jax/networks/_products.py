@@ -6,7 +6,7 @@ kernel. Making the transposed copy costs less than that saves.
 
 import jax
 
-from fprior_jax._component import Array
+from fprior_jax._core.types import Array
 
 
 def transposed(matrix: Array) -> Array:

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks
-from fprior_jax._component import PyTree
+from fprior_jax._core import checks
+from fprior_jax._core.types import PyTree
 from fprior_jax.networks._layout import ROLES, Layout, Leaf, by_path
 
 Roles = Mapping[str, str | tuple[str, int]]
@@ -50,10 +50,10 @@ def layout(params: PyTree, roles: Roles, traced: Mapping[str, int] | None = None
         given = [role for pattern, role in roles.items() if matches(path, pattern)]
         role = given[-1] if given else _role(path, jnp.result_type(flat[path]), shapes)
         role, fan_in = role if isinstance(role, tuple) else (role, None)
-        _checks.one_of("each role in roles", role, ROLES)
+        checks.one_of("each role in roles", role, ROLES)
         if fan_in is None:
             fan_in = _fan_in(path, shapes, traced or {}) if role == "weight" else 1
-        return Leaf(path, shapes[path], role, _checks.count("each fan-in in roles", fan_in))
+        return Leaf(path, shapes[path], role, checks.count("each fan-in in roles", fan_in))
 
     return Layout(tuple(map(describe, flat)), structure)
 

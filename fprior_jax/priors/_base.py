@@ -7,9 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Component, Key, PyTree, adopt, static
-from fprior_jax._numerics import in_pieces
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.memory import check_fits
+from fprior_jax._core.numerics import in_pieces
+from fprior_jax._core.trees import adopt
+from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax.networks._layout import Flat, Layout, Leaf
 from fprior_jax.networks._network import Network, check_network, network_for
 
@@ -29,7 +32,8 @@ class Prior(Component):
 
     def sample(self, key: Key) -> PyTree:
         """One parameter tree, differentiable in the prior's own parameters."""
-        return self._layout.from_units(self._draw(_checks.key(key)), self._fixed)
+        check_fits("A draw of the network", 2 * self._layout.size, "Use fewer hidden units.")
+        return self._layout.from_units(self._draw(checks.key(key)), self._fixed)
 
     def log_prob(self, params: PyTree) -> Array:
         """The normalised log density of one parameter tree's sampled leaves."""
@@ -117,20 +121,20 @@ def per_group(name: str, value: Setting, network: Network, per_input: bool | str
     paths = [leaf.path for leaf in network._layout.sampled]
     given = value if isinstance(value, dict) else dict.fromkeys(paths, value)
     for path in given:
-        _checks.one_of(f"each key of {name}", path, paths)
+        checks.one_of(f"each key of {name}", path, paths)
     first = _first_layer(network, per_input) if per_input else None
 
     def setting(leaf: Leaf) -> Array:
         value: Any = given.get(leaf.path, 1.0)
         column = (*leaf.shape[:1], 1)
         if leaf.path != first and not (len(leaf.shape) == 2 and np.shape(value) == column):
-            return _checks.positive(name, value)
+            return checks.positive(name, value)
         if np.shape(value) not in ((), column[:1], column):
             raise ValueError(
                 f"{name} of {leaf.path!r} has shape {np.shape(value)}, but that layer has "
                 f"{column[0]} inputs. Give one number, or one for each input."
             )
-        vector = _checks.positive(name, _checks.numeric(name, value).reshape(-1), max_ndim=1)
+        vector = checks.positive(name, checks.numeric(name, value).reshape(-1), max_ndim=1)
         return vector[:, None] * np.ones(column)
 
     return {leaf.path: setting(leaf) for leaf in network._layout.sampled}
@@ -139,7 +143,7 @@ def per_group(name: str, value: Setting, network: Network, per_input: bool | str
 def _first_layer(network: Network, per_input: bool | str) -> str:
     matrices = {leaf.path: leaf.shape for leaf in network._layout.sampled if len(leaf.shape) == 2}
     if isinstance(per_input, str):
-        _checks.one_of("per_input", per_input, matrices)
+        checks.one_of("per_input", per_input, matrices)
         return per_input
     fitting = [path for path, shape in matrices.items() if shape[:1] == network.input_shape]
     if len(fitting) != 1 and "Dense_0/kernel" not in fitting:
@@ -158,9 +162,11 @@ def sample_functions(
     Returns:
         An array (samples, points, outputs), differentiable in the prior's parameters.
     """
-    network, num_samples = network_for(network, x), _checks.count("num_samples", num_samples)
-    prior = prior_for(network, prior)
-    return _sample_functions(_checks.key(key), network, prior, network._inputs(x), num_samples)
+    network, num_samples = network_for(network, x), checks.count("num_samples", num_samples)
+    prior, x = prior_for(network, prior), network._inputs(x)
+    size = num_samples * len(x) * network.num_outputs
+    check_fits("The functions", size, "Lower num_samples, or use fewer points.")
+    return _sample_functions(checks.key(key), network, prior, x, num_samples)
 
 
 @partial(jax.jit, static_argnums=4)

@@ -6,9 +6,10 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, Key, PyTree
-from fprior_jax._numerics import HALF_LOG_TWO_PI
+from fprior_jax._core import checks
+from fprior_jax._core.numerics import HALF_LOG_TWO_PI
+from fprior_jax._core.records import saved
+from fprior_jax._core.types import Array, Key, PyTree, Scalar
 from fprior_jax.networks._layout import Flat
 from fprior_jax.networks._network import Network
 from fprior_jax.priors._base import Setting, per_group
@@ -18,6 +19,7 @@ from fprior_jax.priors._scaled import ScaledPrior
 _LEAST_RADIAL_SIZE = 16
 
 
+@saved()
 class FlowPrior(ScaledPrior):
     """What `flow` returns. `scales`, `tails`, `knees` and `spreads` hold each group's, by path.
 
@@ -53,7 +55,7 @@ class FlowPrior(ScaledPrior):
         return {path: forward(path, z) for path, z in noise.items()}
 
     def _standard_log_density(self, path: str, z: Array) -> Array:
-        log_slope = 0.0  # of the map back to the normal numbers
+        log_slope: Scalar = 0.0  # of the map back to the normal numbers
         for t, knee in reversed(self._layers(path)):
             after = t * z / knee
             before = jnp.sinh(jnp.arcsinh(after) / t)
@@ -95,8 +97,9 @@ def flow(
         num_layers: Sinh-arcsinh layers for each group.
     """
     scales = per_group("scale", scale, network, per_input)
-    shape = len(scales), _checks.count("num_layers", num_layers)
-    knees = dict(zip(scales, 0.5 * jax.random.normal(_checks.key(key), shape), strict=True))
+    shape = len(scales), checks.count("num_layers", num_layers)
+    knees: Flat = dict(zip(scales, 0.5 * jax.random.normal(checks.key(key), shape), strict=True))
     large = (leaf.path for leaf in network._layout.sampled if leaf.size >= _LEAST_RADIAL_SIZE)
-    tails, spreads = dict.fromkeys(scales, jnp.zeros(shape[1])), dict.fromkeys(large, -jnp.ones(()))
+    tails: Flat = dict.fromkeys(scales, jnp.zeros(shape[1]))
+    spreads: Flat = dict.fromkeys(large, -jnp.ones(()))
     return FlowPrior(network._layout, network._fixed, scales, tails, knees, spreads)

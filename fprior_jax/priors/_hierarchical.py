@@ -7,8 +7,11 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jax.scipy.special import gammaln
 
-from fprior_jax import _checks, _random
-from fprior_jax._component import Array, ArrayLike, Key, PyTree, static
+from fprior_jax._core import checks
+from fprior_jax._core.component import static
+from fprior_jax._core.random import gamma
+from fprior_jax._core.records import saved
+from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax.networks._layout import Flat
 from fprior_jax.networks._network import Network
 from fprior_jax.priors._base import Prior, Setting, per_group
@@ -17,6 +20,7 @@ from fprior_jax.priors._scaled import GaussianPrior
 _LEAST_SHAPE = 0.5  # for matching: below it functions have no mean size, and distances no value
 
 
+@saved()
 class HierarchicalPrior(Prior):
     """What `hierarchical` returns. `shapes` and `rates` hold each group's, by path.
 
@@ -58,8 +62,8 @@ class HierarchicalPrior(Prior):
 
     def _gaussian(self, key: Key, shapes: Flat, rates: Flat) -> GaussianPrior:
         vector, unravel = ravel_pytree(shapes)
-        gammas = unravel(_random.gamma(key, vector))
-        scales = {path: jnp.sqrt(rates[path] / gammas[path]) for path in shapes}
+        gammas = unravel(gamma(key, vector))
+        scales: Flat = {path: jnp.sqrt(rates[path] / gammas[path]) for path in shapes}
         return GaussianPrior(self._layout, self._fixed, scales)
 
     def _draw(self, key: Key) -> Flat:
@@ -74,12 +78,13 @@ class HierarchicalPrior(Prior):
             return jnp.sum(gammaln(shape) - shape * jnp.log(rate))
 
         shapes, rates = self._updated(units)
-        return sum(
+        terms = (
             log_normaliser(shapes[path], rates[path])
             - log_normaliser(self.shapes[path], self.rates[path])
             - u.size / 2 * jnp.log(2 * jnp.pi)
             for path, u in units.items()
         )
+        return jnp.asarray(sum(terms))
 
     def _free(self) -> PyTree:
         # The typical scale and the shape, so that the spread can change while the size stays.
@@ -117,5 +122,5 @@ def hierarchical(
     rates = per_group("rate", rate, network, per_input)
     if jax.tree.map(jnp.shape, shapes) != jax.tree.map(jnp.shape, rates):
         raise ValueError("Only one of shape and rate differs by input. Pass per_input=True too.")
-    gibbs_every = _checks.count("gibbs_every", gibbs_every)
+    gibbs_every = checks.count("gibbs_every", gibbs_every)
     return HierarchicalPrior(network._layout, network._fixed, shapes, rates, gibbs_every)

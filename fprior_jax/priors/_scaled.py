@@ -5,9 +5,11 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, Key, PyTree, static
-from fprior_jax._numerics import HALF_LOG_TWO_PI
+from fprior_jax._core import checks
+from fprior_jax._core.component import static
+from fprior_jax._core.numerics import HALF_LOG_TWO_PI
+from fprior_jax._core.records import saved
+from fprior_jax._core.types import Array, Key, PyTree
 from fprior_jax.networks._layout import Flat
 from fprior_jax.networks._network import Network, check_network
 from fprior_jax.priors._base import Prior, Setting, per_group
@@ -34,11 +36,12 @@ class ScaledPrior(Prior):
         return jax.tree.map(jnp.multiply, self._standard(key), self.scales)
 
     def _log_density(self, units: Flat) -> Array:
-        return sum(
+        terms = (
             self._standard_log_density(path, u * (1 / self.scales[path]))
             - u.size * jnp.mean(jnp.log(self.scales[path]))
             for path, u in units.items()
         )
+        return jnp.asarray(sum(terms))
 
     def _free(self) -> PyTree:
         return {"scales": jax.tree.map(_LINKS[self.link][1], self.scales)}
@@ -47,6 +50,7 @@ class ScaledPrior(Prior):
         return self.replace(scales=jax.tree.map(_LINKS[self.link][0], free["scales"]))
 
 
+@saved()
 class GaussianPrior(ScaledPrior):
     """What `gaussian` returns. `scales` holds each group's scale, by path."""
 
@@ -57,6 +61,7 @@ class GaussianPrior(ScaledPrior):
         return -0.5 * jnp.sum(z**2) - z.size * HALF_LOG_TWO_PI
 
 
+@saved()
 class LaplacePrior(ScaledPrior):
     """What `laplace` returns. `scales` holds each group's scale, by path."""
 
@@ -67,6 +72,7 @@ class LaplacePrior(ScaledPrior):
         return -jnp.sum(jnp.abs(z)) - z.size * jnp.log(2.0)
 
 
+@saved()
 class _FlatPrior(Prior):
     def _draw(self, key: Key) -> Flat:
         raise ValueError(
@@ -94,7 +100,7 @@ def gaussian(
         link: How matching keeps scales positive. The paper's "softplus" is the steadier; "exp"
             moves them by ratios, and so reaches scales above 15 in few steps.
     """
-    _checks.one_of("link", link, _LINKS)
+    checks.one_of("link", link, _LINKS)
     scales = per_group("scale", scale, network, per_input)
     return GaussianPrior(network._layout, network._fixed, scales, link=link)
 

@@ -13,6 +13,7 @@ continuous values, are NumPyro's: `pip install "fprior_jax[programs]"`.
 
 from fprior_jax.programs._design import RankedDesign, expected_information_gain, rank_designs
 from fprior_jax.programs._distribution import Distribution, Samples
+from fprior_jax.programs._errors import InferenceError, InferenceWarning
 from fprior_jax.programs._exact import marginal
 from fprior_jax.programs._infer import infer
 from fprior_jax.programs._networks import numpyro_params, sample_function
@@ -25,7 +26,6 @@ from fprior_jax.programs._primitives import (
     observe,
     sample,
 )
-from fprior_jax.programs._runtime import InferenceError, InferenceWarning
 
 __all__ = [
     "Distribution",

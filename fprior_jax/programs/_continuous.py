@@ -1,6 +1,5 @@
-"""NUTS and MAP, by turning a program into a NumPyro model."""
+"""NUTS and MAP, on a program as a NumPyro model."""
 
-import itertools
 import math
 import warnings
 from collections.abc import Callable
@@ -9,103 +8,30 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 import optax
 from numpyro import handlers
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, autoguide, init_to_median, init_to_value
 from numpyro.infer.util import log_density
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, Key
+from fprior_jax._core import checks
+from fprior_jax._core.types import Array, Key
 from fprior_jax.programs._distribution import Samples, plain
-from fprior_jax.programs._runtime import (
-    InferenceError,
-    InferenceWarning,
-    Table,
-    Traced,
-    handling,
-)
+from fprior_jax.programs._errors import InferenceError, InferenceWarning
+from fprior_jax.programs._translation import Latents, NumPyroModel
 
 _NUM_TRIES = 500  # draws from the prior in search of a possible start
 _IMPOSSIBLE = (
     "No start was found whose probability is above zero, so the conditions are impossible or "
     "very rare. State a hard condition as a truncated distribution, or use observe."
 )
-_DISCRETE = (
-    "The program makes a discrete draw, along which no gradient can move. Use "
-    'method="importance", or sum that draw out, as with a NumPyro mixture.'
-)
-Latents = dict[str, Array]
 
 
-class _Translation(Traced):
-    """Names each call by its place in the run, which a fixed structure keeps the same."""
-
-    def __init__(self) -> None:
-        self.names = map("site_{}".format, itertools.count())
-
-    def pick(self, table: Callable[..., Table], *args: Any) -> Any:
-        raise InferenceError(_DISCRETE)
-
-    def draw(self, distribution: Any) -> Any:
-        if distribution.is_discrete:
-            raise InferenceError(_DISCRETE)
-        self._check_untransformed()
-        return numpyro.sample(next(self.names), distribution.to_event())
-
-    def weigh(self, log_weight: Callable[..., float], *args: Any) -> None:
-        self._check_untransformed()
-        numpyro.factor(next(self.names), log_weight(*args))
-
-
-def as_numpyro(run: Callable[[], Any]) -> Callable[[], Any]:
-    def model() -> Any:
-        with handling(_Translation()):
-            return run()
-
-    return model
-
-
-def _prior_draw(model: Callable[[], Any], key: Key) -> tuple[Latents, Any]:
-    """One run's draws, and what it returns."""
-    with handlers.trace() as sites:
-        returned = handlers.seed(model, key)()
-    drawn = (name for name, site in sites.items() if not site.get("is_observed", True))
-    return {name: sites[name]["value"] for name in drawn}, returned
-
-
-def count_draws(model: Callable[[], Any], key: Key) -> int:
-    """How many numbers the program draws. Tracing it shows whether its structure is fixed."""
-
-    def draws(key: Key) -> list[Array]:
-        latents, returned = _prior_draw(model, key)
-        for leaf in jax.tree.leaves(returned):
-            if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float):
-                raise InferenceError(
-                    f"The program returns {leaf!r:.40}, but this method needs numbers or arrays, "
-                    "alone or in a tuple or a dictionary."
-                )
-        return list(latents.values())
-
-    try:
-        size = sum(value.size for value in jax.eval_shape(draws, _checks.key(key)))
-    except jax.errors.JAXTypeError as error:
-        raise InferenceError(
-            "This method needs a program of fixed structure, written with jax.numpy, but this one "
-            "passes a draw to Python's if, a loop, math or NumPy. Use jnp.where and jnp functions, "
-            'or method="importance".'
-        ) from error
-    if not size:
-        raise InferenceError('The program makes no continuous draw. Use method="exact".')
-    return size
-
-
-def _start(model: Callable[[], Any], key: Key) -> Any:
+def _start(model: NumPyroModel, key: Key) -> Any:
     """How to start: near the prior's median or, if some draws are impossible, at the best draw."""
 
     def scored(key: Key) -> tuple[Array, Latents]:
-        latents, _ = _prior_draw(model, key)
+        latents, _ = model.prior_draw(key)
         return log_density(model, (), {}, latents)[0], latents
 
     keys = jax.random.split(key, _NUM_TRIES)
@@ -148,26 +74,34 @@ def nuts(
     num_chains: int = 2,
     target_accept_prob: float = 0.8,
 ) -> Samples:
-    model = as_numpyro(run)
-    rate = float(_checks.real("target_accept_prob", target_accept_prob, 0, 1))
-    dense = count_draws(model, key) <= 10
+    rate = float(checks.real("target_accept_prob", target_accept_prob, 0, 1))
+    model = NumPyroModel(run, key)
+    dense = model.size <= 10
     mcmc = MCMC(
         NUTS(model, target_accept_prob=rate, dense_mass=dense, init_strategy=_start(model, key)),
-        num_warmup=_checks.count("num_warmup", num_warmup),
-        num_samples=_checks.count("num_samples", num_samples, 4),
-        num_chains=_checks.count("num_chains", num_chains),
+        num_warmup=checks.count("num_warmup", num_warmup),
+        num_samples=checks.count("num_samples", num_samples, 4),
+        num_chains=checks.count("num_chains", num_chains),
         chain_method=lambda chain: lambda starts: jax.lax.map(chain, starts),
         progress_bar=False,
     )
     mcmc.run(key, extra_fields=("potential_energy",))
-    if not np.isfinite(mcmc.get_extra_fields()["potential_energy"]).all():
+    stats = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
+    energy, diverging = stats["potential_energy"], stats["diverging"]
+    if not np.isfinite(energy).all():
         raise InferenceError(_IMPOSSIBLE)
-    if (diverged := float(np.mean(mcmc.get_extra_fields()["diverging"]))) > 0.01:
+    if np.spacing(size := np.abs(energy).min()) > 0.25:
         warn(
-            f"{diverged:.0%} of the NUTS steps diverged. Raise target_accept_prob, or state a hard "
-            "condition as a truncated distribution."
+            f"The log density is about {size:.1e} in size, so {energy.dtype} loses the differences "
+            "that NUTS needs. Drop any term that all draws share, or enable jax_enable_x64."
+        )
+    if diverging.any():
+        warn(
+            f"{diverging.sum():,} of {diverging.size:,} NUTS steps diverged; sample_stats marks "
+            "them. Raise target_accept_prob, or state a hard condition as a truncated distribution."
         )
     result = returned_values(model, mcmc.get_samples(), "nuts")
+    result.sample_stats = {"diverging": diverging}
     # Judge what the program returns, since draws such as a network's weights have symmetries.
     table = np.array([np.hstack([0, *map(np.ravel, jax.tree.leaves(v))]) for v in result.values])
     if not np.isfinite(table).all():
@@ -194,18 +128,17 @@ def optimise(
     return result.params, losses
 
 
-def find_mode(model: Callable[[], Any], key: Key, num_steps: int) -> tuple[Latents, bool]:
+def find_mode(model: NumPyroModel, key: Key, num_steps: int) -> tuple[Latents, bool]:
     """The mode, and whether the search settled. Rprop's steps adapt to any scale, and to kinks."""
     guide = autoguide.AutoDelta(model, init_loc_fn=_start(model, key))
     optimizer = optax.rprop(0.01, 0.5, 1.2, 1e-9, 1e9)
-    steps = _checks.count("num_steps", num_steps, 20)
+    steps = checks.count("num_steps", num_steps, 20)
     params, losses = optimise(model, guide, key, steps, optimizer, Trace_ELBO())
     return guide.median(params), np.ptp(losses) < 0.01 + 1e-6 * abs(losses[-1])
 
 
 def maximise(run: Callable[[], Any], *, key: Key, num_steps: int = 5000) -> Samples:
-    model = as_numpyro(run)
-    count_draws(model, key)
+    model = NumPyroModel(run, key)
     mode, settled = find_mode(model, key, num_steps)
     if not settled:
         warn("The search for the mode had not settled. Raise num_steps, if there is a mode.")

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from fprior_jax import _checks
+from fprior_jax._core import checks
 from fprior_jax.programs import _tables
 from fprior_jax.programs._distribution import Distribution
 from fprior_jax.programs._infer import infer
 from fprior_jax.programs._primitives import sample
-from fprior_jax.programs._runtime import log_sum
+from fprior_jax.programs._weights import log_sum
 
 Hypotheses = Distribution | Callable[[], Any] | Mapping[Any, float] | Iterable[Any]
 Response = Callable[[Any, Any], Any]
@@ -36,7 +36,7 @@ def expected_information_gain(
         weighting: "predictive" weights each answer by its probability, which makes this the
             mutual information. "uniform" weights the possible answers equally.
     """
-    _checks.one_of("weighting", weighting, ("predictive", "uniform"))
+    checks.one_of("weighting", weighting, ("predictive", "uniform"))
     if not callable(response):
         raise TypeError("response must be a function (hypothesis, design) that returns an answer.")
 

@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from fprior_jax import _checks, plots
-from fprior_jax._component import Key
-from fprior_jax.programs._runtime import InferenceError, Table, log_sum
+from fprior_jax import plots
+from fprior_jax._core import checks
+from fprior_jax._core.types import Key
+from fprior_jax.programs._errors import InferenceError
+from fprior_jax.programs._runtime import Table
+from fprior_jax.programs._weights import Weight, normalised_weights, total_weight
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,10 +36,10 @@ def plain(value: Any) -> Any:
 
 def generator(key: Key) -> np.random.Generator:
     """Random numbers on the host, seeded by a JAX key."""
-    return np.random.default_rng(np.asarray(jax.random.key_data(_checks.key(key))))
+    return np.random.default_rng(np.asarray(jax.random.key_data(checks.key(key))))
 
 
-def add(groups: dict[Any, list[float]], value: Any, log_weight: float) -> None:
+def add(groups: dict[Any, list[Weight]], value: Any, log_weight: Weight) -> None:
     try:
         groups.setdefault(plain(value), []).append(log_weight)
     except TypeError as error:
@@ -46,14 +49,12 @@ def add(groups: dict[Any, list[float]], value: Any, log_weight: float) -> None:
         ) from None
 
 
-def normalised(groups: Mapping[Any, Sequence[float]]) -> tuple[list[Any], list[float], float]:
+def normalised(groups: Mapping[Any, Sequence[Weight]]) -> tuple[list[Any], list[float], float]:
     """The values, sorted if they can be; their log probabilities; and the total log weight."""
     values = list(groups)
     with contextlib.suppress(TypeError):
         values = sorted(values)
-    logs = [log_sum(groups[value]) for value in values]
-    total = log_sum(logs)
-    return values, [log - total for log in logs], total
+    return values, *normalised_weights([total_weight(groups[value]) for value in values])
 
 
 class Distribution:
@@ -114,7 +115,7 @@ class Distribution:
         def mean(*leaves: Any) -> Any:
             if any(leaf is None for leaf in leaves):
                 raise ValueError("The value is sometimes None. Pass an fn that makes it a number.")
-            return plain(np.tensordot(probs, _checks.numeric("fn(value)", np.asarray(leaves)), 1))
+            return plain(np.tensordot(probs, checks.numeric("fn(value)", np.asarray(leaves)), 1))
 
         return jax.tree.map(
             mean, *(map(fn, self._values) if fn else self._values), is_leaf=lambda v: v is None
@@ -127,9 +128,9 @@ class Distribution:
             field = isinstance(fn, str) and not isinstance(value, Mapping)
             return getattr(value, str(fn)) if field else value[fn]
 
-        groups: dict[Any, list[float]] = {}
+        groups: dict[Any, list[Weight]] = {}
         for value, log in zip(self._values, self._logs, strict=True):
-            add(groups, fn(value) if callable(fn) else part(value), log)
+            add(groups, fn(value) if callable(fn) else part(value), (0, log))
         return self._like(*normalised(groups)[:2])
 
     def _like(self, values: Sequence[Any], logs: Sequence[float]) -> "Distribution":
@@ -138,7 +139,7 @@ class Distribution:
     def sample(self, key: Key, num_samples: int | None = None) -> Any:
         """One value, or a list of so many, outside any program."""
         size, probs = (
-            _checks.count("num_samples", 1 if num_samples is None else num_samples),
+            checks.count("num_samples", 1 if num_samples is None else num_samples),
             np.exp(self._logs),
         )
         values = [self._values[i] for i in generator(key).choice(len(probs), size, p=probs)]
@@ -170,7 +171,11 @@ class Samples(Distribution):
         ess: The effective sample size: of the weights for "importance", and the least over the
             returned numbers for "nuts". Otherwise None.
         log_evidence: An estimate for "importance", a lower bound for "svi", and otherwise None.
+        sample_stats: For "nuts", `{"diverging": (chains, samples)}`, which marks the values that
+            a divergent transition led to. `fp.to_arviz` exports both. Otherwise None.
     """
+
+    sample_stats: dict[str, np.ndarray] | None = None
 
     def __init__(
         self,

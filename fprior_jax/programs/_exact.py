@@ -8,18 +8,16 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from fprior_jax import _checks
-from fprior_jax.programs import _distribution, _tables
+import numpy as np
+
+from fprior_jax._core import checks
+from fprior_jax.programs import _distribution
+from fprior_jax.programs._densities import table_of
 from fprior_jax.programs._distribution import Distribution
-from fprior_jax.programs._runtime import (
-    Handler,
-    Impossible,
-    InferenceError,
-    Table,
-    current,
-    handling,
-    possible,
-)
+from fprior_jax.programs._errors import Impossible, InferenceError
+from fprior_jax.programs._handlers import unweighted
+from fprior_jax.programs._runtime import Handler, Table, current, handling
+from fprior_jax.programs._weights import Weight, weight_of
 
 _FORECAST_AT = 10_000  # paths after which a hopeless enumeration is given up early
 _NESTED_MARGINALS, _MAX_MARGINALS = 30, 50_000
@@ -35,10 +33,12 @@ class _Enumeration(Handler):
     def __init__(self, max_paths: float, max_depth: int) -> None:
         self.limits, self.max_depth = (max_paths, max_depth), max_depth
         self.values: list[Any] = []
-        self.nodes: list[list[Any]] = []  # [table, index taken, log weight before the draw]
+        self.nodes: list[
+            list[Any]
+        ] = []  # [table, index taken, both parts of the log weight before]
         self.position = 0  # draws made in this run
         self.known = 0  # draws that this run replays; `log_weight` has all up to the last of them
-        self.log_weight = 0.0
+        self.whole, self.log_weight = 0, 0.0  # the two parts of a `Weight`
 
     def pick(self, table: Callable[..., Table], *args: Any) -> Any:
         position = self.position
@@ -48,21 +48,25 @@ class _Enumeration(Handler):
         if position == self.max_depth:
             detail = f": one path has {position:,} draws (if that is right, raise max_depth)"
             raise InferenceError(UNBOUNDED.format(detail))
-        self._check_untransformed()
+        if handlers := self._surroundings():
+            unweighted(handlers)
         values, logs = options = table(*args)
-        self.nodes.append([options, 0, self.log_weight])
+        self.nodes.append([options, 0, self.whole, self.log_weight])
         self.values.append(values[0])
         self.log_weight += logs[0]
         return values[0]
 
     def draw(self, distribution: Any) -> Any:
-        value = self.pick(_tables.of, distribution)
-        return value.copy() if distribution.shape() else value  # it is replayed, so keep it whole
+        value = self.pick(self._table_of, distribution)
+        return value.copy() if isinstance(value, np.ndarray) else value  # it will be replayed
 
-    def weigh(self, log_weight: Callable[..., float], *args: Any) -> None:
+    def _table_of(self, distribution: Any) -> Table:
+        return table_of(unweighted(self._surroundings(), distribution))
+
+    def weigh(self, log_weights: Callable[..., Any], *args: Any) -> None:
         if self.position >= self.known:
-            self._check_untransformed()
-            self.log_weight += possible(log_weight(*args))
+            whole, rest = weight_of(log_weights(self._surroundings(), *args))
+            self.whole, self.log_weight = self.whole + whole, self.log_weight + rest
 
     def advance(self) -> bool:
         """Turn to the next path, if there is one."""
@@ -74,10 +78,10 @@ class _Enumeration(Handler):
         nodes = self.nodes
         while nodes:
             node = nodes[-1]
-            (values, logs), index, before = node
+            (values, logs), index, whole, before = node
             if (index := index + 1) < len(values):
                 node[1], self.values[-1] = index, values[index]
-                self.log_weight = before + logs[index]
+                self.whole, self.log_weight = whole, before + logs[index]
                 self.position, self.known = 0, len(nodes)
                 return True
             nodes.pop()
@@ -112,14 +116,14 @@ def exact(
     run: Callable[[], Any], max_paths: float = 1_000_000, max_depth: int = 1000
 ) -> Distribution:
     if max_paths != math.inf:
-        _checks.real("max_paths", max_paths, 1, closed=True)
-    walk, num_paths = _Enumeration(max_paths, _checks.count("max_depth", max_depth)), 0
-    groups: dict[Any, list[float]] = {}
+        checks.real("max_paths", max_paths, 1, closed=True)
+    walk, num_paths = _Enumeration(max_paths, checks.count("max_depth", max_depth)), 0
+    groups: dict[Any, list[Weight]] = {}
     with handling(walk):
         while True:
             try:
                 value = run()
-                _distribution.add(groups, value, walk.log_weight)
+                _distribution.add(groups, value, (walk.whole, walk.log_weight))
             except Impossible:
                 pass
             if not walk.advance():

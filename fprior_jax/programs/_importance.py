@@ -8,20 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from fprior_jax import _checks
-from fprior_jax._component import Key
+from fprior_jax._core import checks
+from fprior_jax._core.tracing import fresh_views
+from fprior_jax._core.types import Key
 from fprior_jax.programs import _distribution
+from fprior_jax.programs._densities import check_proper
 from fprior_jax.programs._distribution import Samples
-from fprior_jax.programs._runtime import (
-    Handler,
-    Impossible,
-    InferenceError,
-    InferenceWarning,
-    Table,
-    handling,
-    log_sum,
-    possible,
-)
+from fprior_jax.programs._errors import Impossible, InferenceError, InferenceWarning
+from fprior_jax.programs._handlers import unweighted
+from fprior_jax.programs._runtime import Handler, Table, handling
+from fprior_jax.programs._weights import Weight, normalised_weights, weight_of
 
 _MAX_DRAWS = 100_000  # in one run
 
@@ -29,10 +25,10 @@ _MAX_DRAWS = 100_000  # in one run
 class _Sampling(Handler):
     def __init__(self, key: Key) -> None:
         self.key, self.random = key, _distribution.generator(key)
-        self.log_weight, self.num_draws = 0.0, 0
+        self.weight: Weight = (0, 0.0)
+        self.num_draws = 0
 
     def _count(self) -> None:
-        self._check_untransformed()
         self.num_draws += 1
         if self.num_draws > _MAX_DRAWS:
             raise InferenceError(
@@ -42,6 +38,8 @@ class _Sampling(Handler):
 
     def pick(self, table: Callable[..., Table], *args: Any) -> Any:
         self._count()
+        if handlers := self._surroundings():
+            unweighted(handlers)
         (values, logs), left = table(*args), self.random.random()
         for value, log in zip(values, logs, strict=True):
             if (left := left - math.exp(log)) < 0:
@@ -50,13 +48,14 @@ class _Sampling(Handler):
 
     def draw(self, distribution: Any) -> Any:
         self._count()
+        check_proper(distribution := unweighted(self._surroundings(), distribution))
         salt = self.random.integers(2**32, size=2, dtype=np.uint32)
-        value = _draw(_checks.unseen(distribution), self.key, salt)
+        value = _draw(fresh_views(distribution), self.key, salt)
         return _distribution.plain(np.asarray(value))
 
-    def weigh(self, log_weight: Callable[..., float], *args: Any) -> None:
-        self._check_untransformed()
-        self.log_weight += possible(log_weight(*args))
+    def weigh(self, log_weights: Callable[..., Any], *args: Any) -> None:
+        whole, rest = weight_of(log_weights(self._surroundings(), *args))
+        self.weight = self.weight[0] + whole, self.weight[1] + rest
 
 
 @jax.jit
@@ -65,13 +64,13 @@ def _draw(distribution: Any, key: Key, salt: np.ndarray) -> Any:
 
 
 def importance(run: Callable[[], Any], *, key: Key, num_samples: int = 10_000) -> Samples:
-    handler, values, logs = _Sampling(key), [], []
+    handler, values, weights = _Sampling(key), [], []
     with handling(handler):
-        for _ in range(_checks.count("num_samples", num_samples)):
-            handler.log_weight, handler.num_draws = 0.0, 0
+        for _ in range(checks.count("num_samples", num_samples)):
+            handler.weight, handler.num_draws = (0, 0.0), 0
             try:
                 values.append(_distribution.plain(run()))
-                logs.append(handler.log_weight)
+                weights.append(handler.weight)
             except Impossible:
                 pass
     if not values:
@@ -80,8 +79,7 @@ def importance(run: Callable[[], Any], *, key: Key, num_samples: int = 10_000) -
             "very rare. A continuous draw never equals a given value: use observe for that. "
             "Otherwise raise num_samples, or soften a condition with factor."
         )
-    total = log_sum(logs)
-    logs = [log - total for log in logs]
+    logs, total = normalised_weights(weights)
     ess = 1 / math.fsum(math.exp(2 * log) for log in logs)
     if ess < min(10, num_samples / 10):
         warnings.warn(

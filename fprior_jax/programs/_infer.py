@@ -9,11 +9,13 @@ from typing import Any
 
 import jax
 
-from fprior_jax import _checks
-from fprior_jax._component import Key
+from fprior_jax._core import checks
+from fprior_jax._core.types import Key
 from fprior_jax.programs import _exact
+from fprior_jax.programs._errors import InferenceError
+from fprior_jax.programs._handlers import handler_stack
 from fprior_jax.programs._importance import importance
-from fprior_jax.programs._runtime import InferenceError, Traced, current
+from fprior_jax.programs._runtime import Traced, current
 
 _CONTINUOUS = ("nuts", "svi", "map")
 
@@ -49,21 +51,35 @@ def infer(
 
     Raises:
         InferenceError: If the conditions are impossible, or the method does not suit the program.
+
+    Example:
+        ```python
+        from fprior_jax.programs import condition, flip, infer
+
+
+        def two_coins():
+            first, second = flip(), flip()
+            condition(first or second)
+            return first
+
+
+        print(infer(two_coins).prob(True))  # 2/3
+        ```
     """  # noqa: E501
     if not callable(model):
         raise TypeError(
             f"model must be a function, but got {type(model).__name__}. "
             "Write infer(model, argument), and not infer(model(argument))."
         )
-    _checks.one_of("method", method, ["exact", "importance", *_CONTINUOUS])
+    checks.one_of("method", method, ["exact", "importance", *_CONTINUOUS])
     run_method = _method(method)
     known = [
         name for name in inspect.signature(run_method).parameters if name not in ("run", "key")
     ]
     for name in options:
-        _checks.one_of(f"each option of method {method!r}", name, known)
+        checks.one_of(f"each option of method {method!r}", name, known)
     if method != "exact":
-        options["key"] = _checks.key(key)
+        options["key"] = checks.key(key)
     try:
         with _apart(method):
             return run_method(functools.partial(model, *args), **options)
@@ -87,6 +103,7 @@ def _apart(method: str) -> Iterator[None]:
     numpyro = sys.modules.get("numpyro")  # a program that uses it has imported it
     with contextlib.ExitStack() as stack:
         if numpyro is not None:
+            handler_stack()  # from here on, each thread has its own
             hide = None if method in _CONTINUOUS else _refuse_sites
             stack.enter_context(numpyro.handlers.block(hide_fn=hide))
         if method not in _CONTINUOUS:

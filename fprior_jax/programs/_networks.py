@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import jax
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, PyTree
+from fprior_jax._core import checks
+from fprior_jax._core.types import Array, ArrayLike, PyTree
 from fprior_jax.networks import Network
 from fprior_jax.priors._base import Prior, prior_for
 from fprior_jax.programs._primitives import sample
@@ -29,6 +29,6 @@ def numpyro_params(name: str, prior: Prior) -> PyTree:
 
     from fprior_jax.programs._numpyro_prior import NetworkPrior
 
-    _checks.instance("prior", prior, Prior, "match_prior(...).prior")
+    checks.instance("prior", prior, Prior, "match_prior(...).prior")
     flat = NetworkPrior(prior)
     return flat.params(numpyro.sample(name, flat))

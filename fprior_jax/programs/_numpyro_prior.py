@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from numpyro import distributions
 
-from fprior_jax._component import Array, Key, PyTree
+from fprior_jax._core.types import Array, Key, PyTree
 from fprior_jax.priors import Prior
 
 

@@ -8,10 +8,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax import _checks
+from fprior_jax._core import checks
+from fprior_jax._core.tracing import traced
 from fprior_jax.priors import Prior
 from fprior_jax.programs import _tables
+from fprior_jax.programs._densities import check_shapes, log_probs
 from fprior_jax.programs._distribution import Distribution, plain
+from fprior_jax.programs._handlers import plates_and_scale, scaled, under
 from fprior_jax.programs._runtime import current
 
 
@@ -25,7 +28,7 @@ def choice(values: Iterable[Any], probs: Sequence[float] | None = None) -> Any:
     # The position is drawn, and not the value, which may be an object that this run has made.
     listed: Any = values
     if type(values) not in (list, tuple, range, str):
-        _checks.instance("values", values, Iterable, "range(1, 7)")
+        checks.instance("values", values, Iterable, "range(1, 7)")
         listed = list(values)
         if probs is None and isinstance(values, Mapping):
             probs = list(values.values())
@@ -58,9 +61,9 @@ def observe(distribution: Any, value: Any) -> None:
     An array holds independent draws from a NumPyro distribution.
     """
     if isinstance(distribution, Distribution):
-        current.get().weigh(distribution.log_prob, value)
+        current.get().weigh(_outcome, distribution, value)
     else:
-        current.get().weigh(_tables.log_prob, _numpyro(distribution), value)
+        current.get().weigh(_observations, _numpyro(distribution), value)
 
 
 def condition(holds: bool) -> None:
@@ -70,24 +73,41 @@ def condition(holds: bool) -> None:
 
 def factor(log_weight: float) -> None:
     """Add to the log probability of this run: a soft `condition`. An array is summed."""
-    current.get().weigh(_total, log_weight)
+    current.get().weigh(_factors, log_weight)
 
 
-def _log_truth(holds: Any) -> Any:
+def _observations(handlers: list[Any], distribution: Any, value: Any) -> Any:
+    distribution, scale = under(handlers, distribution, value)
+    return log_probs(distribution, value, scale)
+
+
+def _outcome(handlers: list[Any], distribution: Distribution, value: Any) -> Any:
+    return _factors(handlers, distribution.log_prob(value))
+
+
+def _log_truth(handlers: list[Any], holds: Any) -> Any:
     if type(holds) is not bool and np.ndim(holds):
         raise ValueError(
             f"condition got an array of shape {np.shape(holds)}, and needs one truth value. "
             "Use .all() or .any()."
         )
-    if type(holds) is not bool and _checks.traced(holds):
-        return jnp.where(holds, 0, -jnp.inf)
-    return 0.0 if holds else -math.inf
+    if type(holds) is not bool and traced(holds):
+        log_truth: Any = jnp.where(holds, 0, -jnp.inf)
+    else:
+        log_truth = 0.0 if holds else -math.inf
+    if not handlers:
+        return log_truth
+    shape, scale = plates_and_scale(handlers, log_truth)
+    return scaled(log_truth + np.zeros(shape), scale)
 
 
-def _total(log_weight: Any) -> Any:
-    return (
-        log_weight if type(log_weight) is float else _checks.numeric("log_weight", log_weight).sum()
-    )
+def _factors(handlers: list[Any], log_weight: Any) -> Any:
+    terms = log_weight if type(log_weight) is float else checks.numeric("log_weight", log_weight)
+    if not handlers:
+        return terms
+    shape, scale = plates_and_scale(handlers, terms)
+    check_shapes("factor", shape, np.shape(terms))
+    return scaled(terms, scale)
 
 
 def _numpyro(distribution: Any) -> Any:

@@ -1,26 +1,16 @@
 """The inference that is running, to which a program's primitives speak."""
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from jax.extend.core import get_opaque_trace_state
 
+from fprior_jax.programs._errors import InferenceError
+from fprior_jax.programs._handlers import handler_stack
+
 Table = tuple[Sequence[Any], Sequence[float]]  # the possible values, and their log probabilities
-
-
-class InferenceError(ValueError):
-    """A program cannot be run, or cannot be inferred by the chosen method."""
-
-
-class InferenceWarning(UserWarning):
-    """Inference finished, but its answer should not be trusted as it is."""
-
-
-class Impossible(BaseException):
-    """Ends a run whose probability has become zero. A program's `except Exception` misses it."""
 
 
 class Handler:
@@ -29,6 +19,7 @@ class Handler:
     # Nested inferences that `@marginal` remembers, shared by all within the outermost.
     memory: dict[Any, Any]
     trace: Any  # which of JAX's transformations were at work when the run began
+    depth: int  # and how many of NumPyro's handlers
 
     def pick(self, table: Callable[..., Table], *args: Any) -> Any:
         """One of finitely many values. `table(*args)` lists them, and is called only if needed."""
@@ -38,16 +29,18 @@ class Handler:
         """A value from a NumPyro distribution."""
         self._refuse()
 
-    def weigh(self, log_weight: Callable[..., float], *args: Any) -> None:
-        """Multiply this run's probability by `exp(log_weight(*args))`."""
+    def weigh(self, log_weights: Callable[..., Any], *args: Any) -> None:
+        """Add to this run's log probability all that `log_weights(handlers, *args)` returns."""
         self._refuse()
 
-    def _check_untransformed(self) -> None:
+    def _surroundings(self) -> list[Any]:
+        """The NumPyro handlers that the program has opened around the present call."""
         if get_opaque_trace_state() != self.trace:
             raise InferenceError(
                 "The program draws or observes inside jit, vmap or a JAX loop, whose body runs "
                 "only once. Use a Python loop, or draw and observe whole arrays outside it."
             )
+        return handler_stack()[self.depth :]
 
     def _refuse(self) -> NoReturn:
         raise InferenceError(
@@ -67,28 +60,9 @@ current: ContextVar[Handler] = ContextVar("handler", default=_OUTSIDE)
 @contextlib.contextmanager
 def handling(handler: Handler) -> Iterator[None]:
     handler.memory, handler.trace = getattr(current.get(), "memory", {}), get_opaque_trace_state()
+    handler.depth = len(handler_stack())
     token = current.set(handler)
     try:
         yield
     finally:
         current.reset(token)
-
-
-def possible(log_weight: Any) -> float:
-    """A log weight as a number. If the weight is zero, the run ends here."""
-    log_weight = float(log_weight)
-    if log_weight == -math.inf:
-        raise Impossible
-    if not math.isfinite(log_weight):
-        raise InferenceError(
-            f"factor or observe gave a log weight of {log_weight}. Check for a missing value, "
-            "and that the distribution's parameters are valid."
-        )
-    return log_weight
-
-
-def log_sum(logs: Sequence[float]) -> float:
-    if len(logs) == 1:
-        return logs[0]
-    top = max(logs)
-    return top + math.log(math.fsum(math.exp(log - top) for log in logs))

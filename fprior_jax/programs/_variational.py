@@ -12,18 +12,17 @@ from numpyro import handlers
 from numpyro.infer import Trace_ELBO, autoguide, init_to_value
 from numpyro.infer.util import initialize_model
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Key
-from fprior_jax._numerics import matmul
+from fprior_jax._core import checks
+from fprior_jax._core.numerics import matmul
+from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax.programs._continuous import (
-    as_numpyro,
-    count_draws,
     find_mode,
     optimise,
     returned_values,
     warn,
 )
 from fprior_jax.programs._distribution import Samples
+from fprior_jax.programs._translation import NumPyroModel
 
 _DENSE = 100  # the most unknown numbers for which a full matrix is kept
 _MAX_ROUNDS = 6  # each can widen the guide about 25 times
@@ -38,12 +37,12 @@ def svi(
     learning_rate: ArrayLike = 0.05,
     guide: Callable[..., Any] | None = None,
 ) -> Samples:
-    model, (fit_key, draw_key) = as_numpyro(run), jax.random.split(_checks.key(key))
-    count = _checks.count("num_samples", num_samples)
-    rate = float(_checks.positive("learning_rate", learning_rate))
-    steps = _checks.count("num_steps", num_steps, 20)
+    model, (fit_key, draw_key) = NumPyroModel(run, key), jax.random.split(checks.key(key))
+    count = checks.count("num_samples", num_samples)
+    rate = float(checks.positive("learning_rate", learning_rate))
+    steps = checks.count("num_steps", num_steps, 20)
     optimizer = optax.adam(optax.exponential_decay(rate, steps, 1e-3), b2=0.99)
-    dense = count_draws(model, key) <= _DENSE and guide is None
+    dense = model.size <= _DENSE and guide is None
     guide = guide or (autoguide.AutoMultivariateNormal if dense else autoguide.AutoDiagonalNormal)
     near_mode = init_to_value(values=find_mode(model, key, 100)[0])
     start, potential, constrain, _ = initialize_model(key, model, init_strategy=near_mode)
@@ -62,7 +61,9 @@ def svi(
     else:
         warn("Variational inference had not settled. Rescale the draws, or raise num_steps.")
     latents = jax.jit(jax.vmap(lambda point: constrain(unravel(point))))(points)
-    return returned_values(model, latents, "svi", -float(losses.mean()))
+    return returned_values(
+        model, latents, "svi", sum(model.constants.values()) - float(losses.mean())
+    )
 
 
 class _Frame(NamedTuple):

@@ -5,8 +5,11 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 
-from fprior_jax._component import Array, Component, Key, PyTree, adopt
+from fprior_jax._core.component import Component
+from fprior_jax._core.trees import adopt
+from fprior_jax._core.types import Array, Key, PyTree
 
 GradFn = Callable[[PyTree], PyTree]
 
@@ -29,6 +32,7 @@ class Sampler(Component):
 
     # An exact sampler sees every row at every step, and spends the burn-in inside `tune`.
     exact: ClassVar[bool] = False
+    _counts_divergences: ClassVar[bool] = False
 
     def init(self, key: Key, position: PyTree) -> Any:
         """The state of a chain at `position`."""
@@ -42,7 +46,7 @@ class Sampler(Component):
         """Move once. `grad_fn(position)` is the gradient of the log density, or an estimate."""
         raise NotImplementedError
 
-    def diverged(self, state: Any) -> Array:
+    def diverged(self, state: Any) -> Array | bool:
         """Whether the chain has blown up in a way that finite numbers can hide."""
         return False
 
@@ -52,7 +56,7 @@ class Sampler(Component):
 
     def _run(
         self,
-        keys: Array,
+        keys: Key,
         state: Any,
         grad_fns: Callable[[Array], GradFn],
         start: Array,
@@ -62,6 +66,10 @@ class Sampler(Component):
         return jax.lax.fori_loop(
             start, stop, lambda i, s: self.step(keys[i], s, grad_fns(i)), state
         )
+
+    def _run_counting(self, *arguments: Any) -> tuple[Any, Array]:
+        """`_run`, and how many of its steps were divergent transitions."""
+        return self._run(*arguments), jnp.int32(0)
 
 
 class _OwnSampler(Sampler):

@@ -3,20 +3,23 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Key, PyTree, static
-from fprior_jax._numerics import least, update_if
+from fprior_jax._core import checks
+from fprior_jax._core.component import static
+from fprior_jax._core.numerics import least, update_if
+from fprior_jax._core.records import saved
+from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax.samplers._base import GradFn, Sampler
 
 _MIN_SQUARE = 1e-8  # a floor under V, for coordinates that have no gradient
 _MAX_HEAT = 1e5  # minibatch noise alone stays far below this kinetic temperature
 
 
+@saved()
 class Moments(NamedTuple):
     """Running statistics of the gradient, for each coordinate."""
 
@@ -25,6 +28,7 @@ class Moments(NamedTuple):
     window: PyTree
 
 
+@saved()
 class SGHMCState(NamedTuple):
     """A chain's position, velocity v and per-coordinate step s, and what adapts s."""
 
@@ -32,11 +36,12 @@ class SGHMCState(NamedTuple):
     velocity: PyTree
     scale: PyTree
     moments: Moments
-    count: Array  # steps since `init` or the start of the latest burn-in
+    count: Any  # steps since `init` or the latest burn-in began; Any, as it hides tuple.count
     num_burnin: Array  # s adapts while `count` is below this
     next_noise: Array  # the `count` at which noise is next due
 
 
+@saved()
 class SGHMC(Sampler):
     """Scale-adapted SGHMC (Chen et al. 2014; Springenberg et al. 2016).
 
@@ -73,17 +78,17 @@ class SGHMC(Sampler):
 
     def __post_init__(self) -> None:
         low, high = self._gaps()
-        _checks.count("noise_every", high, _checks.count("noise_every", low))
+        checks.count("noise_every", high, checks.count("noise_every", low))
         self._set(
-            step_size=_checks.positive("step_size", self.step_size),
-            momentum_decay=_checks.real("momentum_decay", self.momentum_decay, 0, 1),
-            temperature=_checks.positive("temperature", self.temperature),
-            anneal=_checks.positive("anneal", self.anneal),
+            step_size=checks.positive("step_size", self.step_size),
+            momentum_decay=checks.real("momentum_decay", self.momentum_decay, 0, 1),
+            temperature=checks.positive("temperature", self.temperature),
+            anneal=checks.positive("anneal", self.anneal),
         )
         if self.memory is not None:
-            self._set(memory=_checks.real("memory", self.memory, 1))
+            self._set(memory=checks.real("memory", self.memory, 1))
         if self.clip is not None:
-            self._set(clip=_checks.positive("clip", self.clip))
+            self._set(clip=checks.positive("clip", self.clip))
 
     def _gaps(self) -> tuple[int, int]:
         every = self.noise_every
@@ -118,7 +123,7 @@ class SGHMC(Sampler):
 
     def _run(
         self,
-        keys: Array,
+        keys: Key,
         state: SGHMCState,
         grad_fns: Callable[[Array], GradFn],
         start: Array,

@@ -11,13 +11,16 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from fprior_jax import _checks
-from fprior_jax._component import Array, ArrayLike, Key, PyTree, static
+from fprior_jax._core import checks
+from fprior_jax._core.component import static
+from fprior_jax._core.records import saved
+from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax.samplers._base import GradFn, Gradient, Sampler
 
 _MAX_STUCK = 30  # a step far too large is rejected every time, which leaves all numbers finite
 
 
+@saved(inner="state")
 class StockState(NamedTuple):
     position: PyTree
     inner: Any = None  # BlackJAX's state, which caches the log density and its gradient
@@ -25,6 +28,7 @@ class StockState(NamedTuple):
     stuck: Any = None  # how many steps in a row have been rejected
 
 
+@saved()
 class StockSGLD(Sampler):
     _step_power: ClassVar[float] = 1.0  # its step size is a squared length
     step_size: ArrayLike = 1e-4
@@ -32,8 +36,8 @@ class StockSGLD(Sampler):
 
     def __post_init__(self) -> None:
         self._set(
-            step_size=_checks.positive("step_size", self.step_size),
-            temperature=_checks.positive("temperature", self.temperature),
+            step_size=checks.positive("step_size", self.step_size),
+            temperature=checks.positive("temperature", self.temperature),
         )
 
     def _algorithm(self, estimator: Callable[..., PyTree]) -> Any:
@@ -54,6 +58,7 @@ class StockSGLD(Sampler):
         return StockState(self._algorithm(estimator).step(key, state.position, None, step_size))
 
 
+@saved()
 class StockSGHMC(StockSGLD):
     _step_power: ClassVar[float] = 0.5
     step_size: ArrayLike = 1e-3
@@ -63,10 +68,10 @@ class StockSGHMC(StockSGLD):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _checks.count("num_integration_steps", self.num_integration_steps, 2)  # 1 has no drift
+        checks.count("num_integration_steps", self.num_integration_steps, 2)  # 1 has no drift
         self._set(
-            alpha=_checks.positive("alpha", self.alpha),
-            beta=_checks.real("beta", self.beta, 0, closed=True),
+            alpha=checks.positive("alpha", self.alpha),
+            beta=checks.real("beta", self.beta, 0, closed=True),
         )
 
     def _algorithm(self, estimator: Callable[..., PyTree]) -> Any:
@@ -91,7 +96,7 @@ class _Exact(Sampler):
     step_size: ArrayLike = 0.01
 
     def __post_init__(self) -> None:
-        self._set(step_size=_checks.positive("step_size", self.step_size))
+        self._set(step_size=checks.positive("step_size", self.step_size))
 
     def _algorithm(self, log_density: Callable[[PyTree], Array], settings: dict[str, Array]) -> Any:
         raise NotImplementedError
@@ -121,25 +126,30 @@ class _Exact(Sampler):
         return StockState(inner.position, inner, settings, jnp.int32(0))
 
     def step(self, key: Key, state: StockState, grad_fn: GradFn) -> StockState:
+        return self._transition(key, state, grad_fn)[0]
+
+    def _transition(self, key: Key, state: StockState, grad_fn: GradFn) -> tuple[StockState, Any]:
         if state.inner is None:
             raise ValueError("state is not ready: call sampler.tune between init and step.")
-        inner, _ = self._algorithm(_log_density(grad_fn), state.settings).step(key, state.inner)
+        inner, info = self._algorithm(_log_density(grad_fn), state.settings).step(key, state.inner)
         old, new = (ravel_pytree(position)[0] for position in (state.position, inner.position))
         stuck = jnp.where(jnp.all(old == new), state.stuck + 1, 0)
-        return StockState(inner.position, inner, state.settings, stuck)
+        return StockState(inner.position, inner, state.settings, stuck), info
 
     def diverged(self, state: StockState) -> Array:
         return state.stuck >= _MAX_STUCK
 
 
+@saved()
 class StockNUTS(_Exact):
+    _counts_divergences: ClassVar[bool] = True
     target_acceptance_rate: ArrayLike = 0.8
     max_num_doublings: int = static(default=10)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _checks.count("max_num_doublings", self.max_num_doublings)
-        rate = _checks.real("target_acceptance_rate", self.target_acceptance_rate, 0, 1)
+        checks.count("max_num_doublings", self.max_num_doublings)
+        rate = checks.real("target_acceptance_rate", self.target_acceptance_rate, 0, 1)
         self._set(target_acceptance_rate=rate)
 
     def _algorithm(self, log_density: Callable[[PyTree], Array], settings: dict[str, Array]) -> Any:
@@ -162,16 +172,24 @@ class StockNUTS(_Exact):
         )
         return adaptation.run(key, state.position, num_steps)[0]
 
+    def _run_counting(self, *arguments: Any) -> tuple[StockState, Array]:
+        keys, state, grad_fns, start, stop = arguments
 
+        def step(i: Array, carry: tuple[StockState, Array]) -> tuple[StockState, Array]:
+            state, info = self._transition(keys[i], carry[0], grad_fns(i))
+            return state, carry[1] + info.is_divergent
+
+        return jax.lax.fori_loop(start, stop, step, (state, jnp.int32(0)))
+
+
+@saved()
 class StockMCLMC(_Exact):
     desired_energy_var: ArrayLike = 5e-4
     diagonal_preconditioning: bool = static(default=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(
-            desired_energy_var=_checks.positive("desired_energy_var", self.desired_energy_var)
-        )
+        self._set(desired_energy_var=checks.positive("desired_energy_var", self.desired_energy_var))
 
     def init(self, key: Key, position: PyTree) -> StockState:
         state = super().init(key, position)
@@ -212,7 +230,8 @@ def from_blackjax(algorithm: Any, **options: Any) -> Sampler:
     """One of BlackJAX's stock kernels, as a sampler.
 
     NUTS and MCLMC use every row at every step, and adapt their step size and mass matrix over
-    the burn-in, in one compiled call that the progress bar does not cover. One step of the
+    the burn-in, in one compiled call that the progress bar does not cover. NUTS warns of
+    divergent transitions, and marks them in `posterior.sample_stats`. One step of the
     stock SGHMC is L = `num_integration_steps` gradients on one batch, and inflates variances by
     about L / (L - 1) however small its step size.
 
@@ -227,8 +246,8 @@ def from_blackjax(algorithm: Any, **options: Any) -> Sampler:
     import blackjax
 
     name = next((name for name in _STOCK if algorithm is getattr(blackjax, name)), algorithm)
-    _checks.one_of("algorithm", name, list(_STOCK))
+    checks.one_of("algorithm", name, list(_STOCK))
     known = [field.name for field in dataclasses.fields(_STOCK[name])]
     for option in options:
-        _checks.one_of(f"each option of {name}", option, known)
+        checks.one_of(f"each option of {name}", option, known)
     return _STOCK[name](**options)

@@ -68,7 +68,7 @@ def interrupted(after):
 
     with (
         mock.patch.object(tqdm, "update", update),
-        mock.patch.object(time, "perf_counter", lambda: next(clock)),
+        mock.patch.object(time, "perf_counter", clock.__next__),
     ):
         yield steps
 

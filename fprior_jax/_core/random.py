@@ -1,0 +1,45 @@
+"""Gamma and Student's t draws that always end.
+
+`jax.random.gamma`, on which `jax.random.t` rests, rejects proposals in a batched loop. Such a loop
+computes its test twice, and XLA may round the two differently: a draw on the boundary, about one
+in millions, then spins for ever.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from fprior_jax._core.types import Array, Key
+
+_PROPOSALS = 8  # each is accepted with probability over 0.95, so all fail once in 10^10 draws
+
+
+@jax.custom_jvp
+def gamma(key: Key, shapes: Array) -> jax.Array:
+    """A draw for each of `shapes`, at rate 1 (Marsaglia and Tsang 2000)."""
+    normal_key, test_key, boost_key = jax.random.split(key, 3)
+    size, small = (_PROPOSALS, *shapes.shape), shapes < 1
+    d = shapes + small - 1 / 3
+    z = jax.random.normal(normal_key, size, d.dtype)
+    t = z / jnp.sqrt(9 * d)
+    # The log of the acceptance ratio, arranged to keep its digits when d is large.
+    log_ratio = z**2 / 2 + d * (3 * (jnp.log1p(t) - t) - t**2 * (3 + t))
+    accepted = (t > -1) & (-jax.random.exponential(test_key, size, d.dtype) < log_ratio)
+    first = jnp.take_along_axis(jnp.where(accepted, t, 0), accepted.argmax(0)[None], axis=0)[0]
+    # Gamma(a) is Gamma(a + 1) times a uniform draw to the power 1 / a.
+    boost = jnp.exp(-jax.random.exponential(boost_key, shapes.shape, d.dtype) / shapes)
+    return jnp.where(shapes > 0, d * (1 + first) ** 3 * jnp.where(small, boost, 1), jnp.nan)
+
+
+@gamma.defjvp
+def _gamma_jvp(
+    primals: tuple[Key, Array], tangents: tuple[Key, Array]
+) -> tuple[jax.Array, jax.Array]:
+    draws = gamma(*primals)
+    return draws, jax.lax.random_gamma_grad(primals[1], draws) * tangents[1]
+
+
+def student_t(key: Key, df: Array, shape: tuple[int, ...]) -> Array:
+    """Standard draws: one coordinate of a round t in the plane (Bailey 1994)."""
+    radius_key, angle_key = jax.random.split(key)
+    radius = jnp.sqrt(df * jnp.expm1(2 * jax.random.exponential(radius_key, shape) / df))
+    return radius * jnp.cos(2 * jnp.pi * jax.random.uniform(angle_key, shape))

@@ -1,0 +1,53 @@
+"""Whether JAX is tracing, and in which precision it computes."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from fprior_jax._core.types import PyTree
+
+
+def traced(*trees: PyTree) -> bool:
+    """Whether any leaf belongs to a JAX transformation."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def inside_transformation(*trees: PyTree) -> bool:
+    """Whether a caller's `jit` or `vmap` is at work, so that host code must step aside."""
+    # Under `jit` even a constant becomes a tracer; this one compiles nothing outside it.
+    return traced(trees, jax.device_put(0))
+
+
+def float_type() -> np.dtype:
+    """The working precision: float32, or float64 once JAX has it enabled."""
+    return jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def fresh_views(tree: PyTree) -> PyTree:
+    """New views of a tree's NumPy arrays.
+
+    JAX remembers how it converted an array, and reuses that after `jax.enable_x64` has changed.
+    """
+    return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
+@contextlib.contextmanager
+def host_float64() -> Iterator[None]:
+    """Compute in float64, which only the CPU is sure to have, unless JAX was denied the CPU."""
+    platforms = jax.config.values["jax_platforms"] or "cpu"
+    device = jax.local_devices(backend="cpu")[0] if "cpu" in platforms else None
+    with jax.enable_x64(), jax.default_device(device):
+        yield
+
+
+def in_float64(fn: Callable[..., Any], *args: Any) -> Any:
+    """`fn(*args)` in the working precision, but computed in float64 if nothing is traced."""
+    if inside_transformation(args):
+        return fn(*args)
+    dtype = float_type()
+    with host_float64():
+        result = jax.device_get(fn(*fresh_views(args)))
+    return jax.device_put(jax.tree.map(lambda leaf: leaf.astype(dtype), result))

@@ -1,0 +1,1 @@
+"""From a user's data to arrays: tables, column names, labels and standardisation."""

@@ -1,0 +1,128 @@
+"""Standardisation of a table or of images: in float64 on the host, or traced by JAX."""
+
+import warnings
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike
+from fprior_jax._data import tables
+from fprior_jax._data.columns import in_order
+from fprior_jax._data.dataset import Dataset
+from fprior_jax._data.labels import encode_labels
+
+
+@saved()
+class Scaler(Component):
+    """Maps data to standard units: `(x - x_shift) / x_scale`, and likewise for y.
+
+    Attributes:
+        columns: The names in the DataFrame that was fitted, if it was one.
+        y_columns: Likewise, for a y of several columns.
+        classes: The sorted labels if y holds labels, which become their positions here.
+        rescales_y: False if y keeps its own units, with a shift of 0 and a scale of 1.
+    """
+
+    x_shift: np.ndarray
+    x_scale: np.ndarray
+    y_shift: np.ndarray
+    y_scale: np.ndarray
+    columns: tuple[Any, ...] = static(default=())
+    y_columns: tuple[Any, ...] = static(default=())
+    classes: tuple[Any, ...] | None = static(default=None)
+    rescales_y: bool = static(default=True)
+
+    @classmethod
+    def of(
+        cls, x: ArrayLike, y: ArrayLike, *, standardize: bool = True, labels: bool = False
+    ) -> "Scaler":
+        """The scaler that gives each column mean 0 and variance 1, or else changes nothing.
+
+        The pixels of an image share one shift and scale for each colour. With `labels`, y is
+        taken as classes.
+        """
+        data = Dataset.read(x, y, labels=labels)
+        return cls._for(data, inputs=standardize, targets=standardize and not labels)
+
+    @classmethod
+    def _for(cls, data: Dataset, *, inputs: bool | np.ndarray, targets: bool) -> "Scaler":
+        """The scaler of the marked inputs and, if `targets`, of y."""
+        x, y = data.x, data.y.reshape(len(data.y), -1)
+        inputs = np.broadcast_to(inputs, x.shape[1:])
+        shift, scale = _moments(x.reshape(-1, 1 if x.ndim == 3 else x.shape[-1]), 1.0)
+        y_shift, y_scale = np.zeros(y.shape[1]), np.ones(y.shape[1])
+        if targets:
+            y_shift, y_scale = _moments(y, _constant_target_scale(x))
+        shift, scale = np.where(inputs, shift, 0), np.where(inputs, scale, 1)
+        names = data.columns, data.y_columns
+        return cls(shift, scale, y_shift, y_scale, *names, classes=data.classes, rescales_y=targets)
+
+    def transform_x(self, x: ArrayLike) -> Array:
+        """Inputs in standard units. A DataFrame's columns are matched by name."""
+        x = tables.rows("x", in_order("x", x, self.columns))
+        return _apply("x", x, self.x_shift, self.x_scale)
+
+    def transform_y(self, y: ArrayLike) -> Array:
+        """Targets in standard units, in the shape they came in; or the positions of labels."""
+        if self.classes is not None:
+            return encode_labels(y, self.classes)
+        y, flat = tables.targets(in_order("y", y, self.y_columns))
+        y = _apply("y", y, self.y_shift, self.y_scale)
+        return y[:, 0] if flat else y
+
+    def _density_in_units(self, log_prob: Array) -> Array:
+        """A log density of standardised targets as one of targets in their own units."""
+        log = jnp.log if traced(self.y_scale) else np.log
+        return log_prob - log(self.y_scale).sum()
+
+    def _transform(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs and targets, in standard units, of the data that the scaler was made for."""
+        y = (data.y - self.y_shift) / self.y_scale if self.rescales_y else data.y
+        return (data.x - self.x_shift) / self.x_scale, y
+
+
+def _constant_target_scale(x: np.ndarray) -> float:
+    """The scale of a target that never varies, as a share of its size.
+
+    One row says nothing about how y varies, so the scale starts at y's own size. Each further
+    input with the same y halves it, until the prediction is that constant.
+    """
+    distinct: set[bytes] = set()
+    for row in x:
+        distinct.add(row.tobytes())
+        if len(distinct) > 30:
+            return 1e-9
+    return 0.5 ** (len(distinct) - 1)
+
+
+def _moments(table: np.ndarray, constant_scale: float) -> tuple[np.ndarray, np.ndarray]:
+    # Rounding alone gives a constant column a tiny spread, which must not be blown up to 1.
+    size = np.abs(table).max(axis=0)
+    constant = np.ptp(table, axis=0) <= 4 * np.spacing(size)
+    size = np.where(size == 0, 1, size)
+    centred = (table - table[0]) / size  # neither squares nor sums can overflow
+    scale = np.where(constant, constant_scale * np.maximum(size, 1), size * centred.std(axis=0))
+    return table[0] + size * centred.mean(axis=0), scale
+
+
+def _apply(name: str, table: Array, shift: np.ndarray, scale: np.ndarray) -> Array:
+    if table.shape[1:] != shift.shape:
+        sizes = ", ".join(map(str, shift.shape))
+        fitted = f"{sizes} columns" if shift.ndim == 1 else f"inputs of shape {shift.shape}"
+        raise ValueError(
+            f"{name} has shape {table.shape}, but the model was fitted on {fitted}. "
+            f"Pass an array of shape (rows, {sizes}); one point is one row."
+        )
+    concrete_scale = traced(table) and not traced(shift, scale)
+    if concrete_scale and np.any(np.finfo(table.dtype).eps * np.abs(shift) > 0.01 * scale):
+        warnings.warn(
+            f"{name} is traced in {table.dtype}, which blurs values with so large an offset by "
+            "over 1% of their spread. Enable jax_enable_x64, or subtract the offset before fit.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return (table - shift) / scale

@@ -1,0 +1,87 @@
+"""Data as arrays of rows, checked. Errors name the column and the row at fault."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax._core import checks
+from fprior_jax._core.tracing import float_type, traced
+from fprior_jax._core.types import Array, ArrayLike
+from fprior_jax._data.columns import column_names, each_column
+
+
+def _numbers(name: str, value: ArrayLike) -> Array:
+    if not hasattr(value, "columns"):
+        return checks.numeric(name, value)
+    found = [checks.numeric(f"column {c!r} of {name}", v) for c, v in each_column(name, value)]
+    return np.stack(found, axis=1) if found else np.empty((len(value), 0))
+
+
+def rows(name: str, value: ArrayLike, keep: Array | None = None) -> Array:
+    """A finite, non-empty array of rows; a vector is one column.
+
+    Rows outside the mask `keep` may hold anything, and become zero.
+    """
+    array = _numbers(name, value)
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(
+            f"{name} has shape {array.shape}, which holds no rows of data. "
+            "Pass an array of shape (rows, columns) with at least one of each."
+        )
+    array = array[:, None] if array.ndim == 1 else array
+    if keep is not None:
+        same_length(name, array, "mask", keep)
+        where: Any = jnp.where if traced(array, keep) else np.where
+        array = where(keep.reshape(-1, *[1] * (array.ndim - 1)), array, 0)
+    if not traced(array) and not np.isfinite(array).all():
+        row, column, *_ = np.argwhere(~np.isfinite(array))[0].tolist()
+        label = (column_names(name, value) or range(array.shape[1]))[column]
+        raise ValueError(
+            f"{name} has a NaN (missing) or infinite value in row {row}, column {label!r}. "
+            "Drop such rows or fill them in."
+        )
+    return array
+
+
+def working(name: str, array: Array) -> Array:
+    """Finite floats in the working precision, which must be able to hold them and their detail."""
+    dtype = float_type()
+    if not traced(array) and (size := max(-array.min(), array.max())) > 1e6:
+        if size > np.finfo(dtype).max:
+            raise ValueError(f"{name} has values too large for {dtype}. Rescale it.")
+        error = np.abs(array.astype(dtype) - array).max(axis=0)
+        if np.any((error > 1e-3 * np.ptp(array, axis=0)) & (error > 0.01) & (len(array) > 1)):
+            raise ValueError(
+                f"{name} has so large an offset that {dtype} would blur its rows together. "
+                "Subtract its mean first."
+            )
+    return array.astype(dtype)
+
+
+def same_length(name: str, array: Array, other_name: str, other: Array) -> None:
+    if len(array) != len(other):
+        raise ValueError(
+            f"{name} has {len(array)} rows but {other_name} has {len(other)}. "
+            "They must have the same length, with one entry for each observation."
+        )
+
+
+def targets(y: ArrayLike, keep: Array | None = None) -> tuple[Array, bool]:
+    """`y` as (rows, outputs), and whether it was given as a vector."""
+    array = rows("y", y, keep)
+    if array.ndim > 2:
+        raise ValueError(f"y must be (rows,) or (rows, outputs), but has shape {array.shape}.")
+    return array, _numbers("y", y).ndim == 1
+
+
+def mask(value: ArrayLike | None) -> Array | None:
+    """A vector of booleans that keeps at least one row."""
+    if value is None:
+        return None
+    array = checks.numeric("mask", value)
+    if array.ndim != 1 or not (traced(array) or np.isin(array, (0, 1)).all()):
+        raise ValueError("mask must be a vector with True or False for each row, not row numbers.")
+    if not traced(array) and not array.any():
+        raise ValueError("mask leaves no rows. Set it to True for the rows to use.")
+    return array != 0

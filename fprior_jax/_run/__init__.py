@@ -1,0 +1,1 @@
+"""Host code around the compiled loops: the driver, threads, meshes, progress and Ctrl-C."""

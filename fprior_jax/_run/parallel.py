@@ -1,0 +1,91 @@
+"""Run one pure function for many chains: from threads, under `vmap`, or across a mesh."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from fprior_jax._core.tracing import float_type, inside_transformation
+from fprior_jax._core.types import Array, PyTree
+from fprior_jax._run.process import num_cores
+
+ChainFn = Callable[[PyTree, PyTree], PyTree]
+
+
+def over_chains(fn: ChainFn, shared: PyTree, chains: PyTree, mesh: Mesh | None = None) -> PyTree:
+    """`fn(shared, chain)` for each slice of `chains`, stacked. `fn` must be a lasting function."""
+    transformed = inside_transformation(shared, chains)
+    if jax.config.values["jax_disable_jit"] and not transformed:
+        return _stacked([fn(shared, jax.device_put(chain)) for chain in _slices(chains)])
+    if mesh is not None:
+        flat = Mesh(mesh.devices.reshape(-1), ("chains",))
+        with jax.sharding.use_abstract_mesh(flat.abstract_mesh):
+            if transformed or mesh.is_multi_process:
+                return _sharded(fn, flat, shared, chains)
+            return _in_threads(_sharded, (fn, flat), shared, [chains])[0]
+    if transformed:
+        return _vmapped(fn, shared, chains)
+    if jax.default_backend() != "cpu":
+        return _in_threads(_vmapped, (fn,), shared, [chains])[0]
+    # XLA runs small operations on one core, so each chain gets a call from its own thread.
+    return _stacked(_in_threads(_single, (fn,), shared, _slices(chains)))
+
+
+@partial(jax.jit, static_argnums=0)
+def _single(fn: ChainFn, shared: PyTree, chain: PyTree) -> PyTree:
+    return fn(shared, chain)
+
+
+@partial(jax.jit, static_argnums=0)
+def _vmapped(fn: ChainFn, shared: PyTree, chains: PyTree) -> PyTree:
+    return jax.vmap(fn, (None, 0))(shared, chains)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _sharded(fn: ChainFn, mesh: Mesh, shared: PyTree, chains: PyTree) -> PyTree:
+    num_chains = len(jax.tree.leaves(chains)[0])
+    padded = np.arange(num_chains + -num_chains % mesh.size) % num_chains
+    whole, split = PartitionSpec(), PartitionSpec("chains")
+    run = jax.shard_map(
+        partial(_vmapped, fn), mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+    )
+    results = run(shared, jax.tree.map(lambda leaf: leaf[padded], chains))
+    results = jax.tree.map(lambda leaf: leaf[:num_chains], results)
+    return jax.lax.with_sharding_constraint(results, NamedSharding(mesh, whole))
+
+
+def _in_threads(
+    jitted: Any, static: tuple[Any, ...], shared: PyTree, jobs: list[PyTree]
+) -> list[PyTree]:
+    """One call for each job. The calling thread only waits, and so is free to take Ctrl-C."""
+    # Compiled here, once, and under the caller's settings, which other threads do not inherit.
+    compiled, x64 = jitted.lower(*static, shared, jobs[0]).compile(), float_type() == np.float64
+
+    def run(job: PyTree) -> PyTree:
+        with jax.enable_x64(x64):
+            return jax.device_get(compiled(shared, job))
+
+    pool = ThreadPoolExecutor(min(len(jobs), num_cores()))
+    try:
+        return list(pool.map(run, jobs))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C waits for no chain
+
+
+def _slices(chains: PyTree) -> list[PyTree]:
+    chains = jax.device_get(chains)
+    num_chains = len(jax.tree.leaves(chains)[0])
+    return [jax.tree.map(lambda leaf, i=i: leaf[i, ...], chains) for i in range(num_chains)]
+
+
+def _stacked(results: list[PyTree]) -> PyTree:
+    def stack(*leaves: Array) -> Array:
+        # Random keys cannot leave JAX; for the rest, NumPy has nothing to compile.
+        return jnp.stack(leaves) if isinstance(leaves[0], jax.Array) else np.stack(leaves)
+
+    return jax.tree.map(stack, *results)

@@ -1,0 +1,11 @@
+"""How targets scatter around a network's outputs.
+
+A noise level that is inferred has a Normal(-1.5, 2) prior on its logarithm, which suits
+targets of about unit size.
+"""
+
+from fprior_jax.likelihoods._base import Likelihood
+from fprior_jax.likelihoods._classes import Bernoulli, Categorical
+from fprior_jax.likelihoods._noise import Gaussian, Heteroscedastic, StudentT
+
+__all__ = ["Bernoulli", "Categorical", "Gaussian", "Heteroscedastic", "Likelihood", "StudentT"]

@@ -1,0 +1,154 @@
+"""Likelihoods for numbers that are a function plus noise."""
+
+import dataclasses
+from typing import ClassVar
+
+import jax.numpy as jnp
+
+from fprior_jax._core import checks
+from fprior_jax._core.numerics import noise_log_prob
+from fprior_jax._core.records import saved
+from fprior_jax._core.types import Array, ArrayLike
+from fprior_jax.likelihoods._base import Likelihood, Params
+from fprior_jax.prediction import RegressionPrediction
+
+_LOG_NOISE_MEAN, _LOG_NOISE_STD = -1.5, 2.0
+
+
+def _per_target(name: str, value: Array, num_targets: int) -> None:
+    if value.shape not in ((), (num_targets,)):
+        raise ValueError(
+            f"{name} has {len(value)} entries but y has {num_targets} columns. "
+            "Give one number, or one for each column."
+        )
+
+
+def _degrees(df: ArrayLike) -> Array:
+    return checks.real("df", df, 2, 1e3)  # at 2 and below, the noise has no standard deviation
+
+
+class AdditiveNoise(Likelihood):
+    """Noise added to the network's function: Gaussian, or Student's t if there is a `df`."""
+
+    rescale_y: ClassVar[bool | None] = True
+
+    def _split(self, params: Params, outputs: Array) -> tuple[Array, Array]:
+        """The function's values and the logarithm of the noise's scale."""
+        raise NotImplementedError
+
+    def init(self, num_targets: int) -> Params:
+        # Starting wide keeps the first gradients small, while the network is far from the data.
+        return {"log_noise": jnp.zeros(num_targets)}
+
+    def log_prior(self, params: Params) -> Array:
+        log_std = jnp.log(_LOG_NOISE_STD)
+        terms = (noise_log_prob(value - _LOG_NOISE_MEAN, log_std) for value in params.values())
+        return sum((term.sum() for term in terms), jnp.zeros(()))
+
+    def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
+        functions, log_scale = self._split(params, outputs)
+        return noise_log_prob(y - functions, log_scale, getattr(self, "df", None)).sum(axis=-1)
+
+    def predict(self, params: Params, outputs: Array, flat: bool) -> RegressionPrediction:
+        functions, log_scale = self._split(params, outputs)
+        df = getattr(self, "df", None)
+        return RegressionPrediction(functions, jnp.exp(log_scale), df=df, flat=flat)
+
+
+class _SameNoise(AdditiveNoise):
+    """Noise whose scale is the same at every input, and given or else inferred."""
+
+    def _given(self) -> tuple[str, Array | None]:
+        """The name and the value of the field that holds the scale."""
+        raise NotImplementedError
+
+    def __post_init__(self) -> None:
+        name, scale = self._given()
+        if scale is not None:
+            self._set(**{name: checks.positive(name, scale, max_ndim=1)})
+
+    def init(self, num_targets: int) -> Params:
+        name, scale = self._given()
+        if scale is None:
+            return super().init(num_targets)
+        _per_target(name, scale, num_targets)
+        return {}
+
+    def _split(self, params: Params, outputs: Array) -> tuple[Array, Array]:
+        scale = self._given()[1]
+        return outputs, params["log_noise"][..., None, :] if scale is None else jnp.log(scale)
+
+
+@saved()
+class Gaussian(_SameNoise):
+    """Gaussian noise that is the same at every input.
+
+    Args:
+        noise_std: Its standard deviation: a number, one for each target, or None to infer it.
+    """
+
+    noise_std: ArrayLike | None = None
+
+    def _given(self) -> tuple[str, Array | None]:
+        return "noise_std", self.noise_std
+
+
+@saved()
+class StudentT(_SameNoise):
+    """Heavy-tailed noise, under which an outlier hardly pulls on the function.
+
+    Args:
+        df: Degrees of freedom, above 2. Fewer tolerate more outliers; 30 is nearly Gaussian.
+        scale: A number, one for each target, or None to infer it. The noise's standard
+            deviation is `scale * sqrt(df / (df - 2))`.
+    """
+
+    df: ArrayLike = 4.0
+    scale: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(df=_degrees(self.df))
+
+    def _given(self) -> tuple[str, Array | None]:
+        return "scale", self.scale
+
+
+@saved()
+class Heteroscedastic(AdditiveNoise):
+    """Noise that depends on the input.
+
+    The network has two outputs for each target: first all the means, then as many noise
+    outputs g. The noise's variance is `min_std^2 + exp(offset + sensitivity * g)^2`, with an
+    inferred offset.
+
+    Args:
+        sensitivity: Smaller values keep the noise nearer to constant.
+        min_std: A floor under the noise, such as the precision to which targets were rounded.
+        df: If given, the noise is Student's t with these degrees of freedom, and not Gaussian.
+            The formula is then that of its squared scale.
+    """
+
+    _: dataclasses.KW_ONLY
+    sensitivity: ArrayLike = 1.0
+    min_std: ArrayLike = 1e-3
+    df: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        self._set(
+            sensitivity=checks.positive("sensitivity", self.sensitivity),
+            min_std=checks.positive("min_std", self.min_std, max_ndim=1),
+            df=None if self.df is None else _degrees(self.df),
+        )
+
+    def num_outputs(self, num_targets: int) -> int:
+        return 2 * num_targets
+
+    def init(self, num_targets: int) -> Params:
+        _per_target("min_std", self.min_std, num_targets)
+        return super().init(num_targets)
+
+    def _split(self, params: Params, outputs: Array) -> tuple[Array, Array]:
+        functions, noise = jnp.split(outputs, 2, axis=-1)
+        log_std = params["log_noise"][..., None, :] + self.sensitivity * noise
+        return functions, jnp.logaddexp(2 * jnp.log(self.min_std), 2 * log_std) / 2

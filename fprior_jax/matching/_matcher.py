@@ -1,0 +1,195 @@
+"""Matching as a pure `init` and `step`."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from fprior_jax import measurement
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.records import saved
+from fprior_jax._core.trees import adopt
+from fprior_jax._core.types import Array, ArrayLike, Key, PyTree, Scalar
+from fprior_jax._data import tables
+from fprior_jax.distances import Distance, Wasserstein, energy
+from fprior_jax.kernels import Periodic
+from fprior_jax.networks import Network
+from fprior_jax.networks._activations import FREQUENCY
+from fprior_jax.networks._network import check_network
+from fprior_jax.priors._base import Prior, as_given, prior_for, sample_functions
+from fprior_jax.targets import Target
+
+saved()(optax.ScaleByAdamState)
+saved()(optax.EmptyState)
+
+
+@saved(free="state")
+class _Best(NamedTuple):
+    """Early stopping's record: the nearest prior so far, judged on the draws of one key."""
+
+    free: PyTree
+    distance: Array
+    step: Array
+    key: Key
+
+
+@saved(_free="state", _optimizer="state", _distance="state")
+class MatchState(Component):
+    """Everything that matching carries from step to step. `step` counts them."""
+
+    step: Array
+    _free: PyTree
+    _optimizer: PyTree
+    _distance: PyTree
+    _best: _Best | None
+
+
+def checked_parts(
+    network: Network, target: Any, points: Any, num_outputs: int | None
+) -> tuple[Network, Any, Any, int]:
+    """The same parts, each made to fit the others."""
+    check_network(network)
+    target = adopt("target", target, "sample")
+    if isinstance(points, measurement._Cube):
+        points = points.widened(network.input_shape or (1,))
+    elif hasattr(points, "shape"):
+        points = measurement.fixed(points)
+    points = adopt("points", points, "sample")
+    if network.input_shape is None:
+        x = jax.eval_shape(lambda: tables.rows("points", points.sample(jax.random.key(0))))
+        network = network._for(x.shape[1:])
+    available = network.num_outputs
+    num_outputs = available if num_outputs is None else num_outputs
+    if checks.count("num_outputs", num_outputs) > available:
+        raise ValueError(f"num_outputs is {num_outputs}, but the network has only {available}.")
+    return network, target, points, num_outputs
+
+
+class Matcher(Component):
+    """The pure `init` and `step` that `match_prior` scans over. Its arguments are the same."""
+
+    network: Network
+    prior: Any
+    target: Any
+    points: Any
+    _: dataclasses.KW_ONLY
+    distance: Distance = dataclasses.field(default_factory=Wasserstein)
+    num_samples: int = static(default=64)
+    num_outputs: int | None = static(default=None)
+    learning_rate: ArrayLike = 0.4
+    optimizer: optax.GradientTransformation | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        prior = prior_for(self.network, self.prior)
+        checks.instance("distance", self.distance, Distance, "fp.distances.Wasserstein()")
+        checks.count("num_samples", self.num_samples, 2)
+        network, target, points, num_outputs = checked_parts(
+            self.network, self.target, self.points, self.num_outputs
+        )
+        if not jax.tree.leaves(jax.eval_shape(type(prior)._tunable, prior)):
+            raise ValueError(
+                "prior has nothing to tune. Use one such as fp.priors.gaussian(network)."
+            )
+        self._set(
+            network=network,
+            prior=prior,
+            target=target._for_matching() if isinstance(target, Target) else target,
+            points=points,
+            num_outputs=num_outputs,
+            learning_rate=checks.positive("learning_rate", self.learning_rate),
+        )
+
+    def init(self, key: Key) -> MatchState:
+        """The state before the first step."""
+        distance_key, best_key = jax.random.split(key)
+        x = jax.eval_shape(self._sample_points, key)
+        jax.eval_shape(lambda x: self.target.sample(key, x, 2, self.num_outputs), x)  # fail early
+        free = jax.tree.map(
+            lambda value: jnp.asarray(value, float) + jnp.zeros(()), self._first_prior()._tunable()
+        )
+        step, best = jnp.zeros((), jnp.int32), None
+        if getattr(self.distance, "patience", None):
+            best = _Best(free, self._validate(best_key, free), step, best_key)
+        distance = self.distance.init(distance_key, self.target, x.shape[0] * self.num_outputs)
+        return MatchState(step, free, self._optimizer(0.0).init(free), distance, best)
+
+    def step(
+        self, key: Key, state: MatchState, fraction: ArrayLike = 0.0
+    ) -> tuple[MatchState, Array]:
+        """Train the critic if there is one, update the prior once, and report the distance.
+
+        As `fraction` of the run goes from 0 to 1, the default learning rate decays to zero.
+        """
+        if state._best is None:
+            return self._descend(key, state, fraction)
+        best = state._best
+
+        def descend() -> tuple[MatchState, Array]:
+            new, reported = self._descend(key, state, fraction)
+            now = _Best(new._free, self._validate(best.key, new._free), new.step, best.key)
+            nearest = jax.lax.cond(now.distance < best.distance, lambda: now, lambda: best)
+            return new.replace(_best=nearest), reported
+
+        patient = state.step - best.step < getattr(self.distance, "patience")  # noqa: B009
+        return jax.lax.cond(patient, descend, lambda: (state, best.distance))
+
+    def tuned_prior(self, state: MatchState) -> Any:
+        """The prior that a state stands for."""
+        return as_given(self.prior._tuned(state._best.free if state._best else state._free))
+
+    def _first_prior(self) -> Prior:
+        """A learned activation starts at the target's period, which descent alone would miss."""
+        fixed, kernel = self.prior._fixed, getattr(self.target, "kernel", None)
+        parts = jax.tree.leaves(kernel, lambda part: isinstance(part, Periodic))
+        periods = [part.period for part in parts if isinstance(part, Periodic)]
+        if not periods or FREQUENCY not in fixed:
+            return self.prior
+        frequency = jnp.where(fixed[FREQUENCY] == 0, 2 * np.pi / periods[0], fixed[FREQUENCY])
+        return self.prior.replace(_fixed=fixed | {FREQUENCY: frequency})
+
+    def _descend(self, key: Key, state: MatchState, fraction: Array) -> tuple[MatchState, Array]:
+        points_key, target_key, train_key, critic_key, prior_key = jax.random.split(key, 5)
+        x, n = self._sample_points(points_key), self.num_samples
+        # Both batches of target draws come from one call, which factorises a covariance once.
+        wanted = self.target.sample(target_key, x, n * (1 + self.distance.learns), self.num_outputs)
+        critic = state._distance
+        if self.distance.learns:
+            draws = self._draws(train_key, state._free, x)
+            critic = self.distance.train(critic_key, critic, draws, wanted[n:])
+
+        def loss(free: PyTree) -> tuple[Array, Array]:
+            draws = self._draws(prior_key, free, x)
+            return self.distance.loss(critic, draws, wanted[:n], self.target, x)
+
+        gradient, reported = jax.grad(loss, has_aux=True)(state._free)
+        updates, optimizer = self._optimizer(fraction).update(
+            gradient, state._optimizer, state._free
+        )
+        free = optax.apply_updates(state._free, updates)
+        return MatchState(state.step + 1, free, optimizer, critic, state._best), reported
+
+    def _optimizer(self, fraction: Scalar) -> optax.GradientTransformation:
+        # Little momentum and a long, slow finish: the critic lags, and the two would oscillate.
+        rate = self.learning_rate * (1 - fraction) ** 2
+        return self.optimizer or optax.adam(rate, b1=0.5, b2=0.99)
+
+    def _sample_points(self, key: Key) -> Array:
+        return self.network._inputs(self.points.sample(key), name="points")
+
+    def _draws(self, key: Key, free: PyTree, x: Array) -> Array:
+        draws = sample_functions(key, self.network, self.prior._tuned(free), x, self.num_samples)
+        return draws[..., : self.num_outputs]
+
+    def _both_draws(self, key: Key, free: PyTree) -> tuple[Array, Array]:
+        """The network's functions and the target's, on one new set of points."""
+        points_key, target_key, prior_key = jax.random.split(key, 3)
+        x = self._sample_points(points_key)
+        wanted = self.target.sample(target_key, x, self.num_samples, self.num_outputs)
+        return self._draws(prior_key, free, x), wanted
+
+    def _validate(self, key: Key, free: PyTree) -> Array:
+        return energy(*self._both_draws(key, free))

@@ -1,0 +1,231 @@
+"""From the data and the arguments to a `Recipe`. docs/method.md has these rules as two tables."""
+
+import dataclasses
+import math
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from fprior_jax import distances, likelihoods, networks, priors, samplers, targets
+from fprior_jax._core.trees import adopt
+from fprior_jax._data.dataset import Dataset
+from fprior_jax._data.scaler import Scaler
+from fprior_jax.likelihoods import Likelihood
+from fprior_jax.likelihoods._classes import ClassLikelihood
+from fprior_jax.model import _relevance
+from fprior_jax.model._arguments import Arguments
+from fprior_jax.model._calibration import held_out
+from fprior_jax.model._defaults import Defaults, Regime
+from fprior_jax.model._recipe import Recipe
+from fprior_jax.networks import Network
+from fprior_jax.posterior import FitWarning
+from fprior_jax.samplers._stock import StockNUTS
+from fprior_jax.sampling._plan import default_num_chains
+
+
+def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
+    """Each part is the one that was passed, or else the default for these data."""
+    case = _Case(data, given, defaults)
+    network = None if given.network is None else given.network._for(data.x.shape[1:])
+    scaler = _scaler(case, network)
+    x, y = scaler._transform(data)
+    likelihood = given.likelihood or _likelihood(case, y, network)
+    num_outputs = _num_outputs(case, likelihood, network)
+    network = network or _network(case, num_outputs)
+    num_held_out = _num_held_out(case)
+    sampled = ~held_out(len(x), num_held_out)
+    return Recipe(
+        given=tuple(sorted(given.passed())),
+        num_rows=len(x),
+        scaler=scaler,
+        network=network,
+        likelihood=likelihood,
+        prior=priors.gaussian(network) if given.prior is None else given.prior,
+        **_matching(case),
+        matched_outputs=num_outputs if case.has_labels else min(data.num_targets, num_outputs),
+        input_factors=_input_factors(case, x[sampled], y[sampled]),
+        scale_shape=defaults.scale_shape,
+        gibbs_every=defaults.gibbs_every,
+        **_sampling(case),
+        num_held_out=num_held_out,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Case:
+    """All that a choice may depend on."""
+
+    data: Dataset
+    given: Arguments
+    defaults: Defaults
+
+    @property
+    def has_labels(self) -> bool:
+        return self.data.classes is not None
+
+    @property
+    def has_images(self) -> bool:
+        return self.data.x.ndim > 2
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.data.x) > self.defaults.max_small_rows
+
+    @property
+    def regime(self) -> Regime:
+        if self.has_images:
+            return self.defaults.images
+        return self.defaults.large if self.is_large else self.defaults.small
+
+
+def _scaler(case: _Case, network: Network | None) -> Scaler:
+    standardize = bool(case.given.standardize)
+    codes = False if network is None else network._codes(case.data.x)
+    rescale_y = standardize and not case.has_labels and _may_rescale_y(case.given.likelihood)
+    return Scaler._for(case.data, inputs=np.logical_not(codes) & standardize, targets=rescale_y)
+
+
+def _may_rescale_y(likelihood: Likelihood | None) -> bool:
+    if likelihood is None:
+        return True
+    if likelihood._has_predict() and likelihood.rescale_y is None:
+        warnings.warn(
+            f"The likelihood {type(likelihood).__name__} does not say whether y may be rescaled, "
+            "so fit standardises y, which is wrong for counts or positive amounts. In its class, "
+            "set rescale_y = True or rescale_y = False.",
+            FitWarning,
+            stacklevel=6,
+        )
+        return True
+    return likelihood._has_predict() and bool(likelihood.rescale_y)
+
+
+def _likelihood(case: _Case, y: np.ndarray, network: Network | None) -> Likelihood:
+    """For numbers, input-dependent noise, unless the user's network has no outputs for it."""
+    outputs, defaults = None if network is None else network.num_outputs, case.defaults
+    if case.data.classes is not None:
+        one_logit = len(case.data.classes) == 2 and outputs in (None, 1)
+        return likelihoods.Bernoulli() if one_logit else likelihoods.Categorical()
+    if outputs not in (None, 2 * case.data.num_targets):
+        return likelihoods.Gaussian()
+    return likelihoods.Heteroscedastic(
+        sensitivity=defaults.large_sensitivity if case.is_large else defaults.small_sensitivity,
+        min_std=[_noise_floor(column) for column in y.reshape(len(y), -1).T],
+        df=defaults.noise_df,
+    )
+
+
+def _noise_floor(y: np.ndarray) -> float:
+    """On a few repeated values, a density above 1 / spacing would be a spike, not a forecast."""
+    values, counts = np.unique(y, return_counts=True)
+    tied = 1 < len(values) < len(y) / 2 and counts.max() > len(y) / 20
+    spacing = np.diff(values).min() if tied else 0
+    return max(spacing / math.sqrt(2 * math.pi), 1e-3 * (y.std() or 1))
+
+
+def _num_outputs(case: _Case, likelihood: Likelihood, network: Network | None) -> int:
+    """How many the likelihood needs."""
+    if case.data.classes is None or not isinstance(likelihood, ClassLikelihood):
+        return likelihood.num_outputs(case.data.num_targets)
+    num_classes, binary = len(case.data.classes), isinstance(likelihood, likelihoods.Bernoulli)
+    if binary and num_classes > 2:
+        raise ValueError(f"y has {num_classes} classes, but Bernoulli has two. Use Categorical.")
+    needed = 1 if binary else num_classes
+    if network is not None and network.num_outputs != needed:
+        raise ValueError(
+            f"network has {network.num_outputs} outputs, but y has {num_classes} classes, for "
+            f"which {type(likelihood).__name__} needs {needed}. Build it with that many."
+        )
+    return needed
+
+
+def _network(case: _Case, num_outputs: int) -> Network:
+    shape, defaults = case.data.x.shape, case.defaults
+    activation = defaults.label_activation if case.has_labels else defaults.activation
+    hidden = case.regime.hidden if case.given.hidden is None else case.given.hidden
+    if not case.has_images:
+        return networks.mlp(shape[1], hidden, num_outputs, activation)
+    if len(shape) > 4:
+        raise ValueError(f"x has shape {shape}, which is no table or images. Pass a network.")
+    return networks.cnn(
+        shape[1:], num_outputs, channels=defaults.channels, hidden=hidden, activation=activation
+    )
+
+
+def _matching(case: _Case) -> dict[str, Any]:
+    given, regime = case.given, case.regime
+    sizes = {"num_points": regime.num_points, "uniform_share": regime.uniform_share}
+    if not given.match:
+        return sizes | {"target": None, "distance": None, "points": None, "matching_steps": 0}
+    return sizes | {
+        "target": _target(case)
+        if given.target is None
+        else adopt("target", given.target, "sample"),
+        "distance": distances.Energy() if given.distance is None else given.distance,
+        "points": None if given.points is None else adopt("points", given.points, "sample"),
+        "matching_steps": case.defaults.matching_steps,
+    }
+
+
+def _target(case: _Case) -> targets.Target:
+    """The paper's vague GP. The pixels of an image share one lengthscale."""
+    kernel: Any = targets.vague_gp(case.data.x[0].size).kernel
+    lengthscale = kernel.lengthscale[0] if case.has_images else kernel.lengthscale
+    kernel = kernel.replace(
+        lengthscale=lengthscale / case.regime.lengthscale_divisor,
+        variance=case.regime.logit_variance if case.has_labels else kernel.variance,
+    )
+    return targets.HierarchicalGP(kernel, spread=case.regime.target_spread)
+
+
+def _input_factors(case: _Case, x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+    """None, unless scales are inferred. They are not if the user had a say in the prior."""
+    given = case.given
+    if case.has_images or not (
+        given.match and given.network is given.prior is given.target is None
+    ):
+        return None
+    return _relevance.input_factors(x, np.eye(y.max() + 1)[y] if case.has_labels else y)
+
+
+def _sampling(case: _Case) -> dict[str, Any]:
+    given, regime, defaults = case.given, case.regime, case.defaults
+    temperature = regime.label_temperature if case.has_labels else 1.0
+    sampler = samplers.SGHMC(
+        regime.step_size, temperature=temperature, clip=defaults.clip, anneal=regime.anneal
+    )
+    sampler = adopt("sampler", given.sampling.get("sampler", sampler), "init", "step")
+    burnin, thinning = regime.num_burnin, regime.thinning
+    if isinstance(sampler, StockNUTS):
+        burnin, thinning = defaults.nuts_burnin, defaults.nuts_thinning
+    chosen = {
+        "num_chains": regime.num_chains if given.state is None else None,
+        "num_burnin": math.ceil(burnin * given.effort) if given.state is None else 0,
+        "num_draws": defaults.num_draws,
+        "thinning": math.ceil(thinning * given.effort),
+        "batch_size": None if getattr(sampler, "exact", False) else regime.batch_size,
+    } | given.sampling
+    if chosen["num_chains"] is None:
+        chosen["num_chains"] = default_num_chains(given.state)
+    return chosen | {"sampler": sampler}
+
+
+def _num_held_out(case: _Case) -> int:
+    given, num_rows = case.given, len(case.data.x)
+    if given.calibrate and case.has_labels:
+        raise ValueError("calibrate is for regression. Leave it out when classifying.")
+    if given.calibrate and num_rows < 400:
+        raise ValueError(f"calibrate needs at least 400 rows, but x has {num_rows}. Leave it out.")
+    by_default = case.is_large and not case.has_labels and given.network is given.likelihood is None
+    calibrate = by_default if given.calibrate is None else given.calibrate
+    return min(case.defaults.max_held_out, num_rows // 20) if calibrate else 0
+
+
+def default_mesh() -> Mesh | None:
+    """All of this host's accelerators, if it has several. It is no part of the recipe."""
+    devices = jax.local_devices()
+    several = len(devices) > 1 and jax.default_backend() != "cpu"
+    return Mesh(np.array(devices), ("chains",)) if several else None

@@ -1,0 +1,110 @@
+"""The numbers behind `fit`'s choices. docs/method.md gives the reason for each."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Regime:
+    """The defaults for one kind of data."""
+
+    hidden: tuple[int, ...]
+    lengthscale_divisor: float  # many rows can resolve finer detail than the vague GP has
+    target_spread: float  # of the logarithm of each of the target's kernel parameters
+    logit_variance: float  # logits must range more widely than standardised targets do
+    num_points: int
+    uniform_share: float
+    step_size: float
+    anneal: float
+    label_temperature: float
+    batch_size: int | None
+    num_chains: int
+    num_burnin: int
+    thinning: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Defaults:
+    small: Regime
+    large: Regime
+    images: Regime
+    max_small_rows: int  # up to here full batches, and so exact gradients, are affordable
+    channels: tuple[int, ...]
+    activation: str
+    label_activation: str  # ReLU reaches large logits smoothly, but blows up under a noise output
+    noise_df: float
+    # At full sensitivity, the noise output of a small table explains away its hardest rows.
+    small_sensitivity: float
+    large_sensitivity: float
+    matching_steps: int
+    scale_shape: float
+    gibbs_every: int
+    clip: float
+    num_draws: int
+    nuts_burnin: int  # one step of NUTS is hundreds of gradients
+    nuts_thinning: int
+    max_held_out: int
+
+
+_TABLE = Regime(
+    hidden=(32, 32),
+    lengthscale_divisor=1,
+    target_spread=1.0,
+    logit_variance=30.0,
+    num_points=100,
+    uniform_share=0.3,
+    step_size=0.01,
+    anneal=3,
+    label_temperature=1.0,
+    batch_size=None,
+    num_chains=8,
+    num_burnin=5000,
+    thinning=200,
+)
+
+# A version 1 checkpoint holds no recipe, and resumes under these. So they never change.
+FIRST_RELEASE = Defaults(
+    small=_TABLE,
+    large=dataclasses.replace(
+        _TABLE,
+        hidden=(64, 64, 64),
+        lengthscale_divisor=3,
+        step_size=0.005,
+        anneal=6,
+        batch_size=128,
+        num_chains=4,
+        num_burnin=25_000,
+        thinning=300,
+    ),
+    images=Regime(
+        hidden=(32,),
+        lengthscale_divisor=1,
+        target_spread=0.3,
+        logit_variance=300.0,
+        num_points=32,
+        uniform_share=0.0,  # uniform noise is nowhere near any image
+        step_size=0.02,
+        anneal=2,
+        label_temperature=0.1,  # at 1, a classifier of images is underconfident
+        batch_size=64,
+        num_chains=4,
+        num_burnin=1500,
+        thinning=30,
+    ),
+    max_small_rows=2000,
+    channels=(8, 16),
+    activation="tanh",
+    label_activation="relu",
+    noise_df=8.0,
+    small_sensitivity=0.3,
+    large_sensitivity=0.7,
+    matching_steps=100,
+    scale_shape=2.0,
+    gibbs_every=50,
+    clip=10,
+    num_draws=50,
+    nuts_burnin=300,
+    nuts_thinning=2,
+    max_held_out=250,
+)
+
+CURRENT = FIRST_RELEASE  # to change a default, replace it here

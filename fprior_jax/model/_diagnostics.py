@@ -1,0 +1,142 @@
+"""Checks of a fit on its own training rows: do the chains agree, and did they learn?"""
+
+from typing import Any
+
+import numpy as np
+
+from fprior_jax._core.component import Component
+from fprior_jax._core.records import saved
+from fprior_jax.classification import ClassPrediction
+from fprior_jax.posterior import DivergenceError, Posterior, divergence_message
+from fprior_jax.posterior import (
+    FitWarning as FitWarning,  # pickles of the first release name it here
+)
+from fprior_jax.prediction import RegressionPrediction
+
+_MAX_ROWS = 500
+_MAX_RHAT = 1.5
+_MAX_DEVIATION = 3.0
+_NEGLIGIBLE = 0.005  # a deviation of this share of the function's variation over the rows
+
+
+@saved()
+class Diagnostics(Component):
+    """Measured on up to 500 training rows.
+
+    Attributes:
+        rhat: The median over rows of the function's R-hat; None with under 4 draws a chain.
+        residual_size: The root mean square of residuals over their predicted standard
+            deviation. It is a little under 1 for a good fit.
+        residual_pattern: The share of those residuals' variance that a plane or each row's
+            nearest neighbour still explains. It is near 0 for a good fit. Both are None if the
+            likelihood's prediction has no `mean` and `std`.
+        chain_deviations: For each chain, how far its functions lie from the median of all draws,
+            as a multiple of that distance for the better chains. Each is near 1, or less.
+        num_divergent: The draws before which NUTS made a divergent transition.
+    """
+
+    rhat: float | None
+    residual_size: float | None
+    residual_pattern: float | None
+    chain_deviations: np.ndarray | None = None
+    num_divergent: int = 0
+
+    def problems(self) -> list[str]:
+        """What is wrong, each with its remedy."""
+        found = []
+        if self.rhat is not None and self.rhat > _MAX_RHAT:
+            found.append(
+                f"The chains disagree (median R-hat of predictions {self.rhat:.2f}), so the "
+                "uncertainty is that of an ensemble rather than of the posterior. Run longer, "
+                "with a larger effort, or num_burnin and thinning."
+            )
+        if self.chain_deviations is not None and self.chain_deviations.max() > _MAX_DEVIATION:
+            stray = np.flatnonzero(self.chain_deviations > _MAX_DEVIATION).tolist()
+            found.append(
+                f"Not every chain has settled: the functions of chain {', '.join(map(str, stray))} "
+                f"stray up to {self.chain_deviations.max():.0f} times as far as the others', which "
+                "spoils the mean and the intervals. If y has hardly any noise, fix the noise or "
+                "give it a floor, as the default likelihood does. Otherwise raise effort, or lower "
+                "the sampler's step_size."
+            )
+        if (self.residual_size or 0) > 2 or (self.residual_pattern or 0) > 0.25:
+            found.append(
+                f"The model underfits: its training errors are {self.residual_size:.1f} times "
+                f"the size it predicts, and {self.residual_pattern:.0%} of their variance is "
+                "still predictable. Run longer (effort), use a target with shorter lengthscales "
+                "or a wider network, and let the likelihood infer the noise."
+            )
+        if self.num_divergent:
+            found.append(divergence_message(self.num_divergent))
+        return found
+
+
+def subset(num_rows: int) -> np.ndarray:
+    """The rows to check on."""
+    return np.linspace(0, num_rows - 1, min(num_rows, _MAX_ROWS)).astype(int)
+
+
+def diagnose(posterior: Posterior, x: np.ndarray, y: np.ndarray) -> Diagnostics:
+    rows = subset(len(x))
+    x, y = x[rows], y[rows].reshape(len(rows), -1)
+    prediction, size, pattern = posterior.predict(x), None, None
+    if (residuals := _residuals(prediction, y)) is not None:
+        size = float(np.sqrt(np.mean(residuals**2, axis=0)).max())
+        pattern = _pattern(x.reshape(len(x), -1), residuals)
+    rhat = np.asarray(prediction.rhat()) if posterior.shape[1] >= 4 else np.empty(0)
+    rhat = rhat[~np.isnan(rhat)]  # undefined where every draw is the same
+    return Diagnostics(
+        float(np.median(rhat)) if rhat.size else None,
+        size,
+        pattern,
+        _chain_deviations(np.asarray(prediction._identified(), float)),
+        posterior._num_divergent(),
+    )
+
+
+def _chain_deviations(functions: np.ndarray) -> np.ndarray:
+    """R-hat works on ranks, and so hardly notices one chain in eight, however far off it is."""
+    centre = np.median(functions, axis=(0, 1))
+    distances = np.sqrt(np.mean((functions - centre) ** 2, axis=(1, 2, 3)))
+    negligible = _NEGLIGIBLE * centre.std(axis=0).mean() + 1e-12
+    return distances / max(np.quantile(distances, 0.25), negligible)
+
+
+def _residuals(prediction: Any, y: np.ndarray) -> np.ndarray | None:
+    """Errors over their predicted size, (rows, targets), if the prediction tells of both."""
+    if isinstance(prediction, ClassPrediction):
+        probs = np.asarray(prediction.probs())
+        errors = (y == np.arange(probs.shape[1])) - probs
+        return errors / np.sqrt(np.mean(probs * (1 - probs)) + 0.01)
+    if isinstance(prediction, RegressionPrediction):
+        # Units make the summaries NumPy arrays, so that nothing more has to compile.
+        prediction = prediction.replace(units=(np.zeros(()), np.ones(())))
+    if not (hasattr(prediction, "mean") and hasattr(prediction, "std")):
+        return None
+    mean, std = (
+        np.asarray(part).reshape(len(y), -1) for part in (prediction.mean(), prediction.std())
+    )
+    if not np.all(np.median(std, axis=0) < 1e3 * (1 + np.abs(y).max(axis=0))):
+        raise DivergenceError(
+            "The chains diverged: their predictions spread far beyond the range of y. "
+            "Lower the sampler's step_size (try a tenth of it), or give it clip=10."
+        )
+    # Under heavy-tailed noise, outliers are no sign of a poor fit.
+    limit = np.inf if getattr(prediction, "df", None) is None else 3
+    return np.clip((y - mean) / std, -limit, limit)
+
+
+def _pattern(x: np.ndarray, residuals: np.ndarray) -> float:
+    # A repeated row would be its own neighbour.
+    x, first = np.unique(x, axis=0, return_index=True)
+    residuals, x = residuals[first] - residuals[first].mean(axis=0), x - x.mean(axis=0)
+    total = np.mean(residuals**2, axis=0) + 1e-2  # patterns in negligible errors do not count
+    squares = np.sum(x**2, axis=1)
+    distances = squares - 2 * x @ x.T
+    np.fill_diagonal(distances, np.inf)
+    correlation = np.mean(residuals * residuals[distances.argmin(axis=1)], axis=0) / total
+    plane = np.mean((x @ np.linalg.lstsq(x, residuals)[0]) ** 2, axis=0) / total
+    # Subtract what chance alone would explain.
+    by_neighbour = np.maximum(correlation - 2 / np.sqrt(len(x)), 0) ** 2
+    by_plane = plane - (2 * x.shape[1] + 6) / len(x)
+    return float(max(by_neighbour.max(), by_plane.max()))

@@ -1,0 +1,213 @@
+"""`fit`: describe the data, choose a recipe, match, sample and check."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from fprior_jax import distances, measurement, priors, targets
+from fprior_jax._core import checks
+from fprior_jax._core.tracing import inside_transformation
+from fprior_jax._core.types import ArrayLike, Key, PyTree
+from fprior_jax._data.dataset import Dataset
+from fprior_jax._run.process import check_not_forked
+from fprior_jax.likelihoods import Likelihood
+from fprior_jax.matching._match import run_matcher
+from fprior_jax.model import _calibration, _defaults
+from fprior_jax.model._arguments import SAMPLING_OPTIONS, Arguments, describe
+from fprior_jax.model._choose import choose, default_mesh
+from fprior_jax.model._diagnostics import diagnose, subset
+from fprior_jax.model._model import Model
+from fprior_jax.model._recipe import Recipe
+from fprior_jax.networks import Network
+from fprior_jax.posterior import FitWarning
+from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.sampling import SamplingState
+from fprior_jax.sampling._plan import Plan
+from fprior_jax.sampling._run import run_chains
+from fprior_jax.storage._archive import PathLike
+from fprior_jax.storage._checkpoint import Checkpoint
+from fprior_jax.storage._identity import digest
+
+_split = jax.jit(lambda key: tuple(jax.random.split(key)))  # one compilation, not three
+
+
+def fit(
+    key: Key,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    task: str | None = None,
+    network: Network | None = None,
+    hidden: Sequence[int] | None = None,
+    prior: priors.Prior | None = None,
+    target: targets.Target | None = None,
+    points: measurement.Points | None = None,
+    distance: distances.Distance | None = None,
+    likelihood: Likelihood | None = None,
+    match: bool = True,
+    standardize: bool = True,
+    calibrate: bool | None = None,
+    effort: float = 1.0,
+    mask: ArrayLike | None = None,
+    init: PyTree | None = None,
+    state: SamplingState | None = None,
+    checkpoint: PathLike | None = None,
+    progress: bool = True,
+    **sampling: Any,
+) -> Model:
+    """Standardise, match a prior, sample the posterior and check the result.
+
+    A part that you pass is used as given, and `model.recipe` shows what was chosen for the rest.
+    **Every part acts on the standardised data**, whose columns have mean 0 and variance 1. To
+    state a period or a noise level in your own units, set `standardize=False`.
+
+    Args:
+        key: A random key.
+        x: Inputs, (rows, inputs) or (rows,): an array, a list or a DataFrame. Images are
+            (rows, height, width) or (rows, height, width, colours).
+        y: Targets, (rows,) or (rows, outputs); or labels of any one type, (rows,).
+        task: "regression" or "classification". By default the first, unless `likelihood` is
+            one for labels.
+        network: By default an MLP that suits the number of rows, or a CNN for images.
+        hidden: The widths of the default network's dense layers. It changes no other default.
+        prior: Where matching starts; `priors.gaussian(network)` by default. For a table with no
+            `network`, `prior` or `target`, the scales are then inferred around the matched ones.
+        target: The prior over functions; by default `targets.vague_gp(inputs)`, adapted to many
+            rows, to labels and to images.
+        points: Where to match; `measurement.around_data(x)` by default.
+        distance: What to match by; `distances.Energy()` by default, which needs no critic.
+        likelihood: `Heteroscedastic` by default, or `Gaussian()` if your network has only as
+            many outputs as `y`. For labels, `Bernoulli` or `Categorical`.
+        match: False uses `prior` as it is.
+        standardize: Whether to standardise x and, if the likelihood allows it, y.
+        calibrate: Keep a twentieth of the rows, at most 250, out of the fit, and rescale the
+            predictions if their 90% intervals clearly miss 90% there. By default this is done
+            for regression on over 2,000 rows with the default network and likelihood.
+        effort: Multiplies the length of the chains: below 1 for speed, above for accuracy.
+        mask: Booleans (rows,). Rows marked False are left out of everything, whatever they hold.
+        init: One parameter tree at which all chains start, such as `model.posterior.draw()`.
+        state: Continue the chains of an earlier fit, from its `model.posterior.state`. There is
+            then no burn-in unless you pass `num_burnin`, which you should if the data are new.
+        checkpoint: A file in which sampling keeps its progress, as for `sample_posterior`.
+        progress: Show progress bars.
+        **sampling: Options of `sample_posterior`: `sampler`, `num_chains`, `num_burnin`,
+            `num_draws`, `thinning`, `batch_size`, `mesh` and `checkpoint_seconds`.
+
+    Returns:
+        A `Model`, which predicts in the data's own units.
+
+    Warns:
+        FitWarning: If the chains disagree, one strays or diverges, or the model underfits.
+
+    Raises:
+        DivergenceError: If a chain blows up.
+
+    Example:
+        ```python
+        model = fp.fit(key, x, y, effort=0.2)
+        print(model.summary())
+        prediction = model.predict([0.0, 5.0])
+        print(prediction.mean(), prediction.interval(0.9))
+        ```
+
+    References:
+        - Tran, Milios, Rossi and Filippone, *Functional Priors for Bayesian Neural Networks through
+          Wasserstein Distance Minimization to Gaussian Processes*.
+    """
+    check_not_forked()
+    if inside_transformation(checks.key(key), x, y):
+        raise TypeError(
+            "fit is host code. Under jit, vmap or grad, use match_prior and sample_posterior; "
+            "or fit outside, and call model.predict inside."
+        )
+    given = Arguments(
+        task=task,
+        network=network,
+        hidden=hidden,
+        prior=prior,
+        target=target,
+        points=points,
+        distance=distance,
+        likelihood=likelihood,
+        match=match,
+        standardize=standardize,
+        calibrate=calibrate,
+        effort=effort,
+        init=init,
+        state=state,
+        sampling=sampling,
+    )
+    saver = Checkpoint(checkpoint, sampling.get("checkpoint_seconds", 10.0))
+
+    # Describe.
+    data = describe(x, y, mask, given)
+    saver.open(lambda: given.passed() | {"key": key, "x": digest(data.x), "y": digest(data.y)})
+
+    # Choose. Both stages are built now, so that a mistake shows before any wait.
+    recipe = _recipe(data, given, saver)
+    x, y = recipe.scaler._transform(data)
+    held = recipe._held_out()
+    plan = _plan(recipe, key, x[~held], y[~held], given, sampling.get("mesh", default_mesh()))
+    matcher = recipe._matcher(x)
+    if not plan.on_host:
+        saver.refuse("on several hosts")
+
+    # Match.
+    (match_key, sample_key), prior, history = _split(key), recipe.prior, None
+    if matcher is not None:
+        unsaved = Checkpoint(None, 0)
+        matched = run_matcher(matcher, match_key, recipe.matching_steps, None, unsaved, progress)
+        prior, history = recipe._prior_to_sample(matched.prior), matched.history
+        saver.note_computed(np.asarray(history)[0])
+
+    # Sample.
+    plan = dataclasses.replace(plan, key=sample_key, problem=plan.problem.with_prior(prior))
+    posterior = run_chains(plan, saver, progress)
+
+    # Check.
+    diagnostics = diagnose(posterior, x, y)
+    for problem in diagnostics.problems():
+        warnings.warn(problem, FitWarning, stacklevel=2)
+    stretch = _calibration.stretch(posterior.predict(x[held]), y[held]) if held.any() else 1.0
+    checked = x[subset(len(x))]
+    return Model(prior, posterior, recipe.scaler, history, diagnostics, stretch, checked, recipe)
+
+
+def _recipe(data: Dataset, given: Arguments, saver: Checkpoint) -> Recipe:
+    """A run that is resumed keeps the recipe that it began with, whatever today's defaults are."""
+    defaults = _defaults.FIRST_RELEASE if saver.version == 1 else _defaults.CURRENT
+    recipe = saver.saved_recipe() or choose(data, given, defaults)
+    saver.keep_recipe(recipe)
+    return recipe
+
+
+def _plan(
+    recipe: Recipe, key: Key, x: np.ndarray, y: np.ndarray, given: Arguments, mesh: Mesh | None
+) -> Plan:
+    """The plan for sampling, with the unmatched prior in the place of the matched one."""
+    prior = recipe._prior_to_sample(recipe.prior)
+    options = {name: getattr(recipe, name) for name in SAMPLING_OPTIONS}
+    start: dict[str, Any] = {"init": given.init, "state": given.state}
+    plan = Plan.checked(
+        key,
+        recipe.network,
+        prior,
+        recipe.likelihood,
+        x,
+        y,
+        mask=None,
+        mesh=mesh,
+        **start,
+        **options,
+    )
+    prediction = recipe.likelihood._trial_prediction(recipe.network.num_outputs, plan.problem.y)
+    if recipe.num_held_out and not isinstance(prediction, RegressionPrediction):
+        raise ValueError(
+            "calibrate needs a likelihood that predicts a RegressionPrediction. Leave it out."
+        )
+    return plan

@@ -1,0 +1,108 @@
+"""The record of every choice that `fit` makes."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from fprior_jax import measurement, priors
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import traced
+from fprior_jax._data.scaler import Scaler
+from fprior_jax.likelihoods import Likelihood
+from fprior_jax.matching import Matcher
+from fprior_jax.model import _summary
+from fprior_jax.model._calibration import held_out
+from fprior_jax.networks import Network
+
+_FIRST_WEIGHTS = "Dense_0/kernel"
+
+
+@saved(
+    prior="part",
+    likelihood="part",
+    target="optional",
+    points="optional",
+    distance="optional",
+    sampler="optional",
+)
+class Recipe(Component):
+    """What `fit` chose, from the data and its arguments, before it matched or sampled anything.
+
+    Print `model.recipe` to read it. Its parts act on standardised data, and can be passed to
+    `match_prior`, to `sample_posterior` or to `fit` again.
+
+    Attributes:
+        given: The names of the arguments that you passed. The rest are defaults.
+        num_rows: The rows of data, less any that `mask` left out.
+        scaler: The standardisation, the column names and the classes.
+        network, likelihood: As they are sampled.
+        prior: Where matching starts, or with `match=False` the prior itself.
+        target, distance: What matching aims at, and by which measure; None without matching.
+        points: The measurement points if you passed any. Otherwise each step draws `num_points`,
+            of which `uniform_share` are uniform and the others rows of x.
+        matching_steps, matched_outputs: How long to match, and how many leading outputs.
+        input_factors: None if sampling holds the matched scales. Otherwise it infers them, and
+            these multiply the matched scale of each input; one below 1 seemed not to matter.
+        scale_shape, gibbs_every: The shape of each inferred variance's inverse-gamma prior, and
+            the steps between two draws of it.
+        sampler, num_chains, num_burnin, num_draws, thinning, batch_size: As for
+            `sample_posterior`.
+        num_held_out: Rows kept out of sampling, on which the intervals are calibrated.
+    """
+
+    given: tuple[str, ...] = static()
+    num_rows: int
+    scaler: Scaler
+    network: Network
+    likelihood: Likelihood
+    prior: Any
+    target: Any
+    distance: Any
+    points: Any
+    num_points: int
+    uniform_share: float
+    matching_steps: int
+    matched_outputs: int
+    input_factors: np.ndarray | None
+    scale_shape: float
+    gibbs_every: int
+    sampler: Any
+    num_chains: int
+    num_burnin: int
+    num_draws: int
+    thinning: int
+    batch_size: int | None
+    num_held_out: int
+
+    def _matcher(self, x: np.ndarray) -> Matcher | None:
+        if not self.matching_steps:
+            return None
+        points = self.points
+        if points is None:
+            points = measurement.around_data(
+                x, size=self.num_points, uniform_share=self.uniform_share
+            )
+        parts = self.network, self.prior, self.target, points
+        return Matcher(*parts, distance=self.distance, num_outputs=self.matched_outputs)
+
+    def _prior_to_sample(self, matched: Any) -> Any:
+        """The matched prior, or unknown scales around its own, as the target's are unknown too."""
+        if self.input_factors is None:
+            return matched
+        scales, shape = jax.device_get(matched.scales), self.scale_shape
+        scales[_FIRST_WEIGHTS] = scales[_FIRST_WEIGHTS] * self.input_factors
+        rates = {path: shape * scale**2 for path, scale in scales.items()}
+        return priors.hierarchical(
+            self.network, shape=shape, rate=rates, per_input=True, gibbs_every=self.gibbs_every
+        )
+
+    def _held_out(self) -> np.ndarray:
+        """A mask of the rows for calibration."""
+        return held_out(self.num_rows, self.num_held_out)
+
+    def __repr__(self) -> str:
+        if traced(self) or np.ndim(self.num_rows):
+            return "<Recipe>"
+        return _summary.formatted(_summary.recipe_lines(self))

@@ -1,0 +1,149 @@
+"""A recipe and a fit's outcome in words."""
+
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fprior_jax._core.records import RECORDS
+from fprior_jax._core.types import Array
+from fprior_jax.networks import Network
+from fprior_jax.networks._builtin import CNN, MLP
+from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.storage._encoding import Omitted, class_name
+
+if TYPE_CHECKING:
+    from fprior_jax.model._model import Model
+    from fprior_jax.model._recipe import Recipe
+
+Lines = list[tuple[str, str]]  # a heading and its text
+_MAX_LISTED = 12
+
+
+class _Text(str):
+    """A string that a notebook shows as it is printed."""
+
+    __repr__ = str.__str__
+
+
+def formatted(*blocks: Lines) -> str:
+    wrapper = textwrap.TextWrapper(88, subsequent_indent=" " * 12, break_on_hyphens=False)
+    texts = ("\n".join(wrapper.fill(f"{k:<12}{text}") for k, text in lines) for lines in blocks)
+    return _Text("\n\n".join(texts))
+
+
+def recipe_lines(recipe: "Recipe") -> Lines:
+    rows, held_out = int(recipe.num_rows), int(recipe.num_held_out)
+    sampled = rows - held_out
+    batch = min(sampled, rows if recipe.batch_size is None else int(recipe.batch_size))
+    chains = (
+        f"{recipe.num_chains}, each with a burn-in of {int(recipe.num_burnin):,} steps, then a "
+        f"draw every {recipe.thinning}; {'all' if batch == sampled else batch} rows in each step"
+    )
+    return [
+        ("data", _data(recipe)),
+        ("network", outline(recipe.network)),
+        ("likelihood", named(recipe.likelihood) + _noise_in_words(recipe)),
+        *_matching(recipe),
+        ("scales", _scales(recipe)),
+        ("sampler", named(recipe.sampler)),
+        ("chains", chains),
+        ("held out", f"{held_out} rows, to calibrate the intervals" if held_out else "no rows"),
+        ("you passed", ", ".join(recipe.given) or "no options"),
+    ]
+
+
+def outcome_lines(model: "Model") -> Lines:
+    (chains, draws), prediction = model.posterior.shape, model.posterior.predict(model._x)
+    matched = "not matched"
+    if model.history is not None:
+        history = np.asarray(model.history)
+        first, last = history[:3].mean(), history[-max(1, len(history) // 5) :].mean()
+        matched = f"matched in {len(history)} steps, distance {first:.2g} -> {max(last, 0):.2g}"
+    lines = [("prior", f"{type(model.prior).__name__}, {matched}")]
+    for path, scale in getattr(model.prior, "scales", {}).items():
+        lines.append(("", f"  {path:<16} scale {_numbers(scale)}"))
+    if model.scaler.classes is not None:
+        lines.append(("classes", ", ".join(map(str, model.scaler.classes))))
+    elif isinstance(prediction, RegressionPrediction):
+        noise = np.median(prediction.replace(flat=False).noise_std(), 0) * model.scaler.y_scale
+        lines.append(("noise", f"median standard deviation {_numbers(noise)}"))
+    mixing = "too few draws to check"
+    if model.diagnostics.rhat is not None:
+        ess = np.median(prediction.ess())
+        mixing = f"median R-hat {model.diagnostics.rhat:.2f}, median ESS {ess:.0f}"
+    lines.append(("posterior", f"{chains} chains x {draws} draws, {mixing}"))
+    if model.stretch != 1:
+        lines.append(("calibration", f"widths times {model.stretch:.2f}"))
+    return lines + [("warning", problem) for problem in model.diagnostics.problems()]
+
+
+def named(part: Any) -> str:
+    """A part with its settings, or only its name if it is of a user's class."""
+    return repr(part) if type(part) in RECORDS or isinstance(part, Omitted) else class_name(part)
+
+
+def outline(network: Network) -> str:
+    module, size = network.module, f"{network._layout.size:,} parameters"
+    kind = "function" if module is None else type(module).__name__
+    shape = f"{kind} {network.input_shape} -> {network.num_outputs}"
+    if not isinstance(module, MLP | CNN):
+        return f"{shape}, {size}"
+    if isinstance(module, MLP):
+        shape = "-".join(map(str, (*network.input_shape, *module.hidden, network.num_outputs)))
+    else:
+        shape += f", filters {list(module.channels)}, then dense {list(module.hidden)}"
+    return f"{shape}, {getattr(module.activation, '__name__', module.activation)} units, {size}"
+
+
+def _data(recipe: "Recipe") -> str:
+    scaler, shape = recipe.scaler, recipe.scaler.x_shift.shape
+    inputs = f"{shape[0]} input{'s' * (shape[0] > 1)}" if len(shape) == 1 else f"shape {shape}"
+    rescales_x = np.any(scaler.x_shift != 0) or np.any(scaler.x_scale != 1)
+    rescaled = " and ".join(["x"] * bool(rescales_x) + ["y"] * scaler.rescales_y) or "nothing"
+    task = "regression" if scaler.classes is None else "classification"
+    rows = int(recipe.num_rows)
+    text = f"{rows:,} row{'s' * (rows > 1)} of {inputs}, for {task}; {rescaled} standardised"
+    if len(shape) > 1 and "network" not in recipe.given:
+        text += f". Each row is read as an image of {shape[0]} x {shape[1]} pixels"
+        text += "; for sequences of (time, features), pass a network" * (len(shape) == 2)
+    return text
+
+
+def _noise_in_words(recipe: "Recipe") -> str:
+    noise: Any = recipe.likelihood
+    if "likelihood" in recipe.given or not hasattr(noise, "min_std"):
+        return ""
+    floor = _numbers(noise.min_std * recipe.scaler.y_scale)
+    ties = ", because y has ties" * bool(np.any(noise.min_std > 2e-3) and recipe.scaler.rescales_y)
+    return f": Student's t noise that varies with x, with a floor of {floor} in y's units{ties}"
+
+
+def _matching(recipe: "Recipe") -> Lines:
+    if not recipe.matching_steps:
+        return [("matching", "none")]
+    points = "your points"
+    if recipe.points is None:
+        points = f"{recipe.num_points} points, {recipe.uniform_share:.0%} of them uniform"
+    steps = f"{recipe.matching_steps} steps of {named(recipe.distance)}, on {points}"
+    return [("target", named(recipe.target)), ("matching", steps)]
+
+
+def _scales(recipe: "Recipe") -> str:
+    if recipe.input_factors is None:
+        return f"as the {'matched ' * bool(recipe.matching_steps)}prior has them"
+    text = "inferred around the matched ones, with one for each input"
+    factors = np.asarray(recipe.input_factors)
+    if np.all(factors == 1):
+        return text
+    names = recipe.scaler.columns or [f"input {i}" for i in range(len(factors))]
+    listed = [f"{names[i]} {factors[i]:.2g}" for i in np.argsort(-factors, kind="stable")]
+    more = ", ..." * (len(listed) > _MAX_LISTED)
+    return (
+        f"{text}, times its relevance to y in a quick GP: {', '.join(listed[:_MAX_LISTED])}{more}"
+    )
+
+
+def _numbers(values: Array) -> str:
+    texts = [f"{value:.3g}" for value in np.ravel(values)]
+    return texts[0] if len(set(texts)) == 1 else ", ".join(texts)

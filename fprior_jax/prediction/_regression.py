@@ -1,0 +1,170 @@
+"""Predictions of numbers: a function plus Gaussian or Student's t noise."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax._core import checks
+from fprior_jax._core.component import static
+from fprior_jax._core.numerics import in_pieces
+from fprior_jax._core.random import student_t
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._data.scaler import Scaler
+from fprior_jax.prediction import _mixture
+from fprior_jax.prediction._base import Prediction, observed, precise
+from fprior_jax.prediction._noise import standard_noise
+
+
+class RegressionPrediction(Prediction):
+    """At each point, an equal mixture of one Gaussian, or one t, for each posterior draw.
+
+    Summaries have the shape of the `y` that was fitted: (points,) or (points, outputs). Those
+    of `Model.predict` are float64 NumPy arrays in y's own units.
+
+    Args:
+        values: Each draw's function values, (chains, draws, points, outputs).
+        noise: The noise's standard deviation, or the scale of its t, broadcastable to that shape.
+        df: The degrees of freedom of Student's t noise, or None for Gaussian noise.
+        flat: Whether summaries drop a single output's axis.
+        units: A (shift, scale) for each output, which takes `values` to the units of `y`.
+        columns: The outputs' names, if any. A DataFrame of targets is matched to them by name.
+    """
+
+    noise: Array
+    _: dataclasses.KW_ONLY
+    df: Array | None = None
+    flat: bool = static(default=False)
+    units: tuple[Array, Array] | None = None
+    columns: tuple[Any, ...] = static(default=())
+
+    @property
+    def functions(self) -> Array:
+        """The draws' function values, without noise: (chains, draws, points, outputs)."""
+        return self._from_standard(self.values)
+
+    def mean(self) -> Array:
+        """The predictive mean."""
+        return self._shaped(self._from_standard(self._per_point(_mixture.mean)))
+
+    def std(self) -> Array:
+        """The predictive standard deviation, noise included."""
+        return (self.epistemic_std() ** 2 + self.noise_std() ** 2) ** 0.5
+
+    def epistemic_std(self) -> Array:
+        """The part of `std` that more data would remove: the spread of the functions."""
+        return self._shaped(self._stretch(self._per_point(_mixture.spread)))
+
+    def noise_std(self) -> Array:
+        """The part of `std` that is observation noise. The two parts add in squares."""
+        return self._shaped(self._stretch(self._per_point(_mixture.noise)))
+
+    def log_prob(self, y: ArrayLike) -> Array:
+        """The mixture's log density (points,) at y; several outputs count jointly."""
+        log_prob = self._per_point(_mixture.log_prob, self._to_standard(y))
+        if self.units is None:
+            return log_prob
+        log = jnp.log if traced(self.units) else np.log
+        return precise(log_prob) - log(precise(self.units[1])).sum()
+
+    def cdf(self, y: ArrayLike) -> Array:
+        """The probability of a new observation below y, which may be one number for all."""
+        if np.ndim(y) == 0:
+            y = checks.real("y", y) + np.zeros(self._shape()[2:])
+        return self._shaped(self._per_point(_mixture.cdf, self._to_standard(y)))
+
+    def quantile(self, q: ArrayLike) -> Array:
+        """The mixture's q-quantile. A vector of levels adds a leading axis."""
+        q = checks.real("q", q, 0, 1, max_ndim=1)
+        if q.ndim:
+            stack = jnp.stack if self.units is None or traced(self, q) else np.stack
+            return stack([self.quantile(level) for level in q])
+        tails = q - (q > 0.5) + np.zeros(self._shape()[2:])  # before any rounding to float32
+        return self._shaped(self._from_standard(self._per_point(_mixture.quantile, tails)))
+
+    def interval(self, level: ArrayLike = 0.9) -> tuple[Array, Array]:
+        """The central interval that holds a new observation with probability `level`."""
+        level = checks.real("level", level, 0, 1)
+        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
+    def crps(self, y: ArrayLike) -> Array:
+        """The continuous ranked probability score at y, in its units; lower is better."""
+        return self._shaped(self._stretch(self._per_point(_mixture.crps, self._to_standard(y))))
+
+    def sample(self, key: Key, num_samples: int = 1) -> Array:
+        """New observations, with a leading axis. Each follows one function, plus noise."""
+        num_samples = checks.count("num_samples", num_samples)
+        return self._shaped(self._from_standard(self._sample(checks.key(key), num_samples)))
+
+    def _decoded(self, scaler: Scaler) -> "RegressionPrediction":
+        return self.replace(units=(scaler.y_shift, scaler.y_scale), columns=scaler.y_columns)
+
+    def _components(self) -> tuple[Array, Array]:
+        """The mixture's means and scales, (components, points, outputs)."""
+        shape = self._shape()
+        noise = jnp.broadcast_to(self.noise, shape)
+        return self.values.reshape(-1, *shape[2:]), noise.reshape(-1, *shape[2:])
+
+    @partial(jax.jit, static_argnums=1)
+    def _per_point(self, summary: Callable[..., Array], *args: Array) -> Array:
+        by_point = [part.swapaxes(0, 1) for part in self._components()]
+        cost, noise = 4 * by_point[0][0].size, standard_noise(self.df)
+
+        def one(means: Array, scales: Array, *args: Array) -> Array:
+            return summary(_mixture.Mixture(means, scales, noise), *args)
+
+        return in_pieces(lambda xs: jax.vmap(one)(*xs), (*by_point, *args), cost)
+
+    @partial(jax.jit, static_argnums=2)
+    def _sample(self, key: Key, num_samples: int) -> Array:
+        means, scales = self._components()
+        pick_key, noise_key = jax.random.split(key)
+        picks = jax.random.randint(pick_key, (num_samples,), 0, len(means))
+        draw = jax.random.normal if self.df is None else partial(student_t, df=self.df)
+        return means[picks] + scales[picks] * draw(noise_key, shape=means[picks].shape)
+
+    def _observed(self, y: ArrayLike) -> Array:
+        """y as (points, outputs), checked."""
+        return observed(y, self.columns, *self._shape()[2:])
+
+    def _to_standard(self, y: ArrayLike) -> Array:
+        y = self._observed(y)
+        return y if self.units is None else (y - precise(self.units[0])) / precise(self.units[1])
+
+    def _from_standard(self, values: Array) -> Array:
+        return values if self.units is None else self._stretch(values) + precise(self.units[0])
+
+    def _stretch(self, values: Array) -> Array:
+        return values if self.units is None else precise(values) * precise(self.units[1])
+
+    def _shaped(self, values: Array) -> Array:
+        return values[..., 0] if self.flat else values
+
+
+def check_regression(prediction: Any) -> RegressionPrediction:
+    checks.instance("prediction", prediction, RegressionPrediction, "that of a regression model")
+    return prediction
+
+
+class GaussianPrediction(RegressionPrediction):
+    """An exact GP's prediction: one Gaussian at each point. `functions` holds just its mean."""
+
+    spread: Array = dataclasses.field(kw_only=True)
+
+    def epistemic_std(self) -> Array:
+        return self._everywhere(self.spread)
+
+    def noise_std(self) -> Array:
+        return self._everywhere(self.noise)
+
+    def _everywhere(self, std: Array) -> Array:
+        return self._shaped(self._stretch(jnp.broadcast_to(std, self._shape()[2:])))
+
+    def _components(self) -> tuple[Array, Array]:
+        means, noise = super()._components()
+        return means, jnp.hypot(noise, self.spread)

@@ -1,0 +1,132 @@
+"""One Markov chain as pure functions: start it, then scan over the draws to keep."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.numerics import blown_up
+from fprior_jax._core.records import saved
+from fprior_jax._core.types import Array, Key, PyTree
+from fprior_jax._run.interrupt import poll
+from fprior_jax._run.progress import report_progress
+from fprior_jax.priors import GaussianPrior, HierarchicalPrior, Prior
+from fprior_jax.samplers import Gradient, Sampler
+from fprior_jax.sampling._problem import Problem
+
+LABEL = "sampling"
+# Random numbers are drawn for this many steps at once. They depend only on the key, the chain
+# and the step's number, so draws do not depend on how a run is cut up or spread out.
+_BLOCK = 100
+
+
+@saved(sampler="state")
+class Chain(NamedTuple):
+    index: Any  # an integer array; Any, as it hides tuple.index
+    sampler: Any
+    scales: dict[str, Array] | None  # a hierarchical prior's current standard deviations
+
+
+class Start(Component):
+    key: Key
+    problem: Problem
+    sampler: Sampler
+    num_burnin: int = static()
+    init: PyTree | None = None
+    ticket: Array | None = None  # lets Ctrl-C end a sampler's `tune`
+
+
+class Run(Component):
+    key: Key
+    problem: Problem
+    sampler: Sampler
+    step: Array  # steps taken before this run
+    lengths: Array  # steps to take before each draw
+    first_gibbs: Array  # until this step, a hierarchical prior keeps its typical scales
+    report_total: int | None = static(default=None)  # if set, move a bar from compiled code
+
+
+def _keys(key: Key, index: Array) -> Key:
+    """One chain's keys: for its position, its sampler's init and tuning, its steps and Gibbs."""
+    return jax.random.split(jax.random.fold_in(key, index), 5)
+
+
+def begin(start: Start, index: Array) -> Chain:
+    """A new chain, at the given parameters or else at random ones."""
+    keys = _keys(start.key, index)
+    state = start.sampler.init(keys[1], start.problem.start(keys[0], start.init))
+    scales = None
+    # An exact sampler caches its density, so it gets the variances integrated out.
+    if isinstance(start.problem.prior, HierarchicalPrior) and not start.sampler.exact:
+        scales = start.problem.prior.scales
+    return resume(start, Chain(index, state, scales))
+
+
+def resume(start: Start, chain: Chain) -> Chain:
+    """A chain that is ready for its burn-in, if any."""
+
+    def log_density(position: PyTree) -> Array:
+        if start.ticket is not None:
+            poll(start.ticket, position["network"])
+        return start.problem.log_density(position, None)
+
+    grad_fn = Gradient(log_density)
+    key = _keys(start.key, chain.index)[2]
+    return chain._replace(sampler=start.sampler.tune(key, chain.sampler, grad_fn, start.num_burnin))
+
+
+def scan(run: Run, chain: Chain) -> tuple[Chain, PyTree, Array, Array]:
+    """The chain at the end, its draws, the divergent transitions before each, and if it blew up."""
+    keys = _keys(run.key, chain.index)
+
+    def next_draw(carry: tuple[Array, Chain], length: Array) -> tuple[tuple[Array, Chain], PyTree]:
+        end = carry[0] + length
+        step, chain, divergent = jax.lax.while_loop(
+            lambda carry: carry[0] < end,
+            lambda carry: _advance(run, keys, *carry, end),
+            (*carry, jnp.int32(0)),
+        )
+        return (step, chain), (run.problem.draw(chain.sampler.position), divergent)
+
+    (_, chain), (draws, divergent) = jax.lax.scan(next_draw, (run.step, chain), run.lengths)
+    failed = blown_up(chain.sampler.position) | run.sampler.diverged(chain.sampler)
+    return chain, draws, divergent, failed
+
+
+def _advance(
+    run: Run, keys: Key, step: Array, chain: Chain, divergent: Array, end: Array
+) -> tuple[Array, Chain, Array]:
+    """Take steps until `end`, the end of the block or the next Gibbs update."""
+    problem, sampler = run.problem, run.sampler
+    block, stop = step // _BLOCK, jnp.minimum(end, (step // _BLOCK + 1) * _BLOCK)
+    step_keys = jax.random.split(jax.random.fold_in(keys[3], block), _BLOCK + 1)
+    batches = problem.draw_batches(step_keys[-1], _BLOCK)
+
+    prior: Prior = problem.prior
+    if isinstance(prior, HierarchicalPrior) and chain.scales is not None:
+        chain = _gibbs(run, prior, keys[4], step, chain)
+        stop = jnp.minimum(stop, (step // prior.gibbs_every + 1) * prior.gibbs_every)
+        prior = GaussianPrior(prior._layout, prior._fixed, chain.scales or {})
+
+    def grad_fns(i: Array) -> Gradient:
+        rows = None if batches is None else batches[i]
+        return Gradient(lambda position: problem.log_density(position, rows, prior))
+
+    first = block * _BLOCK
+    state, more = sampler._run_counting(
+        step_keys, chain.sampler, grad_fns, step - first, stop - first
+    )
+    if run.report_total:
+        report_progress(LABEL, stop - run.step, run.report_total)
+    return stop, chain._replace(sampler=state), divergent + more
+
+
+def _gibbs(run: Run, prior: HierarchicalPrior, key: Key, step: Array, chain: Chain) -> Chain:
+    def draw_scales() -> dict[str, Array]:
+        params = run.problem.params(run.sampler._handover(chain.sampler))
+        temperature = getattr(run.sampler, "temperature", 1.0)
+        return prior.conditional(jax.random.fold_in(key, step), params, temperature).scales
+
+    due = (step % prior.gibbs_every == 0) & (step >= run.first_gibbs)
+    return chain._replace(scales=jax.lax.cond(due, draw_scales, lambda: chain.scales))

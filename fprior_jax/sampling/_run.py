@@ -1,0 +1,168 @@
+"""Run a plan's chains: under the driver, or as one scan inside a caller's `jit` or `vmap`."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from fprior_jax._core.numerics import blown_up
+from fprior_jax._core.tracing import fresh_views, traced
+from fprior_jax._core.trees import same_tree
+from fprior_jax._core.types import Array, Key, PyTree
+from fprior_jax._run.driver import drive
+from fprior_jax._run.interrupt import interruptible
+from fprior_jax._run.parallel import over_chains
+from fprior_jax.networks import Network
+from fprior_jax.posterior import DivergenceError, Posterior
+from fprior_jax.sampling import _chain
+from fprior_jax.sampling._plan import Plan, SamplingState
+from fprior_jax.sampling._problem import Problem
+from fprior_jax.storage._checkpoint import Checkpoint
+from fprior_jax.storage._identity import TOLERANCE
+
+_PROBE_STEPS = 5
+# Version 1's probe includes an exact sampler's whole adaptation, which amplifies rounding.
+_ADAPTED_TOLERANCE = 0.05
+
+
+def run_chains(plan: Plan, saver: Checkpoint, progress: bool) -> Posterior:
+    start = jax.device_put(fresh_views(plan.start()))
+    step = np.zeros((), np.int32) if plan.state is None else plan.state.step
+    first_gibbs = np.array(2 * plan.num_burnin // 3 if plan.state is None else 0, np.int32)
+    run = _chain.Run(start.key, start.problem, start.sampler, step, plan.lengths, first_gibbs)
+    total = int(plan.lengths.sum())
+    if plan.on_host:
+        loop = _Loop(plan, start, run)
+        chains, draws, divergent = drive(
+            loop, loop.first(saver), saver.done, saver, progress=progress
+        )
+        failed = np.zeros(plan.num_chains, bool)
+    else:
+        run = run.replace(report_total=total if progress else None)
+        chains = _first_chains(plan, start)
+        chains, draws, divergent, failed = over_chains(_chain.scan, run, chains, plan.mesh)
+
+    stats = {"diverging": divergent > 0} if plan.sampler._counts_divergences else None
+    state, problem = SamplingState(step + np.int32(total), chains), plan.problem
+    if not traced(draws, state):
+        _raise_if_failed(failed, total, problem.network)
+        draws, failed, state, stats = jax.device_put(jax.device_get((draws, failed, state, stats)))
+    parts = problem.network, problem.likelihood
+    return Posterior(*parts, draws[0], draws[1], failed, state, problem.flat, sample_stats=stats)
+
+
+def _first_chains(plan: Plan, start: _chain.Start) -> _chain.Chain:
+    if plan.state is None:
+        return over_chains(_chain.begin, start, plan.indices, plan.mesh)
+    return over_chains(_chain.resume, start, plan.state._chains, plan.mesh)
+
+
+class _Carry(NamedTuple):
+    chains: _chain.Chain
+    draws: PyTree  # (chains, all the draws, ...), which is filled in place
+    divergent: np.ndarray  # transitions before each draw
+
+
+class _Loop:
+    """The chains as the driver sees them."""
+
+    label = _chain.LABEL
+
+    def __init__(self, plan: Plan, start: _chain.Start, run: _chain.Run) -> None:
+        self.plan, self.start, self.run = plan, start, run
+        self.due = np.cumsum(plan.lengths)  # the step of each draw
+        self.num_steps = int(self.due[-1])
+
+    def furthest(self, start: int) -> int:
+        return int(self.due[min(self._drawn(start) + self.plan.slots, len(self.due)) - 1])
+
+    def advance(self, carry: _Carry, start: int, stop: int) -> _Carry:
+        first, last = self._drawn(start), self._drawn(stop)
+        chains, draws, counts = self._scan(carry.chains, start, stop)
+        self._store(carry.draws, first, last, draws)
+        divergent = carry.divergent.copy()
+        # The slot after the last draw holds the steps towards the next one.
+        end = min(first + self.plan.slots, last + 1, len(self.due))
+        divergent[:, first:end] += counts[:, : end - first]
+        return _Carry(chains, carry.draws, divergent)
+
+    def snapshot(self, carry: _Carry, done: int) -> PyTree:
+        return carry.chains, self._so_far(carry.draws, done), carry.divergent
+
+    def first(self, saver: Checkpoint) -> _Carry:
+        """The chains at their start, or as the checkpoint has them."""
+        saver.check_code(self._probe)
+        if saver.version is None:
+            return self._empty(self._begin())
+        if saver.version == 1:
+            fresh = self._empty(self._begin())
+            like = fresh.chains, self._so_far(fresh.draws, saver.done)
+            tolerance = _ADAPTED_TOLERANCE if self.plan.sampler.exact else TOLERANCE
+            probe = self._first_steps(fresh.chains)
+            chains, draws = saver.version_1_progress(probe, like, tolerance)
+            if saver.done > self.num_steps:
+                saver.reject()
+            carry = fresh._replace(chains=chains)
+        else:
+            chains, draws, divergent = saver.saved_progress()
+            chains = same_tree("checkpoint", chains, self.plan.chain_shapes())
+            carry = self._empty(chains)._replace(divergent=divergent)
+        self._store(carry.draws, 0, self._drawn(saver.done), draws)
+        return carry
+
+    def _drawn(self, step: int) -> int:
+        return int(np.searchsorted(self.due, step, "right"))
+
+    def _so_far(self, draws: PyTree, done: int) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf[:, : self._drawn(done)], draws)
+
+    def _store(self, draws: PyTree, first: int, last: int, new: PyTree) -> None:
+        for leaf, values in zip(jax.tree.leaves(draws), jax.tree.leaves(new), strict=True):
+            leaf[:, first:last] = values[:, : last - first]
+
+    def _empty(self, chains: _chain.Chain) -> _Carry:
+        lead = self.plan.num_chains, len(self.due)
+        shapes = jax.eval_shape(self.run.problem.draw, chains.sampler.position)
+        draws = jax.tree.map(lambda leaf: np.zeros((*lead, *leaf.shape[1:]), leaf.dtype), shapes)
+        return _Carry(chains, draws, np.zeros(lead, np.int32))
+
+    def _begin(self) -> _chain.Chain:
+        with interruptible() as ticket:
+            return _first_chains(self.plan, self.start.replace(ticket=ticket))
+
+    def _scan(
+        self, chains: _chain.Chain, start: int, stop: int
+    ) -> tuple[_chain.Chain, PyTree, Array]:
+        """Every call has as many slots, so that it compiles once. Spare ones take no step."""
+        ends = self.due[self._drawn(start) : self._drawn(stop)]
+        padded = np.pad(ends, (0, self.plan.slots - len(ends)), constant_values=stop)
+        lengths = np.diff(padded, prepend=start).astype(np.int32)
+        run = self.run.replace(step=np.int32(int(self.run.step) + start), lengths=lengths)
+        chains, draws, divergent, failed = over_chains(_chain.scan, run, chains, self.plan.mesh)
+        if len(ends) or blown_up(chains.sampler.position):
+            _raise_if_failed(failed, stop, run.problem.network)
+        return chains, draws, divergent
+
+    def _first_steps(self, chains: _chain.Chain) -> PyTree:
+        stop = min(_PROBE_STEPS, int(self.due[0]))
+        return self._scan(chains, 0, stop)[0].sampler.position
+
+    def _probe(self) -> PyTree:
+        """Numbers that depend on all of the user's code, and hardly on rounding."""
+        if self.plan.sampler.exact:
+            return _density_at_start(self.run.problem, self.run.key)
+        return self._first_steps(self._begin())
+
+
+@jax.jit
+def _density_at_start(problem: Problem, key: Key) -> Array:
+    return problem.log_density(problem.start(key), None)
+
+
+def _raise_if_failed(failed: Array, step: int, network: Network) -> None:
+    if count := np.sum(np.asarray(failed)):
+        raise DivergenceError(
+            f"{count} of {len(failed)} chains diverged by step {step}. "
+            "Lower the sampler's step_size (try a tenth of it), and check that x and y are "
+            f"standardised.{network._also_check()}"
+        )

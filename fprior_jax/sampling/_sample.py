@@ -1,0 +1,116 @@
+"""`sample_posterior`: check the arguments, open the checkpoint, and run the chains."""
+
+import warnings
+from typing import Any
+
+import jax
+from jax.sharding import Mesh
+
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import ArrayLike, Key, PyTree
+from fprior_jax.likelihoods import Likelihood
+from fprior_jax.networks import Network
+from fprior_jax.posterior import FitWarning, Posterior, divergence_message
+from fprior_jax.priors import Prior
+from fprior_jax.samplers import SGHMC, Sampler
+from fprior_jax.sampling._plan import Plan, SamplingState
+from fprior_jax.sampling._run import run_chains
+from fprior_jax.storage._archive import PathLike
+from fprior_jax.storage._checkpoint import Checkpoint
+from fprior_jax.storage._identity import digest
+
+
+def sample_posterior(
+    key: Key,
+    network: Network,
+    prior: Prior,
+    likelihood: Likelihood,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    sampler: Sampler | None = None,
+    num_chains: int | None = None,
+    num_burnin: int | None = None,
+    num_draws: int = 30,
+    thinning: int = 200,
+    batch_size: int | None = 32,
+    mask: ArrayLike | None = None,
+    init: PyTree | None = None,
+    state: SamplingState | None = None,
+    mesh: Mesh | None = None,
+    checkpoint: PathLike | None = None,
+    checkpoint_seconds: float = 10.0,
+    progress: bool = False,
+) -> Posterior:
+    """Draw the network's parameters from their posterior.
+
+    Each chain takes `num_burnin + num_draws * thinning` steps. On a CPU the chains run on all
+    the cores; on an accelerator, or under a caller's `jit` or `vmap`, they run as one batch.
+
+    Args:
+        key: A random key.
+        network: The network.
+        prior: A prior over its parameters, such as `match_prior(...).prior`.
+        likelihood: One of `fp.likelihoods`.
+        x: Inputs, (rows, inputs). They are used as given, so standardise them first.
+        y: Targets, (rows,) or (rows, outputs); likewise.
+        sampler: One of `fp.samplers`; `SGHMC()` by default.
+        num_chains: Independent chains: 4, or as many as `state` has.
+        num_burnin: Steps to discard, during which the sampler adapts: 2000, or 0 with `state`.
+        num_draws: Draws kept from each chain. No other step is stored.
+        thinning: Steps from one draw to the next.
+        batch_size: Rows for each gradient. None, or at least all the rows, uses each row once.
+        mask: Booleans (rows,). Rows marked False are left out, whatever they hold.
+        init: One parameter tree at which all chains start, in place of random ones.
+        state: Continue from an earlier posterior's `state`, on the same data or on new.
+        mesh: Spread the chains over these devices, on one host or on several.
+        checkpoint: A file in which to keep progress. After Ctrl-C or a kill, the same call
+            carries on from it, to the result of an unbroken run. Any other call is refused.
+        checkpoint_seconds: The time between two saves.
+        progress: Show a progress bar.
+
+    Returns:
+        A `Posterior`, whose leaves are (chains, draws, ...).
+
+    Warns:
+        FitWarning: If NUTS made divergent transitions.
+
+    Raises:
+        DivergenceError: If a chain blows up. Under `jit`, check `posterior.diverged` instead.
+
+    Example:
+        ```python
+        posterior = fp.sample_posterior(key, network, prior, fp.likelihoods.Gaussian(), x, y)
+        low, high = posterior.predict(x).interval(0.9)
+        ```
+
+    References:
+        - Chen, Fox and Guestrin (2014), *Stochastic Gradient Hamiltonian Monte Carlo*.
+        - Springenberg, Klein, Falkner and Hutter (2016), *Bayesian Optimization with Robust
+          Bayesian Neural Networks*.
+    """
+    sampler = SGHMC() if sampler is None else sampler
+    if num_burnin is None:
+        num_burnin = 2000 if state is None else 0
+    parts = {"key": key, "network": network, "prior": prior, "likelihood": likelihood}
+    options: dict[str, Any] = {
+        "sampler": sampler,
+        "num_chains": num_chains,
+        "num_burnin": num_burnin,
+        "num_draws": num_draws,
+        "thinning": thinning,
+        "batch_size": batch_size,
+        "init": init,
+        "state": state,
+    }
+    saver = Checkpoint(checkpoint, checkpoint_seconds)
+    plan = Plan.checked(key, network, prior, likelihood, x, y, mask=mask, mesh=mesh, **options)
+    if not plan.on_host:
+        saver.refuse("under jit or vmap, or on several hosts")
+    rows = {"x": plan.problem.x, "y": plan.problem.y, "mask": plan.problem.mask}
+    options |= {"num_chains": plan.num_chains, "state": plan.state}
+    saver.open(lambda: parts | options | jax.tree.map(digest, rows))
+    posterior = run_chains(plan, saver, progress)._named(x, y)
+    if not traced(posterior.diverged) and (count := posterior._num_divergent()):
+        warnings.warn(divergence_message(count), FitWarning, stacklevel=2)
+    return posterior

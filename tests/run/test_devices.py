@@ -1,0 +1,170 @@
+"""Several devices, several hosts, accelerators, and bounded memory."""
+
+import json
+import os
+import re
+import runpy
+import socket
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from helpers import (
+    KEY,
+    LONG,
+    ROOT,
+    SHORT,
+    X,
+    Y,
+    assert_moments,
+    assert_trees_close,
+    exact_posterior,
+    sample,
+)
+
+import fprior_jax as fp
+from fprior_jax.model._choose import default_mesh
+
+EXAMPLE = ROOT / "examples" / "multi_host.py"
+
+
+def cpu_mesh(shape=(3,)):
+    return jax.make_mesh(
+        shape, tuple("ab"[: len(shape)]), devices=jax.devices("cpu")[: np.prod(shape)]
+    )
+
+
+@pytest.mark.parametrize(("shape", "num_chains"), [((3,), 4), ((1, 3), 2), ((1,), 4)])
+def test_draws_are_the_same_from_threads_and_on_any_mesh(shape, num_chains):
+    threads = sample(num_chains=num_chains, **SHORT)
+    assert_trees_close(sample(num_chains=num_chains, mesh=cpu_mesh(shape), **SHORT), threads, 1e-3)
+
+
+def test_a_mesh_is_exact_and_continues_on_one_device():
+    posterior = sample(mesh=cpu_mesh(), **LONG | {"num_chains": 25})
+    assert_moments(posterior, *exact_posterior())
+    assert sample(state=posterior.state).shape == (25, 30)
+
+
+def test_sharding_happens_only_with_a_mesh_and_works_under_jit():
+    def run(mesh):
+        return jax.jit(lambda key: sample(key, mesh=mesh, **SHORT).params)
+
+    assert "shard_map" not in str(run(None).trace(KEY).jaxpr)
+    assert "shard_map" in str(run(cpu_mesh()).trace(KEY).jaxpr)
+    assert_trees_close(run(cpu_mesh())(KEY), sample(**SHORT).params, 1e-3)
+
+
+def test_fit_takes_a_mesh_of_all_local_accelerators(monkeypatch):
+    monkeypatch.setattr(jax, "local_devices", lambda: jax.devices("cpu"))
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    assert default_mesh() is None
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert list(default_mesh().devices) == jax.devices("cpu")
+
+
+@pytest.mark.slow
+def test_two_processes_on_loopback_agree_with_one():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [
+        sys.executable,
+        EXAMPLE,
+        "--coordinator",
+        address,
+        "--num-processes",
+        "2",
+        "--process-id",
+    ]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
+    hosts = [
+        subprocess.Popen([*command, i], env=environment, stdout=subprocess.PIPE, text=True)
+        for i in "01"
+    ]
+    try:
+        outputs = [host.communicate(timeout=300)[0] for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
+    assert [host.returncode for host in hosts] == [0, 0]
+    expected = runpy.run_path(EXAMPLE)["sample"](None).predict([-1.0, 0.0, 1.0]).mean()
+    for output in outputs:
+        np.testing.assert_allclose(
+            json.loads(re.search("mean: (.*)", output)[1]), expected, atol=1e-3
+        )
+
+
+def both_loops(key, x, y, progress=False):
+    network = fp.networks.mlp(2, (10,))
+    parts = (
+        network,
+        fp.priors.gaussian(network),
+        fp.targets.vague_gp(2),
+        fp.measurement.around_data(x),
+    )
+    prior = fp.match_prior(key, *parts, progress=progress).prior
+    posterior = fp.sample_posterior(
+        key, network, prior, fp.likelihoods.Gaussian(), x, y, batch_size=8, progress=progress
+    )
+    return posterior.predict(x).interval(0.9)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_both_loops_lower_for_accelerators_without_callbacks_or_float64(platform):
+    module = jax.export.export(jax.jit(both_loops), platforms=[platform])(KEY, X, Y).mlir_module()
+    assert "stablehlo.while" in module
+    assert not re.search(r"custom_call @\w*callback|stablehlo\.(send|recv|outfeed)|[<x]f64", module)
+
+
+def test_callbacks_are_compiled_in_only_for_progress():
+    programs = [
+        str(jax.make_jaxpr(both_loops, static_argnums=3)(KEY, X, Y, on)) for on in (False, True)
+    ]
+    assert ["debug_callback" in program for program in programs] == [False, True]
+
+
+def test_covariances_use_full_precision_whatever_the_default():
+    def covariances(x):
+        target = fp.targets.GP(fp.kernels.RBF() + fp.kernels.Linear())
+        return target.sample(KEY, x, 2), target.condition(x, Y, 0.1).predict(x).std()
+
+    with jax.default_matmul_precision("default"):
+        lines = jax.jit(covariances).lower(X).as_text().splitlines()
+    products = [line for line in lines if "stablehlo.dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
+
+
+def working_gigabytes(fn, *args):
+    analysis = jax.jit(fn).lower(*args).compile().memory_analysis()
+    return (analysis.temp_size_in_bytes + analysis.output_size_in_bytes) / 1e9
+
+
+def test_predicting_200_000_points_with_120_draws_needs_little_memory():
+    network = fp.networks.mlp(2, num_outputs=2)
+    parts = network, fp.priors.gaussian(network), fp.likelihoods.Heteroscedastic()
+    posterior = jax.eval_shape(lambda: fp.sample_posterior(KEY, *parts, X, Y))
+    x = jax.ShapeDtypeStruct((200_000, 2), np.float32)
+    assert working_gigabytes(lambda p, x: p.predict(x).interval(0.9), posterior, x) < 1
+
+
+@pytest.mark.slow
+def test_matching_a_wide_network_needs_little_memory():
+    network = fp.networks.mlp(2, (2000, 2000))  # 64 draws of its weights alone would take 1 GB
+    parts = (
+        network,
+        fp.priors.gaussian(network),
+        fp.targets.vague_gp(2),
+        fp.measurement.around_data(X),
+    )
+    assert working_gigabytes(lambda key: fp.match_prior(key, *parts).history, KEY) < 0.5
+
+
+def test_predicting_in_pieces_equals_predicting_at_once():
+    posterior, x = sample(**SHORT), np.random.default_rng(0).normal(size=(400_003, 2))
+    whole, part = posterior.predict(x), posterior.predict(x[-7:])
+    np.testing.assert_allclose(whole.std()[-7:], part.std(), rtol=1e-5)
+    np.testing.assert_allclose(whole.mean()[-7:], part.mean(), atol=1e-5)

@@ -1,0 +1,122 @@
+"""Runs that are interrupted or killed, and then resumed."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from helpers import KEY, LINEAR, PRIOR, ROOT, SHORT, X, Y, assert_trees_close, sample
+
+import fprior_jax as fp
+from fprior_jax.storage import _checkpoint
+
+TARGET = fp.targets.GP(fp.kernels.Linear())
+
+
+def match(target=TARGET, **options):
+    options = {"distance": fp.distances.Energy(), "num_steps": 12} | options
+    matched = fp.match_prior(KEY, LINEAR, PRIOR, target, X, **options)
+    return matched.prior, matched.history, matched.state
+
+
+def draw(**options):
+    posterior = sample(**SHORT | options)
+    return posterior.params, posterior.state
+
+
+def done(path):
+    with np.load(path) as file:
+        return json.loads(file["header"].tobytes())["checkpoint"]["done"]
+
+
+@pytest.mark.parametrize(("run", "total"), [(match, 12), (draw, 3060)])
+def test_ctrl_c_saves_and_the_same_call_finishes_the_same_run(run, total, tmp_path, monkeypatch):
+    path, offer, offers = tmp_path / "run.npz", _checkpoint.Checkpoint.offer, []
+    options = {"checkpoint": path} | ({"num_draws": 100} if run is draw else {})
+
+    def interrupted(self, *args):
+        offer(self, *args)
+        offers.append(args[0])
+        if len(offers) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(_checkpoint.Checkpoint, "offer", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(**options)
+    assert 0 < done(path) == offers[1] < total
+    resumed = run(**options)
+    assert offers[2] > offers[1]
+    assert done(path) == total
+    assert_trees_close(resumed, run(**options | {"checkpoint": None}), 0)
+    assert_trees_close(resumed, run(**options), 0)  # a finished run is only read back
+
+
+def test_another_runs_checkpoint_is_refused_and_left_alone(tmp_path):
+    path = tmp_path / "run.npz"
+    draw(checkpoint=path)
+    before = path.read_bytes()
+    changes = [
+        {"key": jax.random.key(1)},
+        {"y": Y + 1e-3 * (np.arange(24) == 23)},
+        {"thinning": 31},
+        {"sampler": fp.samplers.SGHMC(0.011)},
+    ]
+    for change in changes:
+        with pytest.raises(fp.FileError, match=r"run.npz is the checkpoint of a run with"):
+            draw(checkpoint=path, **change)
+    with pytest.raises(fp.FileError, match="is a checkpoint"):
+        fp.load(path)
+    assert path.read_bytes() == before
+    fp.save(path, PRIOR)
+    with pytest.raises(fp.FileError, match="holds a saved result"):
+        draw(checkpoint=path)
+    with pytest.raises(ValueError, match="checkpoint cannot be used under jit"):
+        jax.jit(lambda: draw(checkpoint=path))()
+
+
+def test_a_setting_hidden_in_a_function_counts_too(tmp_path):
+    def target(size):
+        return fp.targets.from_sampler(lambda key, x: size * jnp.ones(len(x)))
+
+    options = {"checkpoint": tmp_path / "run.npz", "optimizer": optax.sgd(0.01)}
+    match(target(1.0), **options)
+    with pytest.raises(fp.FileError, match="other settings"):
+        match(target(1.5), **options)
+
+
+LONG_RUNS = {
+    "draw": "draw(num_draws=400, thinning=5000, num_chains=2",
+    "match": "match(num_steps=4000",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "stop"), [("draw", signal.SIGKILL), ("match", signal.SIGKILL), ("draw", signal.SIGINT)]
+)
+def test_a_process_that_is_killed_resumes_to_the_same_result(name, stop, tmp_path):
+    path, call = tmp_path / "run.npz", LONG_RUNS[name]
+    code = f"""
+import signal, conftest
+from storage.test_checkpoints import *
+signal.signal(signal.SIGINT, signal.default_int_handler)
+{call}, checkpoint={str(path)!r}, checkpoint_seconds=0)
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", f"import sys; sys.path += ['../benchmarks']{code}"],
+        cwd=ROOT / "tests",
+    ) as child:
+        while not (path.exists() and done(path) > 100):
+            assert child.poll() is None
+            time.sleep(0.02)
+        child.send_signal(stop)
+    assert child.returncode == -stop
+    reached = done(path)
+    assert_trees_close(eval(f"{call}, checkpoint=path)"), eval(f"{call})"), 0)
+    assert reached < done(path) / 2
