@@ -1,4 +1,4 @@
-"""Classifiers that should doubt what they never saw: Fashion-MNIST and digits, 3 classes held out.
+"""Classifiers that should be unsure of new classes: Fashion-MNIST and digits, 3 classes held out.
 
 Fashion-MNIST (Xiao, Rasul and Vollgraf 2017, MIT licence) comes from Debian's package
 dataset-fashion-mnist, or from --data-dir. The digits are scikit-learn's.
@@ -45,8 +45,8 @@ def scores(predict: Any, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
     known, y = everything.replace(values=everything.values[:, :, seen]), y[seen]
     names = "accuracy", "nll", "calibration_error"
     found: dict[str, Any] = {name: float(getattr(fp.metrics, name)(known, y)) for name in names}
-    for doubt in ("entropy", "mutual_information"):
-        found[f"auroc_{doubt}"] = float(roc_auc_score(~seen, getattr(everything, doubt)()))
+    for score in ("entropy", "mutual_information"):
+        found[f"auroc_{score}"] = float(roc_auc_score(~seen, getattr(everything, score)()))
     answers = (known.abstain(share=share).answered for share in SHARES)
     return found | {"answered": [float(fp.metrics.accuracy(known, y, mask=a)) for a in answers]}
 

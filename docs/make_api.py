@@ -5,6 +5,7 @@ import functools
 import importlib
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,25 @@ PAGE = Path(__file__).with_name("api.md")
 PARTS = "kernels", "targets", "measurement", "networks", "priors", "distances", "likelihoods"
 TOOLS = "samplers", "metrics", "acquisition", "plots", "programs", "estimators"
 RESULTS = "model", "matching", "sampling", "classification", "comparison", "tempering"
+RESULTS += ("prediction",)
 MODULES = "", *PARTS, *TOOLS, *RESULTS
-SECTION = re.compile(r"^(Args|Attributes|Returns|Raises|Warns):\n((?:    .*\n?)+)", re.MULTILINE)
+SECTION = re.compile(r"^(Args|Attributes|Returns|Raises|Warns|References):\n((?:    .*\n?)+)", re.M)
+EXAMPLE = re.compile(r"^Example:\n(    ```python\n.*?```)", re.MULTILINE | re.DOTALL)
+SETTING = """The examples assume this:
+
+```python
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import fprior_jax as fp
+
+key, x = jax.random.key(0), np.linspace(-3, 3, 50)
+y = np.sin(x) + 0.1 * np.random.default_rng(0).normal(size=50)
+network = fp.networks.mlp(1, hidden=(16,))
+prior = fp.priors.gaussian(network)
+model = fp.fit(key, x, y, effort=0.2)
+```"""
 
 
 class Shown(str):
@@ -33,10 +51,13 @@ def signature(value: Any) -> str:
 def text(doc: str) -> str:
     def as_list(match: re.Match) -> str:
         entries = [" ".join(entry.split()) for entry in re.split(r"\n    (?! )", match[2])]
-        items = (re.sub(r"^([\w*, ]+): ", r"`\1`: ", entry) for entry in entries)
+        items = (re.sub(r"^([\w*, ]+): ", r"`\1`: ", entry.removeprefix("- ")) for entry in entries)
         return f"{match[1]}:\n\n" + "".join(f"- {item}\n" for item in items)
 
-    return SECTION.sub(as_list, inspect.cleandoc(doc)).strip()
+    doc = EXAMPLE.sub(
+        lambda match: f"Example:\n\n{textwrap.dedent(match[1])}", inspect.cleandoc(doc)
+    )
+    return SECTION.sub(as_list, doc).strip()
 
 
 def members(kind: type, public: set[Any]) -> Iterator[str]:
@@ -73,6 +94,7 @@ def page() -> str:
         public |= set(entries[module].values())
     links = " ·\n".join(f"[{m.__name__}](#{m.__name__.replace('.', '')})" for m in entries)
     parts = ["# API reference", "`python docs/make_api.py` writes this from the docstrings.", links]
+    parts.append(SETTING)
     for module, named in entries.items():
         parts += [f"## {module.__name__}", text(module.__doc__)]
         parts += [part for name, value in named.items() for part in entry(name, value, public)]

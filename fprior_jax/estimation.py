@@ -14,6 +14,7 @@ from fprior_jax._core.numerics import blown_up
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax._run.parallel import over_chains
+from fprior_jax._run.process import check_not_forked
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.networks import Network
 from fprior_jax.posterior import DivergenceError, Posterior
@@ -59,6 +60,7 @@ def _train_together(training: _Training, members: Array) -> tuple[PyTree, PyTree
 def _optimise(
     key: Key, problem: Problem, num_members: int, num_steps: int, learning_rate: ArrayLike
 ) -> Posterior:
+    check_not_forked()
     if isinstance(problem.prior, priors.FlowPrior) and problem.prior.spreads:
         raise ValueError(
             "prior is a flow, whose density has a pole at zero that would trap an optimiser. "

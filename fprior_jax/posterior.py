@@ -15,6 +15,7 @@ from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import fresh_views, traced
 from fprior_jax._core.types import Array, ArrayLike, PyTree
 from fprior_jax._data.columns import column_names, in_order, target_names
+from fprior_jax._run.process import check_not_forked
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.likelihoods._base import DensityPrediction
 from fprior_jax.networks import Network
@@ -123,6 +124,7 @@ class Posterior(Component):
         return self._predict(x, density_only=True)._draw_log_probs(y)
 
     def _predict(self, x: ArrayLike, density_only: bool) -> Any:
+        check_not_forked()
         x = self.network._inputs(in_order("x", x, self._columns))
         size = math.prod(self.shape) * len(x) * self.network.num_outputs
         check_fits("The prediction", size, "Predict on pieces of x in turn.")

@@ -1,5 +1,6 @@
 import importlib.metadata
 import os
+import warnings
 
 # Set before JAX starts: three CPU devices for the mesh tests, and no GPU hogged by one worker.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "3")
@@ -32,3 +33,11 @@ def uci():
     if not _tables.LOCAL.is_dir():
         pytest.skip("the UCI tables are not in ../shared/uci")
     return lambda name, index=0: _tables.split(*_tables.load(name, _tables.LOCAL), index)
+
+
+@pytest.fixture(scope="session")
+def linear_model():
+    from helpers import small_fit
+
+    with warnings.catch_warnings(action="ignore"):  # its chains are far too short
+        return small_fit()

@@ -43,6 +43,15 @@ def sample(key=KEY, prior=PRIOR, likelihood=LIKELIHOOD, x=X, y=Y, **options):
     return fp.sample_posterior(key, LINEAR, prior, likelihood, x, y, **options)
 
 
+SMALL_FIT = {"network": LINEAR, "likelihood": LIKELIHOOD, "match": False, "progress": False}
+SMALL_FIT |= SHORT | {"num_chains": 4}
+
+
+def small_fit(x=X, y=Y, **options):
+    """A fit that takes no time once its shapes have compiled, as they have for most callers."""
+    return fp.fit(KEY, x, y, **SMALL_FIT | options)
+
+
 def assert_mean(values, expected, *, precision=None):
     """That independent `values` average to `expected`, within 4.5 standard errors.
 
@@ -69,6 +78,12 @@ def assert_trees_close(actual, expected, tolerance=1e-4):
     assert jax.tree.structure(actual) == jax.tree.structure(expected)
     for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+
+def assert_same(actual, expected):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_array_equal(a, b, strict=True)
 
 
 def lane(tree, index):

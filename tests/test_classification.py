@@ -52,10 +52,10 @@ def test_extreme_logits_stay_finite():
 
 @pytest.mark.parametrize("by", ["confidence", "entropy", "mutual_information"])
 def test_abstention_answers_the_surest_and_its_threshold_gives_the_same_points(by):
-    doubt = np.asarray(getattr(PREDICTION, by)()) * (-1 if by == "confidence" else 1)
+    uncertainty = np.asarray(getattr(PREDICTION, by)()) * (-1 if by == "confidence" else 1)
     for share, count in [(0, 0), (0.14, 7), (0.61, 31), (1, 50)]:
         decision = PREDICTION.abstain(share=share, by=by)
-        assert set(np.flatnonzero(decision.answered)) == set(np.argsort(doubt)[:count])
+        assert set(np.flatnonzero(decision.answered)) == set(np.argsort(uncertainty)[:count])
         again = jax.jit(lambda t: PREDICTION.abstain(threshold=t, by=by))(decision.threshold)
         assert np.sum(again.answered != decision.answered) <= 1  # the last may round either way
     mask = PREDICTION.abstain(share=0.5, by=by).answered
@@ -143,14 +143,14 @@ def test_the_wrong_kind_of_prediction_is_named():
 
 
 @pytest.mark.slow
-def test_default_fit_on_digits_is_accurate_and_doubts_unseen_classes():
+def test_default_fit_on_digits_is_accurate_and_is_unsure_of_new_classes():
     x, y = datasets.load_digits(return_X_y=True)
     test = np.random.default_rng(0).permutation(len(x)) < 600
     seen = y < 7
     model = fp.fit(KEY, x[seen & ~test], y[seen & ~test], task="classification", progress=False)
-    doubt = model.predict(x[test]).mutual_information()
+    uncertainty = model.predict(x[test]).mutual_information()
     assert fp.metrics.accuracy(model.predict(x[seen & test]), y[seen & test]) > 0.97
-    assert reference.roc_auc_score(~seen[test], doubt) > 0.9
+    assert reference.roc_auc_score(~seen[test], uncertainty) > 0.9
 
 
 @pytest.mark.slow

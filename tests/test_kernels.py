@@ -86,3 +86,30 @@ def test_wrong_sizes_never_broadcast():
         kernels.RBF(SCALES)(np.zeros(4))
     with pytest.raises(ValueError, match="x has 2 inputs but z has 1"):
         kernels.RBF()(np.zeros((4, 2)), np.zeros(4))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "curvature"),
+    [
+        (kernels.RBF(0.5, 2.0), 1),
+        (kernels.Matern32(0.5, 2.0), 3),
+        (kernels.Matern52(0.5, 2.0), 5 / 3),
+        (kernels.RationalQuadratic(0.5, 2.0, alpha=0.7), 1),
+        (kernels.Periodic(3.0, 0.5, 2.0), (2 * np.pi / 3) ** 2),
+        (kernels.Linear(0.5, 2.0), 1),
+        (kernels.Matern32(0.5, 2.0) * kernels.Matern52(0.5) + 1.0, 3 + 5 / 3),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_the_slopes_covariance_is_right_at_and_near_zero_distance(kernel, curvature):
+    mixed = jax.jit(jax.vmap(jax.jacfwd(jax.grad(kernel.evaluate), 1), (0, None)))
+    found = mixed(np.array([[0.0, 0.0], [1e-7, 0.0]]), np.zeros(2))
+    np.testing.assert_allclose(found, [8 * curvature * np.eye(2)] * 2, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "nu"), [(kernels.Matern32, 1.5), (kernels.Matern52, 2.5)])
+def test_a_materns_gradient_agrees_with_scikit_learn(kind, nu):
+    x = np.random.default_rng(0).normal(size=(5, 2))
+    found = jax.jit(jax.jacfwd(lambda log: kind(jax.numpy.exp(log))(x)))(0.3)
+    expected = reference.Matern(np.exp(0.3), nu=nu)(x, eval_gradient=True)[1][..., 0]
+    np.testing.assert_allclose(found, expected, atol=1e-5)

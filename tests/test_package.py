@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import textwrap
 import zipfile
 
 import make_api
@@ -82,6 +83,17 @@ def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     exec("\n".join(blocks), {"__name__": __name__})
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_the_examples_in_the_docstrings_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    setting, *examples = re.findall(r"```python\n(.*?)```", make_api.page(), re.DOTALL)
+    assert len(examples) > 10
+    exec(setting, names := {"__name__": __name__})
+    for example in examples:
+        exec(textwrap.dedent(example), dict(names))
+
+
 def test_the_reference_is_that_of_the_docstrings():
     assert make_api.PAGE.read_text(encoding="utf-8") == make_api.page(), "run docs/make_api.py"
 
@@ -105,6 +117,8 @@ def test_links_in_the_docs_lead_somewhere():
 
 
 def test_the_demo_saves_its_picture(tmp_path, monkeypatch):
+    from matplotlib.figure import Figure
+
     from fprior_jax import demo
 
     def compare(x, y, progress):  # the next test runs the real one
@@ -114,7 +128,13 @@ def test_the_demo_saves_its_picture(tmp_path, monkeypatch):
         return dict.fromkeys(["fixed", "matched", demo._EXACT], column)
 
     monkeypatch.setattr(demo, "_compare", compare)
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda *a, **k: figures.append(a[0]) or save(*a, **k))
     demo.main(["--quiet", "--output", str(tmp_path / "picture.png")])
+    (legend,) = figures[0].legends
+    for ax in figures[0].axes:
+        assert ax.get_legend() is None
+        assert not ax.get_window_extent().overlaps(legend.get_window_extent())
     assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
 
 

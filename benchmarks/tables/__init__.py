@@ -7,7 +7,7 @@ from typing import Any
 from _results import RESULTS, Results
 
 # NLL and RMSE. Deep ensembles: Lakshminarayanan et al. (2017), as quoted by Matsubara (2024).
-# The best: Han et al. (2022) and Matsubara (2024).
+# The best by 2024: Han et al. (2022) and Matsubara (2024).
 PUBLISHED_ENSEMBLE = {
     "boston": "2.41 / 3.28",
     "concrete": "3.06 / 6.03",
@@ -29,6 +29,24 @@ PUBLISHED_BEST = {
     "protein": "2.47 / 3.71",
     "wine": "0.87 / 0.61",
     "yacht": "0.16 / 0.48",
+}
+# TabPFN v2 and XGBoost: the README of ayhamo/Probabilistic_Point_Estimations.
+# TabResFlow: ECAI 2025.
+PUBLISHED_TABPFN = {
+    "concrete": "2.21 / 3.86",
+    "energy": "0.15 / 0.42",
+    "kin8nm": "-1.27 / 0.070",
+    "naval": "-7.33 / 0.0001",
+    "power": "2.28 / 3.00",
+    "protein": "1.73 / 3.53",
+    "wine": "RMSE 0.63",
+    "yacht": "-0.73 / 0.42",
+}
+PUBLISHED_OTHERS = {
+    "energy": "XGBoost, RMSE 0.32",
+    "power": "XGBoost, RMSE 3.07",
+    "protein": "TabResFlow, NLL 1.95; XGBoost, RMSE 3.36",
+    "wine": "XGBoost, RMSE 0.56",
 }
 TABLES: dict[str, Callable[[], str]] = {}
 

@@ -5,19 +5,31 @@ import statistics
 import _tables
 from _results import mean_and_error
 
-from tables import PUBLISHED_BEST, PUBLISHED_ENSEMBLE, markdown, mean, pair, read, table
+import tables
+from tables import markdown, mean, pair, read, table
 
 
 @table
 def fit() -> str:
     def row(name: str) -> list[object]:
         runs = read("fit").find(dataset=name, method="fit")
-        scores = [mean_and_error(runs, score) for score in ("nll", "rmse")]
-        published = PUBLISHED_BEST[name], PUBLISHED_ENSEMBLE[name]
-        return [name, len(runs), *scores, f"{mean(runs, 'coverage'):.1%}", *published]
+        scores = [mean_and_error(runs, score) for score in ("nll", "gaussian_nll", "rmse")]
+        return [name, len(runs), *scores, f"{mean(runs, 'coverage'):.1%}"]
 
-    header = ["table", "splits", "NLL", "RMSE", "90% intervals cover"]
-    return markdown([*header, "best published", "deep ensemble"], map(row, _tables.SOURCES))
+    header = ["table", "splits", "NLL", "Gaussian NLL", "RMSE", "90% intervals cover"]
+    return markdown(header, map(row, _tables.SOURCES))
+
+
+@table
+def published() -> str:
+    columns = {
+        "deep ensemble": tables.PUBLISHED_ENSEMBLE,
+        "best by 2024": tables.PUBLISHED_BEST,
+        "TabPFN v2": tables.PUBLISHED_TABPFN,
+        "other later work": tables.PUBLISHED_OTHERS,
+    }
+    rows = ([name, *(own.get(name, "") for own in columns.values())] for name in _tables.SOURCES)
+    return markdown(["NLL / RMSE", *columns], rows)
 
 
 @table

@@ -23,17 +23,26 @@ def over_chains(fn: ChainFn, shared: PyTree, chains: PyTree, mesh: Mesh | None =
     if jax.config.values["jax_disable_jit"] and not transformed:
         return _stacked([fn(shared, jax.device_put(chain)) for chain in _slices(chains)])
     if mesh is not None:
-        flat = Mesh(mesh.devices.reshape(-1), ("chains",))
-        with jax.sharding.use_abstract_mesh(flat.abstract_mesh):
-            if transformed or mesh.is_multi_process:
-                return _sharded(fn, flat, shared, chains)
-            return _in_threads(_sharded, (fn, flat), shared, [chains])[0]
+        return _on_mesh(fn, shared, chains, mesh, transformed)
     if transformed:
         return _vmapped(fn, shared, chains)
     if jax.default_backend() != "cpu":
         return _in_threads(_vmapped, (fn,), shared, [chains])[0]
     # XLA runs small operations on one core, so each chain gets a call from its own thread.
     return _stacked(_in_threads(_single, (fn,), shared, _slices(chains)))
+
+
+def _on_mesh(fn: ChainFn, shared: PyTree, chains: PyTree, mesh: Mesh, transformed: bool) -> PyTree:
+    automatic = Mesh(mesh.devices, mesh.axis_names)  # whatever the types of the user's axes
+    if transformed:
+        sharded = partial(_sharded, fn, automatic)
+        if jax.sharding.get_abstract_mesh().explicit_axes:  # set by the caller's `jax.set_mesh`
+            sharded = jax.sharding.auto_axes(sharded, out_sharding=PartitionSpec())
+        return sharded(shared, chains)
+    with jax.set_mesh(automatic):
+        if mesh.is_multi_process:
+            return _sharded(fn, automatic, shared, chains)
+        return _in_threads(_sharded, (fn, automatic), shared, [chains])[0]
 
 
 @partial(jax.jit, static_argnums=0)
@@ -50,7 +59,7 @@ def _vmapped(fn: ChainFn, shared: PyTree, chains: PyTree) -> PyTree:
 def _sharded(fn: ChainFn, mesh: Mesh, shared: PyTree, chains: PyTree) -> PyTree:
     num_chains = len(jax.tree.leaves(chains)[0])
     padded = np.arange(num_chains + -num_chains % mesh.size) % num_chains
-    whole, split = PartitionSpec(), PartitionSpec("chains")
+    whole, split = PartitionSpec(), PartitionSpec(mesh.axis_names)
     run = jax.shard_map(
         partial(_vmapped, fn), mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
     )

@@ -18,6 +18,7 @@ from fprior_jax._core.tracing import float_type, fresh_views, inside_transformat
 from fprior_jax._core.trees import same_tree
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax._run.driver import drive
+from fprior_jax._run.process import check_not_forked
 from fprior_jax._run.progress import report_progress
 from fprior_jax.distances import Distance, Wasserstein
 from fprior_jax.matching._matcher import Matcher, MatchState, _Best
@@ -105,6 +106,7 @@ def match_prior(
         - Tran, Milios, Rossi and Filippone, *Functional Priors for Bayesian Neural Networks through
           Wasserstein Distance Minimization to Gaussian Processes*.
     """
+    check_not_forked()
     matcher = Matcher(
         network,
         prior,

@@ -85,6 +85,7 @@ class Matcher(Component):
 
     def __post_init__(self) -> None:
         prior = prior_for(self.network, self.prior)
+        prior._layout.check_fits()
         checks.instance("distance", self.distance, Distance, "fp.distances.Wasserstein()")
         checks.count("num_samples", self.num_samples, 2)
         network, target, points, num_outputs = checked_parts(

@@ -1,6 +1,7 @@
 """How much each input of a table seems to matter, as a quick GP judges it."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core.numerics import gaussian_log_prob
@@ -34,29 +35,25 @@ def _standard(table: np.ndarray) -> np.ndarray:
 
 
 def lengthscales(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The most probable ones of an RBF GP.
-
-    JAX differentiates the evidence in the covariance matrix. The chain rule through the kernel is
-    written out as matrix products, which are many times faster for a table of many columns.
-    """
+    """The most probable ones of an RBF GP, under log-normal priors."""
     centre = np.r_[np.full(x.shape[1], np.log(2 * x.shape[1]) / 2), 0, -1]
     logs, steps, signs = centre.copy(), np.full_like(centre, 0.2), np.zeros_like(centre)
     for _ in range(_NUM_STEPS):  # Rprop: a step grows while its gradient keeps its sign
-        z, variance, noise = x * np.exp(-logs[:-2]), np.exp(logs[-2]), np.exp(2 * logs[-1])
-        squares = np.sum(z**2, axis=1)
-        kernel = variance * np.exp(z @ z.T - squares / 2 - squares[:, None] / 2)
         with host_float64():
-            slope = np.asarray(_evidence_gradient(kernel + (noise + 1e-4) * np.eye(len(x)), y))
-        weights = slope * kernel
-        by_length = 2 * (weights.sum(axis=1) @ z**2 - np.sum(z * (weights @ z), axis=0))
-        gradient = np.r_[by_length, weights.sum(), 2 * noise * np.trace(slope)]
+            gradient = np.asarray(_evidence_gradient(logs, x, y))
         previous, signs = signs, np.sign(gradient - (logs - centre) / 1.5**2)
         steps = np.minimum(steps * np.where(signs == previous, 1.2, 0.6), 0.5)
-        logs += signs * steps
+        logs = logs + signs * steps
     return np.exp(logs[:-2])
 
 
 @jax.jit
-def _evidence_gradient(covariance: Array, y: Array) -> Array:
-    gradient = jax.grad(lambda matrix: gaussian_log_prob(matrix, y).sum())(covariance)
-    return (gradient + gradient.T) / 2
+@jax.grad
+def _evidence_gradient(logs: Array, x: Array, y: Array) -> Array:
+    """In the logarithms of the lengthscales, the variance and the noise."""
+    # Not `kernels.RBF`, whose exact differences float64 does not need, and a wide table cannot pay.
+    z = x * jnp.exp(-logs[:-2])
+    squares = jnp.sum(z**2, axis=1)
+    kernel = jnp.exp(logs[-2] + z @ z.T - squares / 2 - squares[:, None] / 2)
+    noise = jnp.exp(2 * logs[-1]) + 1e-4
+    return gaussian_log_prob(kernel + noise * jnp.eye(len(x)), y).sum()

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fprior_jax._core import memory
 from fprior_jax._core.types import Array, PyTree
 
 Flat = dict[str, Array]  # leaves by path
@@ -94,6 +95,10 @@ class Layout:
     def size(self) -> int:
         """How many numbers are sampled."""
         return sum(leaf.size for leaf in self.sampled)
+
+    def check_fits(self) -> None:
+        """That memory has room for one draw of the parameters and its random numbers."""
+        memory.check_fits("A draw of the network", 2 * self.size, "Use fewer hidden units.")
 
     def flatten(self, params: PyTree, name: str = "params") -> Flat:
         """The leaves of one parameter tree by path, each checked."""

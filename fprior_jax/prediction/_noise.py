@@ -54,7 +54,7 @@ def _least_ratio(dtype: np.dtype) -> float:
 @functools.cache
 def _quadrature(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Points u and weights for g at each Chebyshev node, from w = 0; and the map to the series."""
-    size, least = 16 if dtype == np.float32 else 56, _least_ratio(dtype)
+    size, least = 22 if dtype == np.float32 else 56, _least_ratio(dtype)
     nodes = chebyshev.chebpts2(size)[::-1]
     w = _KNEE * (1 / (least + (1 - least) * (nodes[:, None] + 1) / 2) - 1)
     reach = np.sqrt(w**2 + 80) - w  # there the integrand has fallen by exp(-40)

@@ -32,7 +32,7 @@ class Prior(Component):
 
     def sample(self, key: Key) -> PyTree:
         """One parameter tree, differentiable in the prior's own parameters."""
-        check_fits("A draw of the network", 2 * self._layout.size, "Use fewer hidden units.")
+        self._layout.check_fits()
         return self._layout.from_units(self._draw(checks.key(key)), self._fixed)
 
     def log_prob(self, params: PyTree) -> Array:

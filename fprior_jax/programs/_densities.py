@@ -175,6 +175,9 @@ def _may_be_at_an_end(base: Any, value: Any) -> bool:
 @partial(jax.jit, static_argnums=2)
 def _density(base: Any, value: Any, at_an_end: bool) -> Any:
     """At an end of the support it is the limit from inside, as in SciPy."""
+    if type(base).__name__ == "GeometricProbs":  # NumPyro's rules out a sure first success
+        terms = jax.scipy.special.xlog1py(1.0 * value, -base.probs) + jnp.log(base.probs)
+        return jnp.where(base.support(value), terms, -jnp.inf)
     inside, limit, info = base.support(value), jnp.zeros(()), jnp.finfo(float_type())
     fixed = jax.lax.stop_gradient(base)
     for end, inward in _ends(fixed) if at_an_end else ():

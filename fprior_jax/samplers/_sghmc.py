@@ -200,7 +200,8 @@ class SGHMC(Sampler):
             momentum = jax.tree.map(jnp.divide, velocity, state.scale)
             padded = momentum, _padding(momentum)
             no_force = jax.tree.map(jnp.zeros_like, padded)
-            _, (momentum, _) = integrator(key, padded, padded, no_force, 1.0, self.temperature)
+            with jax.disable_jit(False):  # BlackJAX's noise fails without it
+                _, (momentum, _) = integrator(key, padded, padded, no_force, 1.0, self.temperature)
             return jax.tree.map(lambda p, s: (p * s).astype(s.dtype), momentum, state.scale)
 
         due = state.count >= state.next_noise

@@ -55,7 +55,8 @@ class StockSGLD(Sampler):
             return jax.tree.map(lambda g: g / self.temperature, grad_fn(position))
 
         step_size = self.step_size * self.temperature**self._step_power
-        return StockState(self._algorithm(estimator).step(key, state.position, None, step_size))
+        with jax.disable_jit(False):  # BlackJAX's noise fails without it
+            return StockState(self._algorithm(estimator).step(key, state.position, None, step_size))
 
 
 @saved()

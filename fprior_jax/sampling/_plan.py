@@ -116,6 +116,8 @@ class Plan:
     @property
     def slots(self) -> int:
         """The most draws that one of the driver's calls returns."""
+        if jax.config.values["jax_disable_jit"]:  # then even a spare slot takes time
+            return 1
         return int(np.clip(_CALL_NUMBERS // self.problem.network._layout.size, 1, 1000))
 
     @property

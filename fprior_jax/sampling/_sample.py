@@ -8,6 +8,7 @@ from jax.sharding import Mesh
 
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import ArrayLike, Key, PyTree
+from fprior_jax._run.process import check_not_forked
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.networks import Network
 from fprior_jax.posterior import FitWarning, Posterior, divergence_message
@@ -89,6 +90,7 @@ def sample_posterior(
         - Springenberg, Klein, Falkner and Hutter (2016), *Bayesian Optimization with Robust
           Bayesian Neural Networks*.
     """
+    check_not_forked()
     sampler = SGHMC() if sampler is None else sampler
     if num_burnin is None:
         num_burnin = 2000 if state is None else 0

@@ -11,7 +11,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import fprior_jax as fp
-from fprior_jax.model import _calibration, _choose, _diagnostics, _relevance
+from fprior_jax.model import _choose, _relevance
 
 pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
 RANDOM = np.random.default_rng(0)
@@ -174,27 +174,13 @@ def test_divergence_raises():
         fp.fit(KEY, X, Y, sampler=fp.samplers.SGHMC(5.0, clip=10), **QUICK)
 
 
-@pytest.mark.parametrize("shape", [(3, 1), (20, 50), (40, 8), (500, 2)])
-def test_pure_noise_is_no_underfit_even_in_repeated_rows(shape):
-    random = np.random.default_rng(0)
-    for _ in range(30):
-        x, residuals = random.normal(size=shape), random.normal(size=(shape[0], 1))
-        assert _diagnostics._pattern(np.tile(x, (2, 1)), np.tile(residuals, (2, 1))) < 0.25
-
-
-def test_a_missed_signal_is_an_underfit_even_if_the_noise_covers_it():
-    x = np.random.default_rng(0).normal(size=(300, 20))
-    assert _diagnostics._pattern(x[:, :1], np.sin(20 * x[:, :1])) > 0.25
-    assert _diagnostics._pattern(x, x[:, :1]) > 0.25
-
-
 def test_the_noise_floor_rules_out_spikes_on_integer_targets_only():
     floor = [_choose._noise_floor(y) for y in (np.round(3 * Y), Y)]
     assert 1 / (floor[0] * np.sqrt(2 * np.pi)) == pytest.approx(1)  # the density's peak
     assert floor[1] < 0.01 * Y.std()
 
 
-def test_lengthscales_are_near_scikit_learns_and_tell_idle_inputs():
+def test_lengthscales_are_near_scikit_learns_and_tell_irrelevant_inputs():
     x, y = make_friedman1(200, 8, noise=1, random_state=0)
     x, y = stats.zscore(x), stats.zscore(y)
     kernel = (
@@ -229,15 +215,6 @@ def test_scales_are_inferred_around_the_matched_ones_unless_a_part_is_given(mode
         np.testing.assert_allclose(model.prior.scales[path], expected, rtol=1e-4)
 
 
-@pytest.mark.parametrize("factor", [0.3, 1, 2])
-def test_calibration_finds_how_much_too_wide_the_intervals_are(factor):
-    y = 5 + factor * np.random.default_rng(0).normal(size=4000)
-    prediction = fp.RegressionPrediction(np.full((1, 2, 4000, 1), 5.0), np.ones(()), flat=True)
-    found = _calibration.stretch(prediction, y)
-    assert found == (1 if factor == 1 else pytest.approx(factor, rel=4.5 * 0.88 / np.sqrt(4000)))
-    np.testing.assert_allclose(_calibration.stretched(prediction, found).std(), found, rtol=1e-6)
-
-
 def test_fit_under_jit_names_the_way_out():
     with pytest.raises(TypeError, match="sample_posterior"):
         jax.jit(fp.fit)(KEY, X, Y)
@@ -245,11 +222,14 @@ def test_fit_under_jit_names_the_way_out():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1, 1), (3, 2), (10, 40), (2500, 2)])
-def test_tables_of_any_size_give_sound_intervals(shape):
+def test_tables_of_any_size_give_sound_intervals_on_new_rows(shape):
     random = np.random.default_rng(0)
-    x = random.normal(size=shape)
-    y = x[:, 0] + 0.3 * random.normal(size=len(x))
-    assert fp.metrics.coverage(fp.fit(KEY, x, y, **QUICK).predict(x), y, 0.99) > 0.95
+    x = random.normal(size=(shape[0] + 500, shape[1]))
+    y = 5 + x[:, 0] + 0.3 * random.normal(size=len(x))
+    model = fp.fit(KEY, x[:-500], y[:-500], **QUICK)
+    # With a few rows the 99% interval is itself uncertain, but it must hold most of what comes.
+    least = 0.95 if shape[0] > 100 else 0.8
+    assert fp.metrics.coverage(model.predict(x[-500:]), y[-500:], 0.99) > least
 
 
 @pytest.mark.slow

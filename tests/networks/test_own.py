@@ -322,3 +322,16 @@ def test_matching_large_images_holds_little_at_once():
     step = jax.jit(fp.Matcher.step).lower(matcher, KEY, jax.eval_shape(matcher.init, KEY))
     # All at once, the first layer's outputs alone would take 64 x 100 x 32,768 x 4 = 0.84 GB.
     assert step.compile().memory_analysis().temp_size_in_bytes < 0.4e9
+
+
+@pytest.mark.parametrize(
+    ("layer", "of_positions"),
+    [
+        *((name, False) for name in ("postcode", "purpose", "Deposit_0", "exposure")),
+        *((name, True) for name in ("pos", "PositionalEncoding_0", "posembed", "rel_pos")),
+    ],
+)
+def test_only_a_whole_word_marks_an_embedding_of_positions(layer, of_positions):
+    params = {layer: {"embedding": np.ones((50, 2))}, "token": {"embedding": np.ones((5, 2))}}
+    network = fp.networks.from_function(lambda params, x: x, params)
+    assert network._layout.vocabulary == (5 if of_positions else 50)

@@ -227,6 +227,7 @@ def test_a_start_is_found_when_the_priors_median_is_impossible():
 
     with pytest.warns(programs.InferenceWarning, match="diverged"):  # at the edge, 90
         result = infer(ceiling, method="nuts", key=KEY)
+    assert result.sample_stats["diverging"].any()
     mean = (1 / 90 - 1 / 100) / ((90**-2 - 100**-2) / 2)
     assert abs(result.expectation() - mean) < 4.5 * 2.9 / math.sqrt(result.ess)
 

@@ -57,6 +57,18 @@ def test_sharding_happens_only_with_a_mesh_and_works_under_jit():
     assert_trees_close(run(cpu_mesh())(KEY), sample(**SHORT).params, 1e-3)
 
 
+def test_a_mesh_works_inside_set_mesh():
+    expected = sample(**SHORT).predict(X).mean()
+
+    def mean(key, mesh):
+        return sample(key, mesh=mesh, **SHORT).predict(X).mean()
+
+    with jax.set_mesh(cpu_mesh()):
+        found = [mean(KEY, cpu_mesh()), mean(KEY, cpu_mesh((1,)))]
+        found.append(jax.jit(mean, static_argnums=1)(KEY, cpu_mesh()))
+    np.testing.assert_allclose(found, [expected] * 3, atol=1e-3)
+
+
 def test_fit_takes_a_mesh_of_all_local_accelerators(monkeypatch):
     monkeypatch.setattr(jax, "local_devices", lambda: jax.devices("cpu"))
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu")

@@ -18,6 +18,7 @@ from helpers import (
 )
 
 import fprior_jax as fp
+from fprior_jax._run import driver
 from fprior_jax.samplers import SGHMC, Gradient, from_blackjax
 
 PRECISION = np.linspace(1, 30, 48, dtype=np.float32)
@@ -161,6 +162,22 @@ def test_stock_kernels_explain_misuse():
         nuts.tune(KEY, state, gradient, 100)
     with pytest.raises(ValueError, match=r"call sampler\.tune"):
         nuts.step(KEY, state, Gradient(jnp.sum))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_divergent_transitions_are_warned_about_and_exported(monkeypatch):
+    def run(step_size, **options):
+        sampler = from_blackjax("nuts", step_size=step_size)
+        return sample(sampler=sampler, num_burnin=0, num_chains=2, **options)
+
+    with pytest.warns(fp.FitWarning, match="divergent transition before .* target_acceptance_rate"):
+        each = run(0.27, num_draws=21, thinning=1).sample_stats["diverging"]
+    assert 0 < each.mean() < 1
+    monkeypatch.setattr(driver, "_CALL_SECONDS", 0)  # calls then end between two draws
+    with pytest.warns(fp.FitWarning):
+        thinned = fp.to_arviz(run(0.27, num_draws=7, thinning=3)).sample_stats["diverging"]
+    np.testing.assert_array_equal(thinned, each.reshape(2, 7, 3).any(axis=2))
+    assert not run(0.01, num_draws=7, thinning=3).sample_stats["diverging"].any()
 
 
 def test_nuts_that_never_moves_is_reported_as_divergence():

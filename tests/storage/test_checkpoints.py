@@ -11,7 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import KEY, LINEAR, PRIOR, ROOT, SHORT, X, Y, assert_trees_close, sample
+from helpers import (
+    KEY,
+    LIKELIHOOD,
+    LINEAR,
+    PRIOR,
+    ROOT,
+    SHORT,
+    X,
+    Y,
+    assert_trees_close,
+    sample,
+    small_fit,
+)
 
 import fprior_jax as fp
 from fprior_jax.storage import _checkpoint
@@ -88,6 +100,48 @@ def test_a_setting_hidden_in_a_function_counts_too(tmp_path):
     match(target(1.0), **options)
     with pytest.raises(fp.FileError, match="other settings"):
         match(target(1.5), **options)
+
+
+def test_a_run_is_known_by_what_was_passed_and_not_by_its_last_bits(tmp_path):
+    path = tmp_path / "run.npz"
+    first = draw(checkpoint=path)
+    rounded = {"y": Y * (1 + 2e-16), "prior": fp.priors.gaussian(LINEAR, 0.7 * (1 + 1e-6))}
+    assert_trees_close(draw(checkpoint=path, **rounded), first, 0)
+    with pytest.raises(fp.FileError, match="a run with another prior"):
+        draw(checkpoint=path, prior=fp.priors.gaussian(LINEAR, 0.71))
+    with np.load(path) as file:
+        assert b"fprior_jax." not in file["header"].tobytes()
+
+
+@pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
+def test_a_fit_is_known_by_its_raw_data_its_options_and_its_own_code(tmp_path):
+    def network(slope):
+        return fp.networks.from_function(lambda p, x: slope * x @ p["w"], {"w": np.ones(2)}, X)
+
+    options = {"checkpoint": tmp_path / "run.npz", "network": network(1.0), "x": X + 1.7e9}
+    first = small_fit(**options)
+    assert_trees_close(small_fit(**options).predict(X + 1.7e9), first.predict(X + 1.7e9), 0)
+    changes = {
+        "another x": {"x": X + 1.7e9 + 0.01 * np.eye(24, 2)},
+        "another y": {"y": 2 * Y},
+        "another batch_size": {"batch_size": None},
+        "another standardize": {"standardize": False},
+        "your own code": {"network": network(-1.0)},
+    }
+    for words, change in changes.items():
+        with pytest.raises(fp.FileError, match=words):
+            small_fit(**options | change)
+
+
+def test_each_temperature_has_a_checkpoint_of_its_own(tmp_path):
+    def run(**options):
+        parts = LINEAR, PRIOR, LIKELIHOOD, X, Y
+        return fp.tempered_posterior(KEY, *parts, temperatures=(1, 0.1), **SHORT | options)
+
+    expected = run()
+    for _ in range(2):
+        assert_trees_close(run(checkpoint=tmp_path / "run.npz"), expected, 0)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["run.0.npz", "run.1.npz", "run.npz"]
 
 
 LONG_RUNS = {

@@ -1,24 +1,34 @@
 """Saving and loading, and every way in which a file can be wrong."""
 
 import io
+import itertools
 import json
 import os
 import zipfile
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
 import pytest
 from flax import nnx
-from helpers import KEY, LIKELIHOOD, LINEAR, PRIOR, ROOT, SHORT, X, Y, assert_trees_close, sample
+from helpers import (
+    KEY,
+    LIKELIHOOD,
+    LINEAR,
+    PRIOR,
+    SHORT,
+    X,
+    Y,
+    assert_same,
+    sample,
+)
 
 import fprior_jax as fp
+from fprior_jax.storage import _archive
 
-SAMPLES = sorted((ROOT / "tests/files").glob("version*/results.npz"))
 TARGET = fp.targets.GP(fp.kernels.Linear())
 
 
@@ -30,38 +40,6 @@ def path(tmp_path):
 def again(path, result, **parts):
     fp.save(path, result)
     return fp.load(path, **parts)
-
-
-def assert_same(actual, expected):
-    assert jax.tree.structure(actual) == jax.tree.structure(expected)
-    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        np.testing.assert_array_equal(a, b, strict=True)
-
-
-@pytest.mark.parametrize("sample_file", SAMPLES, ids=lambda file: file.parent.name)
-def test_a_file_of_each_version_opens_whole_and_predicts_what_it_did(sample_file, path):
-    """tests/files/make.py wrote it in another process, with its predictions beside it."""
-    saved = fp.load(sample_file)
-    regressor, classifier, x = saved["regressor"], saved["classifier"], saved["x"]
-    np.testing.assert_allclose(regressor.predict(x).interval(), saved["interval"], rtol=1e-4)
-    np.testing.assert_allclose(classifier.predict(saved["images"]).probs(), saved["probs"], 1e-4)
-    assert regressor.scaler.columns == ("size", "age")
-    assert classifier.classes.tolist() == ["ant", "bee", "cat"]
-    params = regressor.posterior.draw()
-    found = [prior.log_prob(params) for prior in saved["priors"]]
-    np.testing.assert_allclose(found, saved["log_probs"], rtol=1e-4)
-    parts = regressor.network, regressor.prior, regressor.posterior.likelihood, x, x[:, 0]
-    state = regressor.posterior.state
-    more = fp.sample_posterior(KEY, *parts, state=state, num_draws=1, thinning=1)
-    assert more.state.step == state.step + 1
-    assert saved["matched"].state.step == len(saved["matched"].history)
-    assert_same(again(path, [regressor, classifier]), [regressor, classifier])
-
-
-def test_every_format_version_has_a_sample():
-    assert [file.parent.name for file in SAMPLES] == [
-        f"version{number + 1}" for number in range(fp.storage._archive.VERSION)
-    ]
 
 
 @pytest.mark.parametrize(
@@ -225,13 +203,41 @@ def test_a_bad_file_is_named_with_the_cause(path, spoil, message):
         fp.load(path)
 
 
-def test_a_changed_byte_is_caught_or_harmless(path):
-    fp.save(path, PRIOR)
-    good, generator, caught = path.read_bytes(), np.random.default_rng(0), 0
-    for position in generator.integers(len(good), size=300):
-        path.write_bytes(good[:position] + bytes([good[position] ^ 0x55]) + good[position + 1 :])
+def flips_caught(path, expected, positions):
+    """Flip each bit of these bytes in turn. The file must be refused, or load unchanged."""
+    good, caught = path.read_bytes(), 0
+    for position, bit in itertools.product(positions, range(8)):
+        data = good[:position] + bytes([good[position] ^ 1 << bit]) + good[position + 1 :]
         try:
-            assert_trees_close(fp.load(path), PRIOR, 0)
+            header, arrays = _archive.parse(io.BytesIO(data), "file", _archive.MAX_BYTES)
         except fp.FileError:
             caught += 1
-    assert caught > 150
+        else:
+            assert header == expected[0]
+            assert_same(arrays, expected[1])
+    return caught
+
+
+def test_every_flipped_bit_is_caught_or_harmless(path):
+    fp.save(path, [np.arange(3.0), np.ones(1, bool)])
+    size = path.stat().st_size
+    assert flips_caught(path, _archive.read(path), range(size)) > 4 * size
+
+
+def test_a_flipped_bit_in_the_header_of_a_large_array_is_caught(path):
+    fp.save(path, np.arange(20_000.0))  # more than a zip file reads ahead
+    start = path.read_bytes().index(b"\x93NUMPY")
+    assert flips_caught(path, _archive.read(path), range(start, start + 128)) == 8 * 128
+
+
+def test_a_file_holds_only_its_arrays_and_its_header(path):
+    fp.save(path, np.ones(2))
+    with np.load(path, allow_pickle=False) as file:
+        assert sorted(file) == ["0", "header"]
+
+
+def test_draws_that_do_not_fit_their_network_are_refused(path):
+    posterior = sample(**SHORT)
+    draws = posterior._draws | {"Dense_0/bias": np.ones((4, 5, 2), np.float32)}
+    with pytest.raises(fp.FileError, match="the draws of 'Dense_0/bias' have shape"):
+        again(path, posterior.replace(_draws=draws))

@@ -1,0 +1,66 @@
+"""The checks behind `fit`'s warnings."""
+
+import numpy as np
+import pytest
+from helpers import KEY, X, Y
+
+import fprior_jax as fp
+from fprior_jax.model import _diagnostics
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (20, 50), (40, 8), (500, 2)])
+def test_pure_noise_is_no_underfit_even_in_repeated_rows(shape):
+    random = np.random.default_rng(0)
+    for _ in range(30):
+        x, residuals = random.normal(size=shape), random.normal(size=(shape[0], 1))
+        assert _diagnostics._pattern(np.tile(x, (2, 1)), np.tile(residuals, (2, 1))) < 0.25
+
+
+def test_a_missed_signal_is_an_underfit_even_if_the_noise_covers_it():
+    x = np.random.default_rng(0).normal(size=(300, 20))
+    assert _diagnostics._pattern(x[:, :1], np.sin(20 * x[:, :1])) > 0.25
+    assert _diagnostics._pattern(x, x[:, :1]) > 0.25
+
+
+@pytest.mark.parametrize(
+    ("numbers", "words"),
+    [
+        ((1.4, 1.9, 0.2), None),
+        ((1.6, 1.0, 0.0), "chains disagree"),
+        ((1.0, 2.1, 0.0), "underfits"),
+        ((1.0, 1.0, 0.3), "underfits"),
+        ((1.0, None, None, None, 3), "before 3 of the draws"),
+    ],
+)
+def test_each_problem_is_named_alone(numbers, words):
+    problems = fp.model.Diagnostics(*numbers).problems()
+    assert [words in problem for problem in problems] == [True] * (words is not None)
+
+
+@pytest.mark.parametrize(
+    ("spread", "offset", "num_draws", "found"),
+    [(0.1, 0, 50, False), (0.01, 0.5, 50, True), (0.01, 1, 2, True), (1e-5, 1e-3, 50, False)],
+    ids=["sound", "stuck", "brief excursion", "negligible"],
+)
+def test_one_stray_chain_among_eight_is_named(spread, offset, num_draws, found):
+    functions = X[:, :1] + spread * np.random.default_rng(0).normal(size=(8, 50, 24, 1))
+    functions[5, :num_draws] += offset
+    diagnostics = fp.model.Diagnostics(1.0, 1.0, 0.0, _diagnostics._chain_deviations(functions))
+    assert ["of chain 5 stray" in problem for problem in diagnostics.problems()] == [True] * found
+
+
+def test_a_stray_chain_of_a_posterior_is_found(linear_model):
+    posterior = linear_model.posterior
+    draws = {
+        path: np.asarray(leaf)[:1].repeat(4, axis=0) for path, leaf in posterior._draws.items()
+    }
+    draws["Dense_0/bias"][2] += 30
+    deviations = _diagnostics.diagnose(posterior.replace(_draws=draws), X, Y).chain_deviations
+    assert (deviations > 3).tolist() == [False, False, True, False]
+
+
+@pytest.mark.slow
+def test_chains_that_noiseless_data_unsettle_are_warned_about():
+    x = np.linspace(-3, 3, 100)
+    with pytest.warns(fp.FitWarning, match="Not every chain has settled.*floor"):
+        fp.fit(KEY, x, 2 * x + 1, likelihood=fp.likelihoods.Gaussian(), progress=False)

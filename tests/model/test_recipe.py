@@ -1,0 +1,149 @@
+"""The recipe follows the two tables in docs/method.md, and says what it chose."""
+
+import inspect
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import KEY
+
+import fprior_jax as fp
+from fprior_jax.estimators import FunctionalPriorClassifier, FunctionalPriorRegressor
+from fprior_jax.model import _fit, _relevance
+
+RANDOM = np.random.default_rng(0)
+SMALL, LARGE, IMAGES = (RANDOM.normal(size=shape) for shape in [(2000, 2), (2001, 2), (30, 6, 4)])
+NETWORK = fp.networks.mlp(2, (64, 64, 64), 2)
+
+
+class Chosen(Exception):
+    pass
+
+
+@pytest.fixture
+def chosen(monkeypatch):
+    """The recipe of a call, which ends once everything has been checked."""
+    recipes, plan = [], _fit._plan
+
+    def stop(recipe, *args):
+        recipes.append((recipe, plan(recipe, *args)))
+        raise Chosen
+
+    monkeypatch.setattr(_fit, "_plan", stop)
+    monkeypatch.setattr(_relevance, "lengthscales", lambda x, y: np.array([1.0, 200.0]))
+
+    def recipe(x, y=None, fit=lambda *args, **options: fp.fit(KEY, *args, **options), **options):
+        with pytest.raises(Chosen):
+            fit(x, np.reshape(x, (len(x), -1))[:, 0] if y is None else y, **options)
+        recipe.plan = recipes[-1][1]
+        return recipes[-1][0]
+
+    return recipe
+
+
+def words(recipe):
+    return " ".join(repr(recipe).split())
+
+
+@pytest.mark.parametrize(
+    ("x", "hidden", "lengthscale", "sensitivity", "step_size", "lengths", "num_held_out"),
+    [
+        (SMALL, (32, 32), 2, 0.3, 0.01, (8, 5000, 200, None), 0),
+        (LARGE, (64, 64, 64), 2 / 3, 0.7, 0.005, (4, 25_000, 300, 128), 100),
+        (IMAGES, (32,), 48**0.5, 0.3, 0.02, (4, 1500, 30, 64), 0),
+    ],
+    ids=["small", "large", "images"],
+)
+def test_defaults_by_the_kind_of_data(
+    chosen, x, hidden, lengthscale, sensitivity, step_size, lengths, num_held_out
+):
+    recipe = chosen(x)
+    assert (recipe.network.module.hidden, recipe.network.module.activation) == (hidden, "tanh")
+    np.testing.assert_allclose(recipe.target.kernel.lengthscale, lengthscale)
+    assert (recipe.likelihood.sensitivity, recipe.likelihood.df) == (sensitivity, 8)
+    assert (recipe.sampler.step_size, recipe.sampler.temperature) == (step_size, 1)
+    assert (recipe.num_chains, recipe.num_burnin, recipe.thinning, recipe.batch_size) == lengths
+    assert (recipe.num_held_out, recipe.matched_outputs, recipe.given) == (num_held_out, 1, ())
+    assert len(chosen.plan.problem.x) == len(x) - num_held_out
+    assert (recipe.input_factors is None) == (x is IMAGES)
+
+
+@pytest.mark.parametrize(("x", "variance", "temperature"), [(LARGE, 30, 1), (IMAGES, 300, 0.1)])
+def test_defaults_for_labels(chosen, x, variance, temperature):
+    recipe = chosen(x, np.arange(len(x)) % 3, task="classification")
+    assert (recipe.target.kernel.variance, recipe.sampler.temperature) == (variance, temperature)
+    assert recipe.network.module.activation == "relu"
+    assert (recipe.num_held_out, recipe.matched_outputs) == (0, 3)
+    assert f"temperature={temperature}," in words(recipe)
+
+
+@pytest.mark.parametrize(
+    ("options", "infers_scales", "calibrates"),
+    [
+        ({"hidden": (5,)}, True, True),
+        ({"network": NETWORK}, False, False),
+        ({"network": NETWORK, "calibrate": True}, False, True),
+        ({"prior": fp.priors.gaussian(NETWORK, 2.0)}, False, True),
+        ({"target": fp.targets.GP(fp.kernels.RBF())}, False, True),
+        ({"likelihood": fp.likelihoods.StudentT()}, True, False),
+        ({"distance": fp.distances.KL()}, True, True),
+        ({"sampler": fp.samplers.SGHMC(0.3)}, True, True),
+        ({"match": False}, False, True),
+        ({"calibrate": False}, True, False),
+    ],
+    ids=lambda value: "+".join(value) if isinstance(value, dict) else "",
+)
+def test_a_part_is_used_as_given_and_changes_only_the_documented_defaults(
+    chosen, options, infers_scales, calibrates
+):
+    recipe = chosen(LARGE, **options)
+    assert recipe.given == tuple(sorted(options))
+    assert all(getattr(recipe, name, part) is part for name, part in options.items())
+    assert (recipe.input_factors is not None, recipe.num_held_out > 0) == (
+        infers_scales,
+        calibrates,
+    )
+    assert (recipe.num_chains, recipe.num_burnin, recipe.batch_size) == (4, 25_000, 128)
+
+
+def test_defaults_that_follow_the_networks_outputs_the_sampler_and_effort(chosen):
+    assert type(chosen(SMALL, network=fp.networks.mlp(2)).likelihood) is fp.likelihoods.Gaussian
+    nuts = chosen(LARGE, sampler=fp.samplers.from_blackjax("nuts"))
+    assert (nuts.num_burnin, nuts.thinning, nuts.batch_size) == (300, 2, None)
+    brief = chosen(SMALL, effort=0.1, thinning=7)
+    assert (brief.num_burnin, brief.thinning) == (500, 7)
+
+
+@pytest.mark.parametrize(
+    ("kind", "task"),
+    [(FunctionalPriorRegressor, "regression"), (FunctionalPriorClassifier, "classification")],
+)
+def test_hidden_on_an_estimator_changes_the_widths_and_nothing_else(chosen, kind, task):
+    y = (LARGE[:, 0] > 0).astype(int)
+    ours, default = chosen(LARGE, y, kind(hidden=(5,)).fit), chosen(LARGE, y, task=task)
+    assert ours.network.module == default.network.module.clone(hidden=(5,))
+    assert (
+        words(ours).split("likelihood")[1:]
+        == (
+            words(default)
+            .replace("you passed task", "you passed hidden, task")
+            .split("likelihood")[1:]
+        )
+    )
+
+
+def test_the_recipe_tells_of_choices_that_a_user_would_not_expect(chosen):
+    text = words(chosen(pd.DataFrame(LARGE, columns=["size", "age"]), np.round(5 * LARGE[:, 0])))
+    assert "Student's t noise" in text
+    assert "floor of 0.399 in y's units, because y has ties" in text
+    assert "relevance to y in a quick GP: size 0.3, age 0.0003" in text
+    assert "100 rows, to calibrate" in text
+    assert "ties" not in words(chosen(SMALL))
+    assert "image of 6 x 4 pixels; for sequences of (time, features)" in words(chosen(IMAGES))
+
+
+def test_every_argument_that_bears_on_the_result_identifies_a_checkpoint():
+    ignored = {"key", "x", "y", "mask", "checkpoint", "progress"}  # the data are digested
+    assert set(inspect.signature(fp.fit).parameters) - ignored == set(
+        inspect.signature(_fit.Arguments).parameters
+    )

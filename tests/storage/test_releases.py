@@ -1,0 +1,162 @@
+"""The two promises: what a release wrote still opens, and its names still work.
+
+tests/files/make.py wrote each version's samples, in another process and with that version's code.
+"""
+
+import dataclasses
+import importlib
+import json
+import pickle
+import shutil
+
+import jax
+import joblib
+import numpy as np
+import pytest
+import samples
+from helpers import ROOT, assert_same
+from samples import BRIEF, FRAME, KEY, PARTS, RUNS, X, Y
+
+import fprior_jax as fp
+from fprior_jax._core.records import RECORDS
+from fprior_jax.model import _defaults
+from fprior_jax.storage import _migrations
+
+pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
+FOLDERS = sorted((ROOT / "tests/files").glob("version*"))
+each_version = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+def test_every_format_version_has_samples():
+    versions = range(1, _migrations.VERSION + 1)
+    assert [folder.name for folder in FOLDERS] == [f"version{number}" for number in versions]
+
+
+@each_version
+def test_every_kind_of_result_opens_whole_and_predicts_what_it_did(folder, tmp_path):
+    saved = fp.load(folder / "results.npz")
+    regressor, classifier, x = saved["regressor"], saved["classifier"], saved["x"]
+    np.testing.assert_allclose(regressor.predict(x).interval(), saved["interval"], rtol=1e-4)
+    np.testing.assert_allclose(classifier.predict(saved["images"]).probs(), saved["probs"], 1e-4)
+    assert regressor.scaler.columns == ("size", "age")
+    assert classifier.classes.tolist() == ["ant", "bee", "cat"]
+    log_probs = jax.jit(lambda priors, params: [prior.log_prob(params) for prior in priors])
+    found = log_probs(saved["priors"], regressor.posterior.draw())
+    np.testing.assert_allclose(found, saved["log_probs"], rtol=1e-4)
+    parts = regressor.network, regressor.prior, regressor.posterior.likelihood, x, x[:, 0]
+    state = regressor.posterior.state
+    more = fp.sample_posterior(KEY, *parts, state=state, num_draws=1, thinning=1)
+    assert more.state.step == state.step + 1
+    assert saved["matched"].state.step == len(saved["matched"].history)
+    fp.save(tmp_path / "again.npz", [regressor, classifier])
+    assert_same(fp.load(tmp_path / "again.npz"), [regressor, classifier])
+
+
+@each_version
+def test_default_models_predict_and_a_posterior_continues_as_they_did(folder):
+    saved = fp.load(folder / "defaults.npz")
+    regressor = saved["regressor"]
+    np.testing.assert_allclose(regressor.predict(FRAME[:5]).interval(), saved["interval"], 1e-4)
+    np.testing.assert_allclose(saved["classifier"].predict(X[:5]).probs(), saved["probs"], 1e-4)
+    assert "3-32-32-2" in regressor.summary()
+    assert (regressor.recipe is None) == (folder.name == "version1")
+    continued = fp.sample_posterior(KEY, *PARTS, state=saved["posterior"].state, **BRIEF)
+    np.testing.assert_allclose(continued.predict(X[:5]).mean(), saved["continued"], atol=1e-4)
+    assert saved["nuts"].state.sampler.settings["step_size"].shape == (2,)
+
+
+@each_version
+def test_pickled_models_and_estimators_predict_what_they_did(folder):
+    saved = pickle.loads((folder / "model.pickle").read_bytes())
+    np.testing.assert_allclose(saved["model"].predict(X[:5]).mean(), saved["mean"], rtol=1e-4)
+    assert "not matched" in saved["model"].summary()
+    saved = joblib.load(folder / "estimators.joblib")
+    for estimators in (saved, pickle.loads(pickle.dumps(saved))):
+        regressor, classifier = estimators["regressor"], estimators["classifier"]
+        np.testing.assert_allclose(regressor.predict(FRAME[:5]), saved["mean"], rtol=1e-6)
+        np.testing.assert_allclose(classifier.predict_proba(X[:5]), saved["probs"], rtol=1e-6)
+        assert regressor.get_params()["target"].kernel.left.lengthscale == 1
+        assert regressor.feature_names_in_.tolist() == ["size", "age", "depth"]
+
+
+def slow(*names):
+    return [pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+@each_version
+@pytest.mark.parametrize(
+    "name", ["match_prior", "sample_posterior", "fit", *slow("nuts", "fit_large", "fit_images")]
+)
+def test_a_checkpoint_resumes_under_its_own_recipe(folder, name, tmp_path, monkeypatch):
+    later = dataclasses.replace(_defaults.CURRENT, noise_df=3.0, clip=2, matching_steps=7)
+    monkeypatch.setattr(_defaults, "CURRENT", later)
+    path = shutil.copy(folder / "checkpoints" / f"{name}.npz", tmp_path)
+    with samples.interrupted(after=1000) as steps:
+        outcome = RUNS[name](checkpoint=path)
+    assert sum(steps) == (10 if name == "nuts" else 30)
+    expected = json.loads((folder / "checkpoints/outcomes.json").read_text())[name]
+    np.testing.assert_allclose(outcome, expected, rtol=0.01, atol=0.01)
+    np.testing.assert_array_equal(RUNS[name](checkpoint=path), outcome)  # now in today's format
+
+
+@each_version
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("sample_posterior", {"num_burnin": 5}),
+        ("sample_posterior", {"sampler": fp.samplers.SGHMC(0.02)}),
+        ("fit", {"y": Y + 0.1 * X[:, 1]}),
+    ],
+)
+def test_a_checkpoint_of_another_call_is_refused(folder, name, change, tmp_path):
+    path = shutil.copy(folder / "checkpoints" / f"{name}.npz", tmp_path)
+    with pytest.raises(fp.FileError, match="is the checkpoint of a run with"):
+        RUNS[name](checkpoint=path, **change)
+
+
+@each_version
+def test_released_names_take_the_arguments_that_they_did(folder):
+    for path, released in json.loads((folder / "names.json").read_text()).items():
+        module, names = path.split(":")
+        name, _, member = names.partition(".")
+        value = getattr(importlib.import_module(module), name)
+        if member:
+            fields = getattr(value, "__dataclass_fields__", ())
+            assert hasattr(value, member) or member in fields, path
+            value = getattr(value, member, None)
+        if released is not None:
+            (ordered, named), (now_ordered, now_named) = released, samples.parameters(value)
+            added = {*now_ordered, *now_named} - {*ordered, *named}
+            assert now_ordered[: len(ordered)] == ordered, path
+            assert set(named) <= {*now_ordered, *now_named}, path
+            assert all("=" in parameter or "*" in parameter for parameter in added), path
+
+
+def records_in(node):
+    if isinstance(node, dict) and "record" in node:
+        yield node["record"]
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from records_in(child)
+
+
+@each_version
+def test_migrations_give_each_record_exactly_the_fields_of_its_class(folder):
+    fields = {r.name: {name.lstrip("_") for name in r.fields} for r in RECORDS.values()}
+    assert len(fields) == len(RECORDS)
+    for path in folder.glob("*.npz"):
+        header, _ = fp.storage._archive.read(path)
+        assert all(set(found) == fields[name] for name, found in records_in(header))
+
+
+def test_a_class_can_gain_lose_and_rename_a_field_over_several_versions(monkeypatch):
+    gain, lose, rename = _migrations.gain, _migrations.lose, _migrations.rename
+    steps = [{"A": [gain("new", 1), lose("old")]}, {"A": [rename("new", "newer")]}]
+    monkeypatch.setattr(_migrations, "MIGRATIONS", steps)
+
+    def file(**fields):
+        return {"list": [{"record": ["B", {"old": {"record": ["A", fields]}}]}]}
+
+    assert _migrations.migrated(file(old=0, kept=2), 1) == file(kept=2, newer=1)
+    assert _migrations.migrated(file(new=5), 2) == file(newer=5)
+    assert _migrations.migrated(file(newer=5), 3) == file(newer=5)
