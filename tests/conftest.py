@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import os
 import warnings
@@ -6,16 +7,30 @@ import warnings
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "3")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each core has a worker, and spare threads spin
 # The tests spend most of their time compiling, which XLA's older emitters nearly halve.
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 import _tables
 import jax
+import numpy as np
 import pytest
 
 # The tests compare with float64 references, so accelerators must not round products down.
 jax.config.update("jax_default_matmul_precision", "highest")
+
+
+def pytest_collection_finish():
+    """Tracing makes millions of small objects, and the collector would visit every module for them."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+
+
+def pytest_runtest_setup(item):
+    """Most tests run a program once, on a few rows, so optimising it takes longer than it saves."""
+    optimised = item.get_closest_marker("slow") or item.get_closest_marker("optimised")
+    jax.config.update("jax_disable_most_optimizations", not optimised)
 
 
 @pytest.fixture
@@ -33,6 +48,27 @@ def uci():
     if not _tables.LOCAL.is_dir():
         pytest.skip("the UCI tables are not in ../shared/uci")
     return lambda name, index=0: _tables.split(*_tables.load(name, _tables.LOCAL), index)
+
+
+_MATCHED = {}
+
+
+@pytest.fixture(scope="module")
+def shared_matching():
+    """Fits that would match in just the same way, as any on the same x do, share one result."""
+    from fprior_jax.model import _fit
+
+    def remembered(matcher, key, *options, run=_fit.run_matcher):
+        num_steps, _, _, progress = options
+        leaves, structure = jax.tree.flatten((matcher, jax.random.key_data(key), num_steps))
+        call = structure, *(np.asarray(leaf).tobytes() for leaf in leaves)
+        if progress or call not in _MATCHED:
+            _MATCHED[call] = run(matcher, key, *options)
+        return _MATCHED[call]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_fit, "run_matcher", remembered)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,10 @@ from sklearn import metrics as reference
 
 import fprior_jax as fp
 
-pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning"),
+    pytest.mark.usefixtures("shared_matching"),
+]
 RANDOM = np.random.default_rng(0)
 LOGITS = 2 * RANDOM.normal(size=(1, 1, 50, 3)) + RANDOM.normal(size=(2, 4, 50, 3))
 DRAWS = special.softmax(LOGITS, axis=-1).reshape(8, 50, 3)

@@ -65,7 +65,7 @@ def test_every_public_name_has_a_docstring():
 @pytest.mark.parametrize(
     "page",
     [
-        "README.md",
+        pytest.param("README.md", marks=pytest.mark.optimised),
         "docs/architecture.md",
         "docs/method.md",
         *(

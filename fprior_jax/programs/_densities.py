@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import gammaln, xlog1py, xlogy
 
 from fprior_jax._core import checks
 from fprior_jax._core.tracing import float_type, fresh_views, traced
@@ -175,9 +176,6 @@ def _may_be_at_an_end(base: Any, value: Any) -> bool:
 @partial(jax.jit, static_argnums=2)
 def _density(base: Any, value: Any, at_an_end: bool) -> Any:
     """At an end of the support it is the limit from inside, as in SciPy."""
-    if type(base).__name__ == "GeometricProbs":  # NumPyro's rules out a sure first success
-        terms = jax.scipy.special.xlog1py(1.0 * value, -base.probs) + jnp.log(base.probs)
-        return jnp.where(base.support(value), terms, -jnp.inf)
     inside, limit, info = base.support(value), jnp.zeros(()), jnp.finfo(float_type())
     fixed = jax.lax.stop_gradient(base)
     for end, inward in _ends(fixed) if at_an_end else ():
@@ -188,4 +186,16 @@ def _density(base: Any, value: Any, at_an_end: bool) -> Any:
         extreme = jnp.where(rise < 0, jnp.inf, -jnp.inf)
         limit = jnp.where(undefined & ~(jnp.abs(rise) < 1e-4), extreme, limit)
         inside, value = inside | (value == end), jnp.where(undefined, end + step, value)
-    return jnp.where(inside, base.log_prob(value) + limit, -jnp.inf)
+    return jnp.where(inside, _formula(base, value) + limit, -jnp.inf)
+
+
+def _formula(base: Any, value: Any) -> Any:
+    """NumPyro's `log_prob`, but for two that go wrong where they meet 0 * log(0)."""
+    match type(base).__name__:
+        case "GeometricProbs":
+            return xlog1py(1.0 * value, -base.probs) + jnp.log(base.probs)
+        case "Dirichlet":
+            powers = base.concentration
+            terms = xlogy(powers - 1, 1.0 * value) - gammaln(powers)
+            return terms.sum(axis=-1) + gammaln(powers.sum(axis=-1))
+    return base.log_prob(value)

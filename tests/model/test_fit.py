@@ -13,10 +13,14 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 import fprior_jax as fp
 from fprior_jax.model import _choose, _relevance
 
-pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning"),
+    pytest.mark.usefixtures("shared_matching"),
+]
 RANDOM = np.random.default_rng(0)
 TWO, NOISE = fp.networks.mlp(3, (), 2), fp.likelihoods.Gaussian(0.5)
 QUICK = {"effort": 0.1, "num_chains": 2, "progress": False}
+BRIEF = QUICK | {"thinning": 1}  # for tests that ask for no accuracy; it compiles nothing more
 
 
 def table(num_rows):
@@ -29,8 +33,13 @@ def table(num_rows):
 
 
 @pytest.fixture(scope="module")
-def model():
+def model(shared_matching):
     return fp.fit(KEY, X, Y, **QUICK)
+
+
+@pytest.fixture(scope="module")
+def brief(shared_matching):
+    return fp.fit(KEY, X, Y, **BRIEF)
 
 
 @pytest.mark.slow
@@ -48,21 +57,21 @@ def test_default_fit_is_calibrated_quiet_about_problems_and_shows_progress(capsy
     assert fp.metrics.nll(prediction, Y_NEW) < best_constant_noise
 
 
-def test_every_form_of_the_same_data_gives_the_same_fit_without_compiling(model, compiled):
-    expected, as_jax = model.predict(X_NEW).mean(), (jnp.asarray(X), jnp.asarray(Y))
+def test_every_form_of_the_same_data_gives_the_same_fit_without_compiling(brief, compiled):
+    expected, as_jax = brief.predict(X_NEW).mean(), (jnp.asarray(X), jnp.asarray(Y))
     compiled.clear()
     for x, y in [(X.tolist(), Y.tolist()), (pd.DataFrame(X), pd.Series(Y))]:
         np.testing.assert_allclose(
-            fp.fit(KEY, x, y, **QUICK).predict(X_NEW).mean(), expected, atol=1e-6
+            fp.fit(KEY, x, y, **BRIEF).predict(X_NEW).mean(), expected, atol=1e-6
         )
-    rounded = [fp.fit(KEY, *data, **QUICK) for data in (as_jax, map(np.asarray, as_jax))]
+    rounded = [fp.fit(KEY, *data, **BRIEF) for data in (as_jax, map(np.asarray, as_jax))]
     np.testing.assert_array_equal(*(fitted.predict(X_NEW).mean() for fitted in rounded))
     assert compiled["programs"] == 0
 
 
-def test_a_column_of_targets_gives_the_same_fit_in_its_own_shape(model):
-    column = fp.fit(KEY, X, Y[:, None], **QUICK).predict(X_NEW)
-    np.testing.assert_array_equal(column.mean(), model.predict(X_NEW).mean()[:, None])
+def test_a_column_of_targets_gives_the_same_fit_in_its_own_shape(brief):
+    column = fp.fit(KEY, X, Y[:, None], **BRIEF).predict(X_NEW)
+    np.testing.assert_array_equal(column.mean(), brief.predict(X_NEW).mean()[:, None])
 
 
 def test_huge_offsets_other_units_and_a_constant_column_are_survived(model):
@@ -87,9 +96,9 @@ def test_noiseless_targets_leave_the_chains_stable():
     assert fp.metrics.coverage(prediction, np.sin(1.5 * X_NEW[:, 0])) > 0.9
 
 
-def test_columns_are_matched_by_name():
+def test_columns_are_matched_by_name(brief):
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1] > 0, "c": (3 * X[:, 2]).astype(int)})
-    named = fp.fit(KEY, frame, Y, **QUICK)
+    named = fp.fit(KEY, frame, Y, match=False, prior=brief.prior, **BRIEF)
     np.testing.assert_array_equal(
         named.predict(frame[["c", "a", "b"]]).mean(), named.predict(frame).mean()
     )
@@ -102,7 +111,7 @@ def test_columns_are_matched_by_name():
 @pytest.mark.parametrize(
     "fitted",
     [
-        lambda y: fp.fit(KEY, X, y, network=TWO, match=False, **QUICK),
+        lambda y: fp.fit(KEY, X, y, network=TWO, match=False, **BRIEF),
         lambda y: fp.map_estimate(KEY, TWO, fp.priors.gaussian(TWO), NOISE, X, y, num_steps=9),
         lambda y: fp.targets.GP(fp.kernels.RBF()).condition(X, y, 0.5),
     ],
@@ -160,7 +169,7 @@ def test_the_summary_gives_a_scale_once_if_all_inputs_share_it(model, scales, sh
 
 
 def test_chains_that_have_not_moved_are_warned_about():
-    sampler = fp.samplers.SGHMC(1e-5)
+    sampler = fp.samplers.SGHMC(1e-5, clip=10)
     with pytest.warns(fp.FitWarning) as caught:
         stuck = fp.fit(KEY, X, Y, sampler=sampler, **QUICK)
     messages = " ".join(str(warning.message) for warning in caught)
@@ -206,7 +215,7 @@ def test_constant_columns_of_any_value_leave_the_others_relevance_alone(dtype):
 
 
 def test_scales_are_inferred_around_the_matched_ones_unless_a_part_is_given(model):
-    held = fp.fit(KEY, X, Y, prior=fp.priors.gaussian(model.network), **QUICK)
+    held = fp.fit(KEY, X, Y, prior=fp.priors.gaussian(model.network), **BRIEF)
     assert isinstance(held.prior, fp.priors.GaussianPrior)
     assert isinstance(model.prior, fp.priors.HierarchicalPrior)
     factors = _relevance.input_factors(X, Y)[:, None]

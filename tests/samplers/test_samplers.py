@@ -28,6 +28,7 @@ def gradient(position):
     return -PRECISION * position
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("noise_every", [1, SGHMC().noise_every])
 @pytest.mark.parametrize("temperature", [1.0, 0.25])
 def test_exact_mean_and_variance_on_a_conjugate_model(noise_every, temperature):
@@ -36,6 +37,7 @@ def test_exact_mean_and_variance_on_a_conjugate_model(noise_every, temperature):
     assert_moments(sample(sampler=sampler, **LONG), mean, temperature * covariance)
 
 
+@pytest.mark.optimised
 def test_exact_with_minibatches():
     assert_moments(
         sample(batch_size=12, sampler=SGHMC(0.01, 0.03, memory=None), **LONG | {"thinning": 200}),
@@ -43,10 +45,12 @@ def test_exact_with_minibatches():
     )
 
 
+@pytest.mark.optimised
 def test_exact_with_the_clipping_that_fit_uses():
     assert_moments(sample(sampler=SGHMC(clip=10), **LONG), *exact_posterior())
 
 
+@pytest.mark.optimised
 def test_no_chain_resonates_with_the_noise_on_a_sharp_posterior():
     random = np.random.default_rng(0)
     x = random.normal(size=(300, 2))
@@ -171,11 +175,11 @@ def test_divergent_transitions_are_warned_about_and_exported(monkeypatch):
         return sample(sampler=sampler, num_burnin=0, num_chains=2, **options)
 
     with pytest.warns(fp.FitWarning, match="divergent transition before .* target_acceptance_rate"):
-        each = run(0.27, num_draws=21, thinning=1).sample_stats["diverging"]
+        each = run(0.4, num_draws=21, thinning=1).sample_stats["diverging"]
     assert 0 < each.mean() < 1
     monkeypatch.setattr(driver, "_CALL_SECONDS", 0)  # calls then end between two draws
     with pytest.warns(fp.FitWarning):
-        thinned = fp.to_arviz(run(0.27, num_draws=7, thinning=3)).sample_stats["diverging"]
+        thinned = fp.to_arviz(run(0.4, num_draws=7, thinning=3)).sample_stats["diverging"]
     np.testing.assert_array_equal(thinned, each.reshape(2, 7, 3).any(axis=2))
     assert not run(0.01, num_draws=7, thinning=3).sample_stats["diverging"].any()
 

@@ -57,6 +57,7 @@ def test_inferred_noise_has_its_exact_posterior():
     )
 
 
+@pytest.mark.optimised
 def test_gibbs_updates_give_the_hierarchical_models_exact_posterior():
     weight, bias = (grid.ravel() for grid in np.meshgrid(*[np.exp(np.linspace(-6, 4, 30))] * 2))
     log_prior = sum(stats.invgamma(2, scale=0.2).logpdf(v) + np.log(v) for v in (weight, bias))
@@ -81,6 +82,7 @@ def test_variances_are_held_for_two_thirds_of_the_first_burnin():
     assert gap(num_burnin=50, thinning=60) > 1e-3
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     "batch_size", [None, *(pytest.param(size, marks=pytest.mark.slow) for size in (16, 8))]
 )

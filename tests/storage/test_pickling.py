@@ -38,6 +38,10 @@ def test_a_pickle_passes_through_later_migrations(linear_model, monkeypatch):
     assert pickle.loads(data).stretch == 2
 
 
+def wave(z):
+    return jnp.cos(z)
+
+
 class Line(nn.Module):
     @nn.compact
     def __call__(self, x):
@@ -56,12 +60,12 @@ class Rough(fp.kernels.Kernel):
 def test_a_users_own_code_travels_beside_it():
     network = fp.networks.from_flax(Line(), X)
     model = small_fit(network=network, likelihood=Wide(0.8))
-    other = fp.networks.mlp(2, (3,), activation=jnp.cos)
+    other = fp.networks.mlp(2, (3,), activation=wave)
     loaded, kernel, other = pickle.loads(pickle.dumps([model, Rough() + fp.kernels.RBF(), other]))
     np.testing.assert_array_equal(loaded.predict(X).mean(), model.predict(X).mean())
     assert type(loaded.recipe.likelihood) is Wide
     assert type(kernel.left) is Rough
-    assert other.module.activation is jnp.cos
+    assert other.module.activation is wave
 
 
 def test_a_target_that_no_prediction_needs_stops_neither_pickle_nor_save(linear_model, tmp_path):

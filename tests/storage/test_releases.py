@@ -22,7 +22,10 @@ from fprior_jax._core.records import RECORDS
 from fprior_jax.model import _defaults
 from fprior_jax.storage import _migrations
 
-pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning"),
+    pytest.mark.usefixtures("shared_matching"),
+]
 FOLDERS = sorted((ROOT / "tests/files").glob("version*"))
 each_version = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
