@@ -7,10 +7,11 @@ import warnings
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "3")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "Agg")
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each core has a worker, and spare threads spin
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # spare threads would spin on a busy core
 # The tests spend most of their time compiling, which XLA's older emitters nearly halve.
 if importlib.metadata.version("jaxlib").startswith("0.10."):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
 
 import _tables
 import jax
@@ -22,7 +23,7 @@ jax.config.update("jax_default_matmul_precision", "highest")
 
 
 def pytest_collection_finish():
-    """Tracing makes millions of small objects, and the collector would visit every module for them."""
+    """Tracing makes millions of small objects, for which the collector visits every module."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
 

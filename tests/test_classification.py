@@ -2,17 +2,14 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEY, LINEAR, LONG, PRIOR, X, Y, assert_mean, coefficients, design
+from helpers import KEY, LINEAR, LONG, PRIOR, X, Y, assert_mean, coefficients, design, small_fit
 from scipy import special, stats
 from sklearn import datasets
 from sklearn import metrics as reference
 
 import fprior_jax as fp
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning"),
-    pytest.mark.usefixtures("shared_matching"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
 RANDOM = np.random.default_rng(0)
 LOGITS = 2 * RANDOM.normal(size=(1, 1, 50, 3)) + RANDOM.normal(size=(2, 4, 50, 3))
 DRAWS = special.softmax(LOGITS, axis=-1).reshape(8, 50, 3)
@@ -66,6 +63,7 @@ def test_abstention_answers_the_surest_and_its_threshold_gives_the_same_points(b
     assert fp.metrics.accuracy(PREDICTION, LABELS, mask=mask) == pytest.approx(expected)
 
 
+@pytest.mark.optimised
 def test_logistic_regression_has_its_posterior_by_importance_sampling():
     labels, sampler = Y > 0.5, fp.samplers.SGHMC(0.05)
     parts = LINEAR, PRIOR, fp.likelihoods.Bernoulli()
@@ -81,9 +79,8 @@ def test_logistic_regression_has_its_posterior_by_importance_sampling():
     "names", [["no", "$yes"], [True, False], [40, -3], pd.Categorical(["b", "a"])], ids=str
 )
 def test_labels_of_any_type_come_back_as_they_were(names):
-    x = np.random.default_rng(0).normal(size=(100, 2))
-    y = pd.Series(names).iloc[(x[:, 0] > 0).astype(int)]
-    model = fp.fit(KEY, x, y, **QUICK)
+    y = pd.Series(names).iloc[(X[:, 0] > 0).astype(int)]
+    model = small_fit(y=y, task="classification", likelihood=None, num_burnin=2000)
     prediction = model.predict([[-2, 0], [2, 0]])
     assert model.classes.tolist() == sorted(names)
     assert prediction.labels().tolist() == list(names)

@@ -125,7 +125,8 @@ class Plan:
         return np.arange(self.num_chains, dtype=np.int32)
 
     def start(self) -> _chain.Start:
-        return _chain.Start(self.key, self.problem, self.sampler, self.num_burnin, self.init)
+        problem = self.problem.replace(flat=False)  # so that both shapes of y share a program
+        return _chain.Start(self.key, problem, self.sampler, self.num_burnin, self.init)
 
     def chain_shapes(self) -> _chain.Chain:
         start = self.start().replace(num_burnin=0)

@@ -1,6 +1,7 @@
 """A network, a prior, a likelihood and data, checked together: the density to sample."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -103,9 +104,9 @@ class Problem(Component):
         self, position: PyTree, rows: Array | None, prior: Prior | None = None
     ) -> Array:
         """The log posterior up to a constant, estimated from `rows` if they are given."""
-        log_prior = (prior or self.prior)._log_density(position["network"])
-        weight = None if rows is None else jnp.maximum(self.num_rows / len(rows), 1)
         batch = self if rows is None else self._batch(rows)
+        weight = None if rows is None else jnp.maximum(self.num_rows / len(rows), 1)
+        log_prior = partial((prior or self.prior)._log_density, position["network"])
         return batch._log_joint(self.params(position), position["likelihood"], log_prior, weight)
 
     def _batch(self, rows: Array) -> "Problem":
@@ -115,14 +116,14 @@ class Problem(Component):
         return self.replace(x=x, y=y, mask=mask)
 
     def _log_joint(
-        self, params: PyTree, own: Params, log_prior: Array, weight: Array | None
+        self, params: PyTree, own: Params, log_prior: Callable[[], Array], weight: Array | None
     ) -> Array:
         """The log likelihood of the rows, each counted `weight` times, plus both log priors."""
+        # The order in which terms are traced sets the gradient's rounding, and so a key's draws.
         terms = self.likelihood._row_log_probs(own, self.network.apply(params, self.x), self.y)
         fit = jnp.sum(terms if self.mask is None else jnp.where(self.mask, terms, 0))
-        return (
-            (fit if weight is None else fit * weight) + log_prior + self.likelihood.log_prior(own)
-        )
+        fit = fit if weight is None else fit * weight
+        return fit + log_prior() + self.likelihood.log_prior(own)
 
 
 def log_posterior(
@@ -156,6 +157,7 @@ def log_posterior(
                 f"params lacks the likelihood's own parameters {list(own)}. Fix the noise, or pass "
                 "{'network': params, 'likelihood': likelihood.init(num_targets)}."
             )
-        return problem._log_joint(params, own, prior.log_prob(params), num_rows / len(problem.x))
+        log_prior = partial(prior.log_prob, params)
+        return problem._log_joint(params, own, log_prior, num_rows / len(problem.x))
 
     return log_density

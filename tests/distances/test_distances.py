@@ -14,6 +14,7 @@ A, B = RANDOM.normal(size=(40, 3, 2)), 0.5 + 2 * RANDOM.normal(size=(40, 3, 2))
 FLAT_A, FLAT_B = A.reshape(40, 6), B.reshape(40, 6)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("shift", [0.0, 2.0, -5.0])
 def test_the_critic_recovers_the_distance_between_shifted_gaussians(shift):
     a, b = np.random.default_rng(1).normal(size=(2, 2000, 4, 1))

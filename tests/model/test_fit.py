@@ -126,6 +126,7 @@ def test_the_columns_of_y_are_matched_by_name_too(fitted):
         prediction.log_prob(y.rename(columns={"low": "z"}))
 
 
+@pytest.mark.optimised
 def test_several_outputs_with_the_users_own_parts_in_their_own_units():
     y = np.column_stack([3 * X[:, 0] + 1, -X[:, 1]]) + 0.5 * np.random.default_rng(1).normal(
         size=(200, 2)
@@ -215,7 +216,7 @@ def test_constant_columns_of_any_value_leave_the_others_relevance_alone(dtype):
 
 
 def test_scales_are_inferred_around_the_matched_ones_unless_a_part_is_given(model):
-    held = fp.fit(KEY, X, Y, prior=fp.priors.gaussian(model.network), **BRIEF)
+    held = fp.fit(KEY, X, Y, prior=model.recipe.prior, **BRIEF)
     assert isinstance(held.prior, fp.priors.GaussianPrior)
     assert isinstance(model.prior, fp.priors.HierarchicalPrior)
     factors = _relevance.input_factors(X, Y)[:, None]

@@ -17,6 +17,7 @@ from fprior_jax._core import memory
 from fprior_jax._run import interrupt, parallel, process, progress
 
 
+@pytest.mark.slow
 def test_sampling_without_jit_gives_the_same_draws():
     options = SHORT | {"num_chains": 1, "num_burnin": 2, "num_draws": 2, "thinning": 1}
     with jax.disable_jit():
