@@ -14,7 +14,7 @@ PAGE = Path(__file__).with_name("api.md")
 PARTS = "kernels", "targets", "measurement", "networks", "priors", "distances", "likelihoods"
 TOOLS = "samplers", "metrics", "acquisition", "plots", "programs", "estimators"
 RESULTS = "model", "matching", "sampling", "classification", "comparison", "tempering"
-RESULTS += ("prediction",)
+RESULTS += ("prediction", "last_layer")
 MODULES = "", *PARTS, *TOOLS, *RESULTS
 SECTION = re.compile(r"^(Args|Attributes|Returns|Raises|Warns|References):\n((?:    .*\n?)+)", re.M)
 EXAMPLE = re.compile(r"^Example:\n(    ```python\n.*?```)", re.MULTILINE | re.DOTALL)
@@ -42,6 +42,7 @@ class Shown(str):
 def signature(value: Any) -> str:
     """Without types, which the descriptions give better; empty if a user never calls it."""
     parameters = [p for p in inspect.signature(value).parameters.values() if p.name != "self"]
+    parameters = [p for p in parameters if not (p.name.startswith("_") and p.default is None)]
     if any(parameter.name.startswith("_") for parameter in parameters):
         return ""
     bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]

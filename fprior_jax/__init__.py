@@ -19,6 +19,7 @@ from fprior_jax.classification import ClassPrediction
 from fprior_jax.comparison import compare_priors
 from fprior_jax.estimation import deep_ensemble, map_estimate
 from fprior_jax.export import to_arviz
+from fprior_jax.last_layer import last_layer_posterior
 from fprior_jax.matching import Matcher, match_prior
 from fprior_jax.model import FitWarning, Model, Recipe, fit
 from fprior_jax.posterior import DivergenceError, Posterior
@@ -52,6 +53,7 @@ __all__ = [
     "distances",
     "fit",
     "kernels",
+    "last_layer_posterior",
     "likelihoods",
     "load",
     "log_posterior",

@@ -103,6 +103,9 @@ class ClassPrediction(Prediction):
         worst = jnp.max(uncertainty, where=answered, initial=min(sign, 0))
         return Decision(self.labels(), answered, sign * worst)
 
+    def _observe(self, key: Key) -> Array:
+        return self._named(jax.random.categorical(key, all_logits(self.values)))
+
     def _log_probs(self) -> Array:
         """Each draw's log probabilities, (draws, points, classes)."""
         return jax.nn.log_softmax(all_logits(self.values.reshape(-1, *self._shape()[2:])))

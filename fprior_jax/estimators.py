@@ -12,6 +12,7 @@ from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import tables
 from fprior_jax._data.columns import column_names, in_order
 from fprior_jax._run.process import check_not_forked
+from fprior_jax.networks._monotone import signs_of
 from fprior_jax.storage._pickling import packed, unpacked
 
 try:
@@ -33,7 +34,9 @@ class _Estimator(BaseEstimator):
     prior: Any = None
     target: Any = None
     likelihood: Any = None
+    monotonic: Any = None
     match: bool = True
+    standardize: bool = True
     num_chains: int | None = None
     progress: bool = False
     random_state: Any = None
@@ -43,6 +46,10 @@ class _Estimator(BaseEstimator):
         seed = check_random_state(self.random_state).randint(2**31)
         shared = "effort", "hidden", "network", "prior", "target", "likelihood", "match", "progress"
         options = {name: getattr(self, name) for name in shared}
+        options["standardize"] = self.standardize
+        if self.monotonic is not None:  # x has lost its column names
+            signs = signs_of("monotonic", self.monotonic, self._columns, x.shape[1])
+            options["monotonic"] = dict(enumerate(signs))
         options |= {} if self.num_chains is None else {"num_chains": self.num_chains}
         self.model_ = model.fit(jax.random.key(seed), x, y, task=task, **options)
         return self
@@ -78,8 +85,8 @@ class FunctionalPriorRegressor(RegressorMixin, _Estimator):
     """Regression by `fp.fit`. After `fit`, `model_` is the fitted `fp.Model`.
 
     Args:
-        effort, hidden, network, prior, target, likelihood, match, num_chains, progress: As for
-            `fp.fit`.
+        effort, hidden, network, prior, target, likelihood, monotonic, match, standardize,
+            num_chains, progress: As for `fp.fit`.
         random_state: An integer, a `RandomState`, or None for NumPy's global one.
 
     Example:

@@ -1,5 +1,6 @@
 """A posterior as ArviZ data."""
 
+import zlib
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from fprior_jax._core.types import ArrayLike
 from fprior_jax._data.columns import in_order
 from fprior_jax.model import Model
 from fprior_jax.posterior import Posterior
+from fprior_jax.priors._scaled import _FlatPrior
 from fprior_jax.programs import Samples
 
 __all__ = ["to_arviz"]
@@ -18,7 +20,11 @@ _DIMS = {"f": ["point", "output"], "y": ["point"], "targets": ["point", "output"
 
 
 def to_arviz(
-    result: Model | Posterior | Samples, x: ArrayLike | None = None, y: ArrayLike | None = None
+    result: Model | Posterior | Samples,
+    x: ArrayLike | None = None,
+    y: ArrayLike | None = None,
+    *,
+    exposure: ArrayLike | None = None,
 ) -> Any:
     """The draws, for ArviZ's diagnostics, plots and model comparison.
 
@@ -27,12 +33,16 @@ def to_arviz(
     their R-hat means nothing, since a network has symmetries. A model's parameters, such as
     `log_noise`, refer to the standardised data. After NUTS, `sample_stats` holds `diverging`.
 
+    Given x, `posterior_predictive` holds a new y under each draw, and for a model `prior` and
+    `prior_predictive` hold the same under the prior. Their noise is seeded by the draws themselves.
+
     Args:
         result: A model, whose `f` and `y` are in your own units; a posterior; or what
             `programs.infer` returns under NUTS, whose `posterior` is what the program returned.
         x: The points at which to evaluate the function.
         y: Their targets. These add the groups `log_likelihood`, from the likelihood's `log_prob`,
             and `observed_data`, which `arviz.loo` needs; pass the training data for that.
+        exposure: For counts, that of each point.
 
     Returns:
         An `InferenceData`, or from ArviZ 1.0 on a `DataTree`.
@@ -51,7 +61,7 @@ def to_arviz(
     if x is None and y is not None:
         raise ValueError("y was given without x. Pass the inputs that those targets belong to.")
     if isinstance(result, Model | Posterior):
-        groups, dims = _of_network(result, x, y), _DIMS
+        groups, dims = _of_network(result, x, y, exposure), _DIMS
     elif isinstance(result, Samples) and result.sample_stats is not None and x is None:
         groups, dims = _of_program(result.values, result.sample_stats), {}
     else:
@@ -66,22 +76,41 @@ def to_arviz(
     return from_dict(groups, dims=dims)
 
 
-def _of_network(result: Model | Posterior, x: ArrayLike | None, y: ArrayLike | None) -> Groups:
+def _of_network(
+    result: Model | Posterior, x: ArrayLike, y: ArrayLike, exposure: ArrayLike
+) -> Groups:
     posterior = result.posterior if isinstance(result, Model) else result
-    groups: Groups = {"posterior": dict(posterior.likelihood_params)}
+    kernel_params = getattr(posterior, "kernel_params", {})
+    groups: Groups = {"posterior": posterior.likelihood_params | kernel_params}
     if posterior.sample_stats is not None:
         groups["sample_stats"] = posterior.sample_stats
     if x is None:
         groups["posterior"] |= {k.replace("/", "."): v for k, v in posterior._draws.items()}
         return groups
-    groups["posterior"]["f"] = result.predict(x).functions
+    predictions = {"posterior": result.predict(x, exposure=exposure)}
+    seed = zlib.crc32(np.asarray(predictions["posterior"].values[..., 0, :]).tobytes()) // 2
+    prior_key, noise_key = jax.random.split(jax.random.key(seed))
+    if isinstance(result, Model) and not isinstance(result.prior, _FlatPrior):
+        draws = result._prior_draws(prior_key, posterior.shape)
+        groups["prior"] = dict(draws.likelihood_params)
+        predictions["prior"] = result.replace(posterior=draws, stretch=1).predict(
+            x, exposure=exposure
+        )
+    for name, prediction in predictions.items():
+        groups[name]["f"] = prediction.functions
+        if (new := prediction._observe(noise_key)) is not None:
+            groups[f"{name}_predictive"] = _named(np.asarray(new), 3)
     if y is not None:
-        groups["log_likelihood"] = {"y": result._draw_log_probs(x, y)}
+        groups["log_likelihood"] = {"y": result._draw_log_probs(x, y, exposure)}
         columns = result.scaler.y_columns if isinstance(result, Model) else result._y_columns
-        observed = np.asarray(in_order("y", y, columns))
-        flat = observed.size == len(observed)
-        groups["observed_data"] = {"y": observed.ravel()} if flat else {"targets": observed}
+        groups["observed_data"] = _named(np.asarray(in_order("y", y, columns)), 1)
     return groups
+
+
+def _named(values: np.ndarray, ndim: int) -> dict[str, np.ndarray]:
+    """Observations as "y" if each is one number, which leaves `ndim` axes; or as "targets"."""
+    is_flat = values.shape[ndim:] in ((), (1,))
+    return {"y": values.reshape(values.shape[:ndim])} if is_flat else {"targets": values}
 
 
 def _of_program(values: list[Any], sample_stats: dict[str, np.ndarray]) -> Groups:

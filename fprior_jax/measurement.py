@@ -1,5 +1,7 @@
 """Measurement sets: the points at which a network's functions are compared with a target's."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +21,16 @@ class Points(Component):
     def sample(self, key: Key) -> Array:
         """One set, of shape (size, inputs)."""
         raise NotImplementedError
+
+
+class _Shifted(Points):
+    """`origin + points`, kept apart so that float32 need not hold their sum."""
+
+    points: Points
+    origin: Array
+
+    def sample(self, key: Key) -> Array:
+        return self.origin + self.points.sample(key)
 
 
 class _Fixed(Points):
@@ -104,3 +116,13 @@ def fixed(x: ArrayLike) -> Points:
     x = tables.working("x", tables.rows("x", x))
     checks.num_points("the number of points in x", len(x))
     return _Fixed(x)
+
+
+def _typical(points: Any) -> np.ndarray:
+    """Concrete points that show where `points` lie. The built-in kinds compile nothing for it."""
+    if isinstance(points, _Fixed | _AroundData):
+        return np.asarray(points.x, float)
+    if isinstance(points, _Uniform):
+        shares = np.random.default_rng(0).random((200, *(np.shape(points.low) or (1,))))
+        return np.asarray(points.low) + shares * np.asarray(points.high - points.low)
+    return np.asarray(tables.rows("points", points.sample(jax.random.key(0))), float)

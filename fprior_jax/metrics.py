@@ -50,8 +50,7 @@ def coverage(prediction: RegressionPrediction, y: ArrayLike, level: ArrayLike = 
 
 def _narrowest_level(prediction: Prediction, y: ArrayLike) -> Array:
     """For each target, the probability of the narrowest central interval that holds it."""
-    prediction = check_regression(prediction)
-    return abs(2 * prediction.cdf(prediction._observed(y)) - 1).ravel()
+    return check_regression(prediction)._narrowest_level(y).ravel()
 
 
 def _correct(prediction: ClassPrediction, y: ArrayLike) -> Array:

@@ -27,6 +27,7 @@ __all__ = [
     "history",
     "predictive",
     "prior_and_target",
+    "prior_predictive",
     "probabilities",
     "ranks",
     "reliability",
@@ -131,6 +132,40 @@ def predictive(
     ax.plot(x, mean[order], color=color, label=_text(f"{prefix}mean"))
     band = _text(f"{prefix}{100 * level:g}% interval")
     ax.fill_between(x, low[order], high[order], color=color, alpha=0.25, linewidth=0, label=band)
+    return _with_data(ax, data, output)
+
+
+def prior_predictive(
+    x: ArrayLike,
+    prediction: RegressionPrediction,
+    *,
+    data: tuple[ArrayLike, ArrayLike] | None = None,
+    num_lines: int = 8,
+    level: float = 0.9,
+    output: int = 0,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """What a prior expects, in y's units: the interval of y, and the mean of y under a few draws.
+
+    `prediction` is made at x by `model.prior_predictive`, or by a fit with `prior_only=True`. Data,
+    given as `data=(x, y)`, should look as if they could have come from it.
+    """
+    checks.instance(
+        "prediction", prediction, RegressionPrediction, "model.prior_predictive(key, x)"
+    )
+    table = prediction.replace(flat=False)
+    low, high = (_output(part, output) for part in table.interval(level))
+    draws = _output(table._from_standard(table._expected()), output).reshape(-1, len(low))
+    x, order = _along(x, len(low))
+    ax, band = _axes(ax, "x", "y"), f"prior: {100 * level:g}% interval"
+    ax.fill_between(x, low[order], high[order], color=COLORS[0], alpha=0.2, linewidth=0, label=band)
+    for index, draw in enumerate(draws[: checks.count("num_lines", num_lines, 0)]):
+        label = None if index else "prior: draws"
+        ax.plot(x, draw[order], color=COLORS[0], linewidth=0.9, alpha=0.8, label=label)
+    return _with_data(ax, data, output)
+
+
+def _with_data(ax: "Axes", data: tuple[ArrayLike, ArrayLike] | None, output: int) -> "Axes":
     if data is not None:
         y = _output(tables.targets(data[1])[0], output)
         x, order = _along(data[0], len(y))

@@ -10,7 +10,6 @@ import numpy as np
 
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.memory import check_fits
-from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import fresh_views, traced
 from fprior_jax._core.types import Array, ArrayLike, PyTree
@@ -20,7 +19,8 @@ from fprior_jax.likelihoods import Likelihood
 from fprior_jax.likelihoods._base import DensityPrediction
 from fprior_jax.networks import Network
 from fprior_jax.networks._layout import Flat, Leaf
-from fprior_jax.prediction import Prediction, RegressionPrediction
+from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.prediction._regression import Moments
 
 __all__ = ["DivergenceError", "Posterior"]
 
@@ -111,25 +111,31 @@ class Posterior(Component):
     def _whole(self, sampled: Flat) -> PyTree:
         return self.network._layout.unflatten(self.network._fixed | sampled)
 
-    def predict(self, x: ArrayLike) -> Any:
+    def predict(self, x: ArrayLike, *, exposure: ArrayLike | None = None) -> Any:
         """The predictive distribution at x (points, inputs), computed in pieces.
+
+        Args:
+            x: The points.
+            exposure: For counts, a number or one for each point. By default it is 1.
 
         Returns:
             A `RegressionPrediction`, a `ClassPrediction`, or whatever else the likelihood makes.
         """
-        return self._predict(x, density_only=False)
+        return self._predict(x, exposure, density_only=False)
 
-    def _draw_log_probs(self, x: ArrayLike, y: ArrayLike) -> Array:
+    def _draw_log_probs(self, x: ArrayLike, y: ArrayLike, exposure: ArrayLike = None) -> Array:
         """Each draw's log likelihood of each row, (chains, draws, rows), as sampling scored it."""
-        return self._predict(x, density_only=True)._draw_log_probs(y)
+        return self._predict(x, exposure, density_only=True)._draw_log_probs(y)
 
-    def _predict(self, x: ArrayLike, density_only: bool) -> Any:
+    def _predict(self, x: ArrayLike, exposure: ArrayLike | None, density_only: bool) -> Any:
         check_not_forked()
         x = self.network._inputs(in_order("x", x, self._columns))
         size = math.prod(self.shape) * len(x) * self.network.num_outputs
         check_fits("The prediction", size, "Predict on pieces of x in turn.")
         bare = self.replace(state=None, sample_stats=None)._named(None, None)
-        prediction = _prediction(fresh_views(bare), x, density_only)
+        prediction = _prediction(
+            fresh_views(bare), x, self.likelihood._offset(exposure, x), density_only
+        )
         if not traced(prediction) and not np.isfinite(prediction.values).all():
             raise FloatingPointError(
                 "The network's outputs at x are not finite. Check `posterior.diverged`, and that "
@@ -138,23 +144,26 @@ class Posterior(Component):
         named = self._y_columns and isinstance(prediction, RegressionPrediction | DensityPrediction)
         return prediction.replace(columns=self._y_columns) if named else prediction
 
+    def _outputs(self, x: Array) -> tuple[Array, Moments | None]:
+        """Each draw's outputs, (draws, points, outputs), and their law if it is known."""
+        draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), self._draws)
+        return self.network._outputs_of_each(self._whole, draws, x), None
+
     def __repr__(self) -> str:
         chains, draws = self.shape
         size = self.network._layout.size
         return f"<Posterior: {chains} chains x {draws} draws of {size:,} parameters>"
 
 
-@partial(jax.jit, static_argnums=2)
-def _prediction(posterior: Posterior, x: Array, density_only: bool) -> Prediction:
-    network = posterior.network
-
-    def one_draw(sampled: Flat) -> Array:
-        params = posterior._whole(sampled)
-        return in_pieces(lambda x: network.apply(params, x), x, network._width)
-
-    draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), posterior._draws)
-    outputs = in_pieces(jax.vmap(one_draw), draws, len(x) * network._width)
+@partial(jax.jit, static_argnums=3)
+def _prediction(posterior: Posterior, x: Array, offset: Array | None, density_only: bool) -> Any:
+    likelihood, params = posterior.likelihood, posterior.likelihood_params
+    outputs, moments = posterior._outputs(x)
     outputs = outputs.reshape(*posterior.shape, *outputs.shape[1:])
     if density_only:
-        return DensityPrediction(outputs, posterior.likelihood, posterior.likelihood_params)
-    return posterior.likelihood.predict(posterior.likelihood_params, outputs, posterior._flat)
+        return DensityPrediction(
+            outputs if offset is None else outputs + offset, likelihood, params
+        )
+    prediction: Any = likelihood.predict(params, outputs, posterior._flat)
+    prediction = prediction if moments is None else prediction.replace(moments=moments)
+    return prediction if offset is None else prediction.replace(offset=offset)

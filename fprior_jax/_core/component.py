@@ -62,7 +62,8 @@ class Component:
         return assembled(type(self), copy.deepcopy(vars(self), memo))
 
     def __repr__(self) -> str:
-        fields = (f"{name}={_brief(value)}" for name, value in vars(self).items())
+        shown = {k: v for k, v in vars(self).items() if v is not None or not k.startswith("_")}
+        fields = (f"{name.lstrip('_')}={_brief(value)}" for name, value in shown.items())
         return f"{type(self).__name__}({', '.join(fields)})"
 
 

@@ -1,4 +1,4 @@
-"""Gamma and Student's t draws that always end.
+"""Gamma and Student's t draws that always end, and random numbers on the host.
 
 `jax.random.gamma`, on which `jax.random.t` rests, rejects proposals in a batched loop. Such a loop
 computes its test twice, and XLA may round the two differently: a draw on the boundary, about one
@@ -7,10 +7,17 @@ in millions, then spins for ever.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fprior_jax._core.types import Array, Key
 
 _PROPOSALS = 8  # each is accepted with probability over 0.95, so all fail once in 10^10 draws
+
+
+def host_generator(key: Key) -> np.random.Generator:
+    """NumPy's generator, seeded by a key, for host code that should compile nothing."""
+    is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    return np.random.default_rng(np.asarray(jax.random.key_data(key) if is_typed else key).tolist())
 
 
 @jax.custom_jvp

@@ -21,6 +21,7 @@ class Dataset:
         y: Targets in the shape that they came in, or the positions of labels among `classes`.
         columns, y_columns: The names in the DataFrames, if they were DataFrames.
         classes: The sorted labels, or None for regression.
+        exposure: One for each row, or None.
     """
 
     x: np.ndarray
@@ -28,6 +29,7 @@ class Dataset:
     columns: tuple[Hashable, ...]
     y_columns: tuple[Hashable, ...]
     classes: tuple[Any, ...] | None
+    exposure: np.ndarray | None = None
 
     @classmethod
     def read(

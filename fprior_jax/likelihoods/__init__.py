@@ -1,11 +1,22 @@
 """How targets scatter around a network's outputs.
 
-A noise level that is inferred has a Normal(-1.5, 2) prior on its logarithm, which suits
-targets of about unit size.
+A noise level that is inferred has a Normal(-1.5, 2) prior on its logarithm, which suits targets of
+about unit size. Where `fit` does not standardise y, it moves that prior to suit y's size.
 """
 
 from fprior_jax.likelihoods._base import Likelihood
 from fprior_jax.likelihoods._classes import Bernoulli, Categorical
 from fprior_jax.likelihoods._noise import Gaussian, Heteroscedastic, StudentT
+from fprior_jax.likelihoods._positive import LogNormal, NegativeBinomial, Poisson
 
-__all__ = ["Bernoulli", "Categorical", "Gaussian", "Heteroscedastic", "Likelihood", "StudentT"]
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Gaussian",
+    "Heteroscedastic",
+    "Likelihood",
+    "LogNormal",
+    "NegativeBinomial",
+    "Poisson",
+    "StudentT",
+]

@@ -1,14 +1,15 @@
 """What inference asks of a likelihood, and the prediction that its `log_prob` alone gives."""
 
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
-from fprior_jax._core.tracing import float_type
-from fprior_jax._core.types import Array, ArrayLike
+from fprior_jax._core.tracing import float_type, traced
+from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
 from fprior_jax._data.columns import in_order
 from fprior_jax._data.labels import encode_labels
@@ -44,6 +45,7 @@ class Likelihood(Component):
     """
 
     rescale_y: ClassVar[bool | None] = None
+    _takes_exposure: ClassVar[bool] = False
 
     def num_outputs(self, num_targets: int) -> int:
         """How many outputs the network needs for a `y` with this many columns."""
@@ -70,6 +72,45 @@ class Likelihood(Component):
         `params` has the same two leading axes, and `flat` says whether `y` was a vector.
         """
         return DensityPrediction(outputs, self, params)
+
+    def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray | None:
+        """y (rows, targets) on the scale of the function, roughly, if that scale is known."""
+        return None
+
+    def _sized(self, unit: np.ndarray) -> Self:
+        """With any noise that it infers expected to suit a `_linked` y of this spread."""
+        return self
+
+    def _draw_params(self, key: Key, num_targets: int) -> Params:
+        """A draw from the prior of its own parameters or, if that is not known, their start."""
+        return self.init(num_targets)
+
+    def _offset(self, exposure: ArrayLike | None, x: Array, keep: Any = None) -> Array | None:
+        """What an exposure for each row of x adds to the outputs, (rows, 1)."""
+        if exposure is None:
+            return None
+        if not self._takes_exposure:
+            raise ValueError(
+                f"exposure is for counts, but the likelihood is {type(self).__name__}. Use "
+                "fp.likelihoods.Poisson() or NegativeBinomial(), or leave exposure out."
+            )
+        if np.ndim(exposure) == 0:
+            exposure = checks.positive("exposure", exposure) + np.zeros(len(x))
+        exposure = tables.rows("exposure", exposure, keep)
+        if exposure.shape != (len(x), 1):
+            raise ValueError(
+                f"exposure has shape {exposure.shape}, but x has {len(x)} rows. Give one number, "
+                "or one for each row."
+            )
+        xp: Any = jnp if traced(exposure, keep) else np
+        exposure = exposure if keep is None else xp.where(keep[:, None], exposure, 1)
+        if not traced(exposure) and (exposure <= 0).any():
+            row = int(np.argmin(exposure))
+            raise ValueError(
+                f"exposure must be positive, but is {exposure[row, 0]:g} in row {row}. "
+                "Drop such rows."
+            )
+        return xp.log(exposure)
 
     def _has_predict(self) -> bool:
         return type(self).predict is not Likelihood.predict

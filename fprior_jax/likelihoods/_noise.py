@@ -1,18 +1,22 @@
 """Likelihoods for numbers that are a function plus noise."""
 
 import dataclasses
-from typing import ClassVar
+from typing import ClassVar, Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fprior_jax._core import checks
+from fprior_jax._core.component import assembled
 from fprior_jax._core.numerics import noise_log_prob
 from fprior_jax._core.records import saved
-from fprior_jax._core.types import Array, ArrayLike
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike, Key, Scalar
 from fprior_jax.likelihoods._base import Likelihood, Params
 from fprior_jax.prediction import RegressionPrediction
 
-_LOG_NOISE_MEAN, _LOG_NOISE_STD = -1.5, 2.0
+_LOG_NOISE_MEAN, LOG_NOISE_STD = -1.5, 2.0
 
 
 def _per_target(name: str, value: Array, num_targets: int) -> None:
@@ -31,6 +35,7 @@ class AdditiveNoise(Likelihood):
     """Noise added to the network's function: Gaussian, or Student's t if there is a `df`."""
 
     rescale_y: ClassVar[bool | None] = True
+    _unit: Array | None = dataclasses.field(default=None, kw_only=True)  # y's size; None for 1
 
     def _split(self, params: Params, outputs: Array) -> tuple[Array, Array]:
         """The function's values and the logarithm of the noise's scale."""
@@ -38,12 +43,31 @@ class AdditiveNoise(Likelihood):
 
     def init(self, num_targets: int) -> Params:
         # Starting wide keeps the first gradients small, while the network is far from the data.
-        return {"log_noise": jnp.zeros(num_targets)}
+        return {"log_noise": jnp.zeros(num_targets) + self._log_unit()}
 
     def log_prior(self, params: Params) -> Array:
-        log_std = jnp.log(_LOG_NOISE_STD)
-        terms = (noise_log_prob(value - _LOG_NOISE_MEAN, log_std) for value in params.values())
+        log_std, mean = jnp.log(LOG_NOISE_STD), self._log_noise_mean()
+        terms = (noise_log_prob(value - mean, log_std) for value in params.values())
         return sum((term.sum() for term in terms), jnp.zeros(()))
+
+    def _log_unit(self) -> Scalar:
+        return 0.0 if self._unit is None else (jnp if traced(self._unit) else np).log(self._unit)
+
+    def _log_noise_mean(self) -> Scalar:
+        return _LOG_NOISE_MEAN + self._log_unit()
+
+    def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+        return y
+
+    def _sized(self, unit: np.ndarray) -> Self:
+        return assembled(type(self), vars(self) | {"_unit": unit})
+
+    def _draw_params(self, key: Key, num_targets: int) -> Params:
+        start = self.init(num_targets)
+        if "log_noise" not in start:
+            return start
+        shocks = jax.random.normal(key, (num_targets,))
+        return start | {"log_noise": self._log_noise_mean() + LOG_NOISE_STD * shocks}
 
     def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
         functions, log_scale = self._split(params, outputs)
@@ -55,7 +79,7 @@ class AdditiveNoise(Likelihood):
         return RegressionPrediction(functions, jnp.exp(log_scale), df=df, flat=flat)
 
 
-class _SameNoise(AdditiveNoise):
+class SameNoise(AdditiveNoise):
     """Noise whose scale is the same at every input, and given or else inferred."""
 
     def _given(self) -> tuple[str, Array | None]:
@@ -80,7 +104,7 @@ class _SameNoise(AdditiveNoise):
 
 
 @saved()
-class Gaussian(_SameNoise):
+class Gaussian(SameNoise):
     """Gaussian noise that is the same at every input.
 
     Args:
@@ -94,7 +118,7 @@ class Gaussian(_SameNoise):
 
 
 @saved()
-class StudentT(_SameNoise):
+class StudentT(SameNoise):
     """Heavy-tailed noise, under which an outlier hardly pulls on the function.
 
     Args:

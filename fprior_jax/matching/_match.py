@@ -13,8 +13,9 @@ from fprior_jax import measurement
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component
 from fprior_jax._core.numerics import blown_up
+from fprior_jax._core.precision import rounded
 from fprior_jax._core.records import saved
-from fprior_jax._core.tracing import float_type, fresh_views, inside_transformation
+from fprior_jax._core.tracing import float_type, fresh_views, inside_transformation, traced
 from fprior_jax._core.trees import same_tree
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax._run.driver import drive
@@ -22,14 +23,17 @@ from fprior_jax._run.process import check_not_forked
 from fprior_jax._run.progress import report_progress
 from fprior_jax.distances import Distance, Wasserstein
 from fprior_jax.matching._matcher import Matcher, MatchState, _Best
+from fprior_jax.matching._units import frame_for, limits_for
 from fprior_jax.networks import Network
 from fprior_jax.priors import Prior
 from fprior_jax.priors._base import as_given, prior_for
 from fprior_jax.storage._archive import PathLike
 from fprior_jax.storage._checkpoint import Checkpoint
 from fprior_jax.targets import Target
+from fprior_jax.targets._sampled import KEY_IGNORED, as_first_released, ignores_key
 
 _LABEL = "matching"
+_ANY_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 _DEEP = 6  # layers of weights from which a prior can lose its input
 
 
@@ -67,6 +71,10 @@ def match_prior(
     progress: bool = False,
 ) -> MatchResult:
     """Tune `prior` until the network's random functions match `target` (the paper's algorithm 1).
+
+    If the target has a mean or known values, or if it or the points are too far from unit size for
+    `prior` to get there, the tuned prior carries a frame that supplies them; see `prior.framed`. That takes concrete numbers,
+    so under `jit` close over the target and the points, or start from a prior that has its frame.
 
     Args:
         key: A random key.
@@ -128,7 +136,29 @@ def match_prior(
     names = "distance", "num_samples", "num_outputs", "learning_rate", "optimizer"
     options = {name: getattr(matcher, name) for name in names}
     saver.open(lambda: parts | options | {"key": key, "num_steps": num_steps, "state": state})
+    if saver.version == 1:
+        matcher = matcher.replace(target=as_first_released(matcher.target))
+    elif network._stage is None and isinstance(prior, Prior):
+        matcher = _framed(matcher, saver)
     return run_matcher(matcher, key, num_steps, state, saver, progress)
+
+
+def _framed(matcher: Matcher, saver: Checkpoint) -> Matcher:
+    network, target, outputs = matcher.network, matcher.target, cast(int, matcher.num_outputs)
+    if traced(target, matcher.points):
+        return matcher
+    jax.eval_shape(matcher._sample_points, _ANY_KEY)  # a mistake shows before anything compiles
+    with jax.ensure_compile_time_eval():
+        x = measurement._typical(matcher.points).reshape(-1, *network.input_shape)
+        if ignores_key(target, x):
+            warnings.warn(KEY_IGNORED, RuntimeWarning, stacklevel=3)
+            return matcher
+        limits = limits_for(matcher.prior)
+        frame = frame_for(target, x, outputs, limits, codes=network._codes(x))
+        if frame is not None and saver.path is not None:
+            saver.note_computed(frame.mean(rounded(x[:8] - frame.origin)))
+    prior = matcher.prior.replace(_frame=None)
+    return matcher.replace(network=network.replace(_stage=frame), prior=prior)
 
 
 def run_matcher(

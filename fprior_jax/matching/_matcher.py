@@ -17,8 +17,10 @@ from fprior_jax._core.types import Array, ArrayLike, Key, PyTree, Scalar
 from fprior_jax._data import tables
 from fprior_jax.distances import Distance, Wasserstein, energy
 from fprior_jax.kernels import Periodic
+from fprior_jax.matching._units import StandardPoints, standard_target
 from fprior_jax.networks import Network
 from fprior_jax.networks._activations import FREQUENCY
+from fprior_jax.networks._frame import Frame
 from fprior_jax.networks._network import check_network
 from fprior_jax.priors._base import Prior, as_given, prior_for, sample_functions
 from fprior_jax.targets import Target
@@ -91,6 +93,7 @@ class Matcher(Component):
         network, target, points, num_outputs = checked_parts(
             self.network, self.target, self.points, self.num_outputs
         )
+        network = prior.framed(network)
         if not jax.tree.leaves(jax.eval_shape(type(prior)._tunable, prior)):
             raise ValueError(
                 "prior has nothing to tune. Use one such as fp.priors.gaussian(network)."
@@ -108,14 +111,14 @@ class Matcher(Component):
         """The state before the first step."""
         distance_key, best_key = jax.random.split(key)
         x = jax.eval_shape(self._sample_points, key)
-        jax.eval_shape(lambda x: self.target.sample(key, x, 2, self.num_outputs), x)  # fail early
+        jax.eval_shape(lambda x: self._aim.sample(key, x, 2, self.num_outputs), x)  # fail early
         free = jax.tree.map(
             lambda value: jnp.asarray(value, float) + jnp.zeros(()), self._first_prior()._tunable()
         )
         step, best = jnp.zeros((), jnp.int32), None
         if getattr(self.distance, "patience", None):
             best = _Best(free, self._validate(best_key, free), step, best_key)
-        distance = self.distance.init(distance_key, self.target, x.shape[0] * self.num_outputs)
+        distance = self.distance.init(distance_key, self._aim, x.shape[0] * self.num_outputs)
         return MatchState(step, free, self._optimizer(0.0).init(free), distance, best)
 
     def step(
@@ -149,14 +152,15 @@ class Matcher(Component):
         periods = [part.period for part in parts if isinstance(part, Periodic)]
         if not periods or FREQUENCY not in fixed:
             return self.prior
-        frequency = jnp.where(fixed[FREQUENCY] == 0, 2 * np.pi / periods[0], fixed[FREQUENCY])
+        period = periods[0] if self._frame is None else periods[0] / self._frame.x_scale
+        frequency = jnp.where(fixed[FREQUENCY] == 0, 2 * np.pi / period, fixed[FREQUENCY])
         return self.prior.replace(_fixed=fixed | {FREQUENCY: frequency})
 
     def _descend(self, key: Key, state: MatchState, fraction: Array) -> tuple[MatchState, Array]:
         points_key, target_key, train_key, critic_key, prior_key = jax.random.split(key, 5)
         x, n = self._sample_points(points_key), self.num_samples
         # Both batches of target draws come from one call, which factorises a covariance once.
-        wanted = self.target.sample(target_key, x, n * (1 + self.distance.learns), self.num_outputs)
+        wanted = self._aim.sample(target_key, x, n * (1 + self.distance.learns), self.num_outputs)
         critic = state._distance
         if self.distance.learns:
             draws = self._draws(train_key, state._free, x)
@@ -164,7 +168,7 @@ class Matcher(Component):
 
         def loss(free: PyTree) -> tuple[Array, Array]:
             draws = self._draws(prior_key, free, x)
-            return self.distance.loss(critic, draws, wanted[:n], self.target, x)
+            return self.distance.loss(critic, draws, wanted[:n], self._aim, x)
 
         gradient, reported = jax.grad(loss, has_aux=True)(state._free)
         updates, optimizer = self._optimizer(fraction).update(
@@ -179,17 +183,29 @@ class Matcher(Component):
         return self.optimizer or optax.adam(rate, b1=0.5, b2=0.99)
 
     def _sample_points(self, key: Key) -> Array:
-        return self.network._inputs(self.points.sample(key), name="points")
+        points = self.points if self._frame is None else StandardPoints(self.points, self._frame)
+        return self.network.replace(_stage=None)._inputs(points.sample(key), name="points")
+
+    @property
+    def _frame(self) -> Frame | None:
+        """If there is one, points and functions are compared in the standard units inside it."""
+        return self.network._stage if isinstance(self.network._stage, Frame) else None
+
+    @property
+    def _aim(self) -> Any:
+        return self.target if self._frame is None else standard_target(self.target, self._frame)
 
     def _draws(self, key: Key, free: PyTree, x: Array) -> Array:
-        draws = sample_functions(key, self.network, self.prior._tuned(free), x, self.num_samples)
+        network = self.network if self._frame is None else self.network.replace(_stage=None)
+        prior = self.prior._tuned(free).replace(_frame=None)
+        draws = sample_functions(key, network, prior, x, self.num_samples)
         return draws[..., : self.num_outputs]
 
     def _both_draws(self, key: Key, free: PyTree) -> tuple[Array, Array]:
         """The network's functions and the target's, on one new set of points."""
         points_key, target_key, prior_key = jax.random.split(key, 3)
         x = self._sample_points(points_key)
-        wanted = self.target.sample(target_key, x, self.num_samples, self.num_outputs)
+        wanted = self._aim.sample(target_key, x, self.num_samples, self.num_outputs)
         return self._draws(prior_key, free, x), wanted
 
     def _validate(self, key: Key, free: PyTree) -> Array:

@@ -11,10 +11,11 @@ from fprior_jax._core import checks
 from fprior_jax._core.types import ArrayLike, PyTree
 from fprior_jax._data import tables
 from fprior_jax._data.dataset import Dataset
-from fprior_jax.likelihoods import Likelihood
+from fprior_jax.likelihoods import Gaussian, Likelihood
 from fprior_jax.likelihoods._base import check_likelihood
 from fprior_jax.likelihoods._classes import ClassLikelihood
 from fprior_jax.likelihoods._noise import AdditiveNoise
+from fprior_jax.likelihoods._positive import CountLikelihood
 from fprior_jax.networks import Network
 from fprior_jax.networks._network import check_network
 from fprior_jax.sampling import SamplingState
@@ -36,6 +37,7 @@ class Arguments:
     points: Any
     distance: Any
     likelihood: Likelihood | None
+    monotonic: Any
     match: bool
     standardize: bool
     calibrate: bool | None
@@ -68,13 +70,18 @@ class Arguments:
         return changed | {k: "None" if v is None else v for k, v in self.sampling.items()}
 
 
-def describe(x: ArrayLike, y: ArrayLike, mask: ArrayLike | None, given: Arguments) -> Dataset:
+def describe(
+    x: ArrayLike, y: ArrayLike, mask: ArrayLike | None, exposure: ArrayLike | None, given: Arguments
+) -> Dataset:
     """Read the data, with y as labels or as numbers."""
     of_labels = isinstance(given.likelihood, ClassLikelihood)
     task = given.task or ("classification" if of_labels else "regression")
     checks.one_of("task", task, ("regression", "classification"))
     classify = task == "classification"
-    if isinstance(given.likelihood, ClassLikelihood | AdditiveNoise) and of_labels != classify:
+    if (
+        isinstance(given.likelihood, ClassLikelihood | AdditiveNoise | CountLikelihood)
+        and of_labels != classify
+    ):
         raise ValueError(
             f"likelihood is {type(given.likelihood).__name__}, which does not suit task={task!r}. "
             "Labels need Bernoulli or Categorical, and numbers one of the others."
@@ -83,4 +90,11 @@ def describe(x: ArrayLike, y: ArrayLike, mask: ArrayLike | None, given: Argument
         raise ValueError('y holds text. If these are labels, pass task="classification".')
     data = Dataset.read(x, y, labels=classify, mask=mask)
     tables.same_length("x", data.x, "y", data.y)
-    return data
+    if exposure is None:
+        return data
+    keep = tables.mask(mask)
+    offset = (given.likelihood or Gaussian())._offset(
+        exposure, data.x if keep is None else keep, keep
+    )
+    kept = slice(None) if keep is None else np.asarray(keep)
+    return dataclasses.replace(data, exposure=np.exp(np.asarray(offset))[kept, 0])

@@ -6,7 +6,8 @@ noise. The mean over draws cancels much of that error, and so the mixture is too
 
 import numpy as np
 
-from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.prediction import CountPrediction, LogNormalPrediction, RegressionPrediction
+from fprior_jax.prediction._regression import Moments
 
 _LEVEL = 0.9
 
@@ -28,4 +29,14 @@ def stretch(prediction: RegressionPrediction, y: np.ndarray) -> float:
 def stretched(prediction: RegressionPrediction, factor: float) -> RegressionPrediction:
     mean = prediction.values.mean(axis=(0, 1))
     values = mean + factor * (prediction.values - mean)
-    return prediction.replace(values=values, noise=factor * prediction.noise)
+    moments = prediction.moments
+    if moments is not None:
+        means = mean + factor * (moments.means - mean)
+        moments = Moments(means, factor * moments.spreads, factor * moments.noise)
+    return prediction.replace(values=values, noise=factor * prediction.noise, moments=moments)
+
+
+def can_stretch(prediction: object) -> bool:
+    """Counts and positive amounts would leave their support."""
+    bounded = isinstance(prediction, CountPrediction | LogNormalPrediction)
+    return isinstance(prediction, RegressionPrediction) and not bounded

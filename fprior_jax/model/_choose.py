@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -13,30 +13,47 @@ from fprior_jax import distances, likelihoods, networks, priors, samplers, targe
 from fprior_jax._core.trees import adopt
 from fprior_jax._data.dataset import Dataset
 from fprior_jax._data.scaler import Scaler
+from fprior_jax.last_layer._pilot import is_conjugate
+from fprior_jax.last_layer._solve import DEFAULT_SAMPLER
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.likelihoods._classes import ClassLikelihood
-from fprior_jax.model import _relevance
+from fprior_jax.matching._units import far_from_unit
+from fprior_jax.model import _beliefs, _relevance
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._calibration import held_out
-from fprior_jax.model._defaults import Defaults, Regime
+from fprior_jax.model._case import Case
+from fprior_jax.model._defaults import Defaults
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.networks import Network
 from fprior_jax.posterior import FitWarning
 from fprior_jax.samplers._stock import StockNUTS
 from fprior_jax.sampling._plan import default_num_chains
+from fprior_jax.targets._hierarchical import Belief
+from fprior_jax.targets._sampled import KEY_IGNORED, as_first_released, ignores_key
 
 
 def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
     """Each part is the one that was passed, or else the default for these data."""
-    case = _Case(data, given, defaults)
+    case = Case(data, given, defaults)
+    _check_directions(case)
+    if given.match and ignores_key(given.target, data.x[:16]):
+        raise ValueError(KEY_IGNORED)
     network = None if given.network is None else given.network._for(data.x.shape[1:])
     scaler = _scaler(case, network)
     x, y = scaler._transform(data)
-    likelihood = given.likelihood or _likelihood(case, y, network)
-    num_outputs = _num_outputs(case, likelihood, network)
-    network = network or _network(case, num_outputs)
+    y_shift = 0.0 if given.standardize else scaler.y_shift  # the target knows nothing of this one
     num_held_out = _num_held_out(case)
     sampled = ~held_out(len(x), num_held_out)
+
+    shaped = None
+    if case.may_shape:
+        likelihood, sizes = _observation_model(case, y, network, shaped=True)
+        shaped = _beliefs.shaped_network(case, likelihood, x, y, sizes, y_shift)
+    if shaped is None:
+        likelihood, sizes = _observation_model(case, y, network, shaped=False)
+        network = network or _network(case, sizes[1])
+        network = _beliefs.framed_network(case, network, likelihood, x, y, sizes[0], y_shift)
+    network = cast(Network, shaped or network)
     return Recipe(
         given=tuple(sorted(given.passed())),
         num_rows=len(x),
@@ -44,48 +61,65 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         network=network,
         likelihood=likelihood,
         prior=priors.gaussian(network) if given.prior is None else given.prior,
-        **_matching(case),
-        matched_outputs=num_outputs if case.has_labels else min(data.num_targets, num_outputs),
-        input_factors=_input_factors(case, x[sampled], y[sampled]),
+        **_matching(case, shaped is not None),
+        matched_outputs=sizes[0],
+        input_factors=_input_factors(case, likelihood, x[sampled], y, sampled),
         scale_shape=defaults.scale_shape,
         gibbs_every=defaults.gibbs_every,
-        **_sampling(case),
+        **(_sampling(case) if shaped is None else _last_layer_sampling(case, likelihood)),
         num_held_out=num_held_out,
     )
 
 
-@dataclasses.dataclass(frozen=True)
-class _Case:
-    """All that a choice may depend on."""
-
-    data: Dataset
-    given: Arguments
-    defaults: Defaults
-
-    @property
-    def has_labels(self) -> bool:
-        return self.data.classes is not None
-
-    @property
-    def has_images(self) -> bool:
-        return self.data.x.ndim > 2
-
-    @property
-    def is_large(self) -> bool:
-        return len(self.data.x) > self.defaults.max_small_rows
-
-    @property
-    def regime(self) -> Regime:
-        if self.has_images:
-            return self.defaults.images
-        return self.defaults.large if self.is_large else self.defaults.small
+def _check_directions(case: Case) -> None:
+    if not case.directions:
+        return
+    if case.has_images or len(case.data.classes or ()) > 2:
+        raise ValueError(
+            "monotonic needs a table, with numbers or two classes in y. Leave it out for images "
+            "or for more classes."
+        )
+    if case.given.calibrate:
+        raise ValueError("calibrate would stretch the draws, and break monotonic. Pass only one.")
 
 
-def _scaler(case: _Case, network: Network | None) -> Scaler:
+def _scaler(case: Case, network: Network | None) -> Scaler:
     standardize = bool(case.given.standardize)
     codes = False if network is None else network._codes(case.data.x)
     rescale_y = standardize and not case.has_labels and _may_rescale_y(case.given.likelihood)
-    return Scaler._for(case.data, inputs=np.logical_not(codes) & standardize, targets=rescale_y)
+    scaler = Scaler._for(case.data, inputs=np.logical_not(codes) & standardize, targets=rescale_y)
+    if standardize or not _float32_blurs_y(case):
+        return scaler
+    return scaler.replace(y_shift=np.atleast_1d(case.data.y.mean(axis=0)), rescales_y=True)
+
+
+def _float32_blurs_y(case: Case) -> bool:
+    """Whether y has so large an offset that it must be taken out, and out of the target too."""
+    given, y = case.given, case.data.y
+    is_additive = not case.has_labels and (given.likelihood or likelihoods.Gaussian()).rescale_y
+    follows = given.match and (given.target is None or Belief.of(given.target) is not None)
+    blurs = np.any(np.abs(y.mean(axis=0)) > 1e3 * y.std(axis=0)) and np.any(np.ptp(y, axis=0))
+    return bool(case.defaults.honours_beliefs and is_additive and follows and blurs)
+
+
+def _observation_model(
+    case: Case, y: np.ndarray, network: Network | None, shaped: bool
+) -> tuple[Likelihood, tuple[int, int]]:
+    """The likelihood, with the number of outputs that the target describes, and that it needs."""
+    likelihood = case.given.likelihood or _likelihood(case, y, network, shaped)
+    count = _num_outputs(case, likelihood, network)
+    likelihood._check(count, y.reshape(len(y), -1))
+    values = _beliefs.linked(case, likelihood, y)
+    is_raw = not (case.given.standardize and likelihood.rescale_y)
+    if (
+        case.defaults.honours_beliefs
+        and is_raw
+        and values is not None
+        and likelihood.init(values.shape[1])
+    ):
+        spread = _beliefs.spread_of(values)
+        likelihood = likelihood._sized(spread) if far_from_unit(spread) else likelihood
+    return likelihood, (count if case.has_labels else min(case.data.num_targets, count), count)
 
 
 def _may_rescale_y(likelihood: Likelihood | None) -> bool:
@@ -103,13 +137,13 @@ def _may_rescale_y(likelihood: Likelihood | None) -> bool:
     return likelihood._has_predict() and bool(likelihood.rescale_y)
 
 
-def _likelihood(case: _Case, y: np.ndarray, network: Network | None) -> Likelihood:
-    """For numbers, input-dependent noise, unless the user's network has no outputs for it."""
+def _likelihood(case: Case, y: np.ndarray, network: Network | None, shaped: bool) -> Likelihood:
+    """For numbers, input-dependent noise, unless the network has no outputs for it."""
     outputs, defaults = None if network is None else network.num_outputs, case.defaults
     if case.data.classes is not None:
         one_logit = len(case.data.classes) == 2 and outputs in (None, 1)
         return likelihoods.Bernoulli() if one_logit else likelihoods.Categorical()
-    if outputs not in (None, 2 * case.data.num_targets):
+    if shaped or outputs not in (None, 2 * case.data.num_targets):
         return likelihoods.Gaussian()
     return likelihoods.Heteroscedastic(
         sensitivity=defaults.large_sensitivity if case.is_large else defaults.small_sensitivity,
@@ -126,7 +160,7 @@ def _noise_floor(y: np.ndarray) -> float:
     return max(spacing / math.sqrt(2 * math.pi), 1e-3 * (y.std() or 1))
 
 
-def _num_outputs(case: _Case, likelihood: Likelihood, network: Network | None) -> int:
+def _num_outputs(case: Case, likelihood: Likelihood, network: Network | None) -> int:
     """How many the likelihood needs."""
     if case.data.classes is None or not isinstance(likelihood, ClassLikelihood):
         return likelihood.num_outputs(case.data.num_targets)
@@ -142,7 +176,7 @@ def _num_outputs(case: _Case, likelihood: Likelihood, network: Network | None) -
     return needed
 
 
-def _network(case: _Case, num_outputs: int) -> Network:
+def _network(case: Case, num_outputs: int) -> Network:
     shape, defaults = case.data.x.shape, case.defaults
     activation = defaults.label_activation if case.has_labels else defaults.activation
     hidden = case.regime.hidden if case.given.hidden is None else case.given.hidden
@@ -155,22 +189,22 @@ def _network(case: _Case, num_outputs: int) -> Network:
     )
 
 
-def _matching(case: _Case) -> dict[str, Any]:
+def _matching(case: Case, shaped: bool) -> dict[str, Any]:
     given, regime = case.given, case.regime
     sizes = {"num_points": regime.num_points, "uniform_share": regime.uniform_share}
-    if not given.match:
-        return sizes | {"target": None, "distance": None, "points": None, "matching_steps": 0}
+    unmatched = sizes | {"target": None, "distance": None, "points": None, "matching_steps": 0}
+    if shaped or not given.match:
+        return unmatched | {"target": given.target if shaped else None}
+    target = _target(case) if given.target is None else adopt("target", given.target, "sample")
     return sizes | {
-        "target": _target(case)
-        if given.target is None
-        else adopt("target", given.target, "sample"),
+        "target": target if case.defaults.honours_beliefs else as_first_released(target),
         "distance": distances.Energy() if given.distance is None else given.distance,
         "points": None if given.points is None else adopt("points", given.points, "sample"),
         "matching_steps": case.defaults.matching_steps,
     }
 
 
-def _target(case: _Case) -> targets.Target:
+def _target(case: Case) -> targets.Target:
     """The paper's vague GP. The pixels of an image share one lengthscale."""
     kernel: Any = targets.vague_gp(case.data.x[0].size).kernel
     lengthscale = kernel.lengthscale[0] if case.has_images else kernel.lengthscale
@@ -181,17 +215,20 @@ def _target(case: _Case) -> targets.Target:
     return targets.HierarchicalGP(kernel, spread=case.regime.target_spread)
 
 
-def _input_factors(case: _Case, x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+def _input_factors(
+    case: Case, likelihood: Likelihood, x: np.ndarray, y: np.ndarray, rows: np.ndarray
+) -> np.ndarray | None:
     """None, unless scales are inferred. They are not if the user had a say in the prior."""
     given = case.given
     if case.has_images or not (
         given.match and given.network is given.prior is given.target is None
     ):
         return None
-    return _relevance.input_factors(x, np.eye(y.max() + 1)[y] if case.has_labels else y)
+    values = np.eye(y.max() + 1)[y] if case.has_labels else _beliefs.linked(case, likelihood, y)
+    return _relevance.input_factors(x, (y if values is None else values)[rows])
 
 
-def _sampling(case: _Case) -> dict[str, Any]:
+def _sampling(case: Case) -> dict[str, Any]:
     given, regime, defaults = case.given, case.regime, case.defaults
     temperature = regime.label_temperature if case.has_labels else 1.0
     sampler = samplers.SGHMC(
@@ -213,13 +250,32 @@ def _sampling(case: _Case) -> dict[str, Any]:
     return chosen | {"sampler": sampler}
 
 
-def _num_held_out(case: _Case) -> int:
+def _last_layer_sampling(case: Case, likelihood: Likelihood) -> dict[str, Any]:
+    """Exact draws, or else NUTS. Lengths that the user gave are for SGHMC, as in any other fit."""
+    given, passed = case.given, case.given.sampling
+    exact = is_conjugate(likelihood) and "sampler" not in passed
+    if not exact and passed.keys() & {"sampler", "num_burnin", "thinning", "batch_size"}:
+        return _sampling(dataclasses.replace(case, given=dataclasses.replace(given, state=None)))
+    chains = default_num_chains(given.state) if given.state else 8 if exact else 4
+    burnin = max(20, math.ceil(case.defaults.last_layer_burnin * given.effort))
+    return {
+        "sampler": None if exact else DEFAULT_SAMPLER,
+        "num_chains": passed.get("num_chains") or chains,
+        "num_burnin": 0 if exact else burnin,
+        "num_draws": passed.get("num_draws", case.defaults.num_draws * (1 if exact else 2)),
+        "thinning": 1 if exact else math.ceil(given.effort),
+        "batch_size": None,
+    }
+
+
+def _num_held_out(case: Case) -> int:
     given, num_rows = case.given, len(case.data.x)
     if given.calibrate and case.has_labels:
         raise ValueError("calibrate is for regression. Leave it out when classifying.")
     if given.calibrate and num_rows < 400:
         raise ValueError(f"calibrate needs at least 400 rows, but x has {num_rows}. Leave it out.")
     by_default = case.is_large and not case.has_labels and given.network is given.likelihood is None
+    by_default &= not (case.may_shape or case.directions)  # nothing automatic alters a belief
     calibrate = by_default if given.calibrate is None else given.calibrate
     return min(case.defaults.max_held_out, num_rows // 20) if calibrate else 0
 

@@ -43,6 +43,10 @@ class Defaults:
     nuts_burnin: int  # one step of NUTS is hundreds of gradients
     nuts_thinning: int
     max_held_out: int
+    honours_beliefs: bool  # shape the network by its target, or else match in the user's units
+    max_units: int
+    max_sampled_size: int  # rows times units, if the last layer needs a Markov chain
+    last_layer_burnin: int
 
 
 _TABLE = Regime(
@@ -105,6 +109,10 @@ FIRST_RELEASE = Defaults(
     nuts_burnin=300,
     nuts_thinning=2,
     max_held_out=250,
+    honours_beliefs=False,
+    max_units=2048,
+    max_sampled_size=20_000_000,
+    last_layer_burnin=150,
 )
 
-CURRENT = FIRST_RELEASE  # to change a default, replace it here
+CURRENT = dataclasses.replace(FIRST_RELEASE, honours_beliefs=True)  # change a default here

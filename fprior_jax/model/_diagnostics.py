@@ -7,6 +7,7 @@ import numpy as np
 from fprior_jax._core.component import Component
 from fprior_jax._core.records import saved
 from fprior_jax.classification import ClassPrediction
+from fprior_jax.matching._fidelity import Fidelity
 from fprior_jax.posterior import DivergenceError, Posterior, divergence_message
 from fprior_jax.posterior import (
     FitWarning as FitWarning,  # pickles of the first release name it here
@@ -16,6 +17,7 @@ from fprior_jax.prediction import RegressionPrediction
 _MAX_ROWS = 500
 _MAX_RHAT = 1.5
 _MAX_DEVIATION = 3.0
+_MAX_MISSED = 0.005  # which can move the mean by 0.07 standard deviations
 _NEGLIGIBLE = 0.005  # a deviation of this share of the function's variation over the rows
 
 
@@ -24,7 +26,8 @@ class Diagnostics(Component):
     """Measured on up to 500 training rows.
 
     Attributes:
-        rhat: The median over rows of the function's R-hat; None with under 4 draws a chain.
+        rhat: The median over rows of the function's R-hat; None with under 4 draws a chain,
+            and 1 for exact draws.
         residual_size: The root mean square of residuals over their predicted standard
             deviation. It is a little under 1 for a good fit.
         residual_pattern: The share of those residuals' variance that a plane or each row's
@@ -33,6 +36,9 @@ class Diagnostics(Component):
         chain_deviations: For each chain, how far its functions lie from the median of all draws,
             as a multiple of that distance for the better chains. Each is near 1, or less.
         num_divergent: The draws before which NUTS made a divergent transition.
+        fidelity: How near matching came to a target that you stated, on fresh points.
+        missed_variance: Under a kernel-shaped network, the variance at the data that its units
+            miss, over the noise's.
     """
 
     rhat: float | None
@@ -40,10 +46,25 @@ class Diagnostics(Component):
     residual_pattern: float | None
     chain_deviations: np.ndarray | None = None
     num_divergent: int = 0
+    fidelity: Fidelity | None = None
+    missed_variance: float | None = None
 
     def problems(self) -> list[str]:
         """What is wrong, each with its remedy."""
         found = []
+        if self.fidelity is not None and self.fidelity.misses:
+            found.append(
+                f"The prior misses the target: {self.fidelity}. To get a GP, stored curves or a "
+                "simulator exactly, pass no network, hidden, prior or distance. Otherwise use a "
+                'wider network, with activation="learned" or a prior with per_input=True.'
+            )
+        if (self.missed_variance or 0) > _MAX_MISSED:
+            found.append(
+                "The units ran out, so the prior misses the finest detail of the target: "
+                f"{self.missed_variance:.2g} times the noise's variance. It is counted as noise, "
+                "so the intervals still cover, but they are wider than the exact GP's. Use a "
+                "smoother kernel, or fit parts of the input's range separately."
+            )
         if self.rhat is not None and self.rhat > _MAX_RHAT:
             found.append(
                 f"The chains disagree (median R-hat of predictions {self.rhat:.2f}), so the "
@@ -76,13 +97,18 @@ def subset(num_rows: int) -> np.ndarray:
     return np.linspace(0, num_rows - 1, min(num_rows, _MAX_ROWS)).astype(int)
 
 
-def diagnose(posterior: Posterior, x: np.ndarray, y: np.ndarray) -> Diagnostics:
+def diagnose(
+    posterior: Posterior, x: np.ndarray, y: np.ndarray, exposure: np.ndarray | None = None
+) -> Diagnostics:
     rows = subset(len(x))
     x, y = x[rows], y[rows].reshape(len(rows), -1)
-    prediction, size, pattern = posterior.predict(x), None, None
+    prediction = posterior.predict(x, exposure=None if exposure is None else exposure[rows])
+    size = pattern = None
     if (residuals := _residuals(prediction, y)) is not None:
         size = float(np.sqrt(np.mean(residuals**2, axis=0)).max())
         pattern = _pattern(x.reshape(len(x), -1), residuals)
+    if getattr(posterior, "exact", False):
+        return Diagnostics(1.0, size, pattern)
     rhat = np.asarray(prediction.rhat()) if posterior.shape[1] >= 4 else np.empty(0)
     rhat = rhat[~np.isnan(rhat)]  # undefined where every draw is the same
     return Diagnostics(

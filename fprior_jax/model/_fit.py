@@ -1,13 +1,11 @@
 """`fit`: describe the data, choose a recipe, match, sample and check."""
 
-import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from fprior_jax import distances, measurement, priors, targets
 from fprior_jax._core import checks
@@ -16,19 +14,20 @@ from fprior_jax._core.types import ArrayLike, Key, PyTree
 from fprior_jax._data.dataset import Dataset
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.likelihoods import Likelihood
+from fprior_jax.matching._fidelity import measure
 from fprior_jax.matching._match import run_matcher
 from fprior_jax.model import _calibration, _defaults
-from fprior_jax.model._arguments import SAMPLING_OPTIONS, Arguments, describe
+from fprior_jax.model._arguments import Arguments, describe
 from fprior_jax.model._choose import choose, default_mesh
-from fprior_jax.model._diagnostics import diagnose, subset
+from fprior_jax.model._diagnostics import Diagnostics, diagnose, subset
 from fprior_jax.model._model import Model
+from fprior_jax.model._prior_draws import prior_draws
 from fprior_jax.model._recipe import Recipe
+from fprior_jax.model._sampling import sampling_stage
 from fprior_jax.networks import Network
 from fprior_jax.posterior import FitWarning
-from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.priors._base import as_given, prior_for
 from fprior_jax.sampling import SamplingState
-from fprior_jax.sampling._plan import Plan
-from fprior_jax.sampling._run import run_chains
 from fprior_jax.storage._archive import PathLike
 from fprior_jax.storage._checkpoint import Checkpoint
 from fprior_jax.storage._identity import digest
@@ -49,6 +48,9 @@ def fit(
     points: measurement.Points | None = None,
     distance: distances.Distance | None = None,
     likelihood: Likelihood | None = None,
+    monotonic: Mapping[Any, int] | None = None,
+    exposure: ArrayLike | None = None,
+    prior_only: bool = False,
     match: bool = True,
     standardize: bool = True,
     calibrate: bool | None = None,
@@ -66,6 +68,9 @@ def fit(
     **Every part acts on the standardised data**, whose columns have mean 0 and variance 1. To
     state a period or a noise level in your own units, set `standardize=False`.
 
+    With a `target` and no `network`, `hidden`, `prior`, `distance` or `monotonic`, the network is
+    shaped by that target, and nothing needs matching: a GP gives that GP's posterior.
+
     Args:
         key: A random key.
         x: Inputs, (rows, inputs) or (rows,): an array, a list or a DataFrame. Images are
@@ -81,8 +86,12 @@ def fit(
             rows, to labels and to images.
         points: Where to match; `measurement.around_data(x)` by default.
         distance: What to match by; `distances.Energy()` by default, which needs no critic.
-        likelihood: `Heteroscedastic` by default, or `Gaussian()` if your network has only as
-            many outputs as `y`. For labels, `Bernoulli` or `Categorical`.
+        likelihood: `Heteroscedastic` by default; `Gaussian()` for a shaped network, or if yours has
+            only as many outputs as `y`. For labels, `Bernoulli` or `Categorical`.
+        monotonic: Directions that every draw keeps at every input, such as `{"price": -1}`: by a
+            column's name or position, 1 to rise and -1 to fall.
+        exposure: For counts, a number or one for each row, which multiplies the rate.
+        prior_only: Stop before sampling, so that the model predicts from its prior.
         match: False uses `prior` as it is.
         standardize: Whether to standardise x and, if the likelihood allows it, y.
         calibrate: Keep a twentieth of the rows, at most 250, out of the fit, and rescale the
@@ -102,7 +111,8 @@ def fit(
         A `Model`, which predicts in the data's own units.
 
     Warns:
-        FitWarning: If the chains disagree, one strays or diverges, or the model underfits.
+        FitWarning: If the prior misses a target that you stated, the chains disagree, one strays
+            or diverges, or the model underfits.
 
     Raises:
         DivergenceError: If a chain blows up.
@@ -134,6 +144,7 @@ def fit(
         points=points,
         distance=distance,
         likelihood=likelihood,
+        monotonic=monotonic,
         match=match,
         standardize=standardize,
         calibrate=calibrate,
@@ -145,37 +156,47 @@ def fit(
     saver = Checkpoint(checkpoint, sampling.get("checkpoint_seconds", 10.0))
 
     # Describe.
-    data = describe(x, y, mask, given)
-    saver.open(lambda: given.passed() | {"key": key, "x": digest(data.x), "y": digest(data.y)})
+    data = describe(x, y, mask, exposure, given)
+    saver.open(lambda: given.passed() | {"key": key} | _digests(data))
 
     # Choose. Both stages are built now, so that a mistake shows before any wait.
     recipe = _recipe(data, given, saver)
     x, y = recipe.scaler._transform(data)
     held = recipe._held_out()
-    plan = _plan(recipe, key, x[~held], y[~held], given, sampling.get("mesh", default_mesh()))
+    mesh = sampling.get("mesh", default_mesh())
+    sample = sampling_stage(recipe, key, x, y, data.exposure, given, mesh, saver, progress)
     matcher = recipe._matcher(x)
-    if not plan.on_host:
-        saver.refuse("on several hosts")
 
     # Match.
-    (match_key, sample_key), prior, history = _split(key), recipe.prior, None
+    (match_key, sample_key), prior, history, fidelity = _split(key), recipe.prior, None, None
     if matcher is not None:
         unsaved = Checkpoint(None, 0)
         matched = run_matcher(matcher, match_key, recipe.matching_steps, None, unsaved, progress)
         prior, history = recipe._prior_to_sample(matched.prior), matched.history
+        prior = as_given(prior_for(recipe.network, prior))
         saver.note_computed(np.asarray(history)[0])
+        fidelity = None if target is None else measure(matcher, match_key, matched.state)
 
-    # Sample.
-    plan = dataclasses.replace(plan, key=sample_key, problem=plan.problem.with_prior(prior))
-    posterior = run_chains(plan, saver, progress)
-
-    # Check.
-    diagnostics = diagnose(posterior, x, y)
+    # Sample, and check.
+    if prior_only:
+        parts = recipe.network, prior, recipe.likelihood, (recipe.num_chains, recipe.num_draws)
+        posterior = prior_draws(sample_key, *parts, data.num_targets, y.ndim == 1)
+        diagnostics, held = Diagnostics(None, None, None), np.zeros_like(held)
+    else:
+        posterior, unit_history, missed = sample(sample_key, prior)
+        history = history if unit_history is None else jax.device_put(unit_history)
+        diagnostics = diagnose(posterior, x, y, data.exposure).replace(missed_variance=missed)
+    diagnostics = diagnostics.replace(fidelity=fidelity)
     for problem in diagnostics.problems():
         warnings.warn(problem, FitWarning, stacklevel=2)
     stretch = _calibration.stretch(posterior.predict(x[held]), y[held]) if held.any() else 1.0
     checked = x[subset(len(x))]
     return Model(prior, posterior, recipe.scaler, history, diagnostics, stretch, checked, recipe)
+
+
+def _digests(data: Dataset) -> dict[str, str]:
+    columns = {"x": data.x, "y": data.y, "exposure": data.exposure}
+    return {name: digest(values) for name, values in columns.items() if values is not None}
 
 
 def _recipe(data: Dataset, given: Arguments, saver: Checkpoint) -> Recipe:
@@ -184,30 +205,3 @@ def _recipe(data: Dataset, given: Arguments, saver: Checkpoint) -> Recipe:
     recipe = saver.saved_recipe() or choose(data, given, defaults)
     saver.keep_recipe(recipe)
     return recipe
-
-
-def _plan(
-    recipe: Recipe, key: Key, x: np.ndarray, y: np.ndarray, given: Arguments, mesh: Mesh | None
-) -> Plan:
-    """The plan for sampling, with the unmatched prior in the place of the matched one."""
-    prior = recipe._prior_to_sample(recipe.prior)
-    options = {name: getattr(recipe, name) for name in SAMPLING_OPTIONS}
-    start: dict[str, Any] = {"init": given.init, "state": given.state}
-    plan = Plan.checked(
-        key,
-        recipe.network,
-        prior,
-        recipe.likelihood,
-        x,
-        y,
-        mask=None,
-        mesh=mesh,
-        **start,
-        **options,
-    )
-    prediction = recipe.likelihood._trial_prediction(recipe.network.num_outputs, plan.problem.y)
-    if recipe.num_held_out and not isinstance(prediction, RegressionPrediction):
-        raise ValueError(
-            "calibrate needs a likelihood that predicts a RegressionPrediction. Leave it out."
-        )
-    return plan

@@ -12,9 +12,12 @@ from fprior_jax._core.tracing import traced
 from fprior_jax._data.scaler import Scaler
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.matching import Matcher
+from fprior_jax.matching._units import StandardPoints
 from fprior_jax.model import _summary
 from fprior_jax.model._calibration import held_out
 from fprior_jax.networks import Network
+from fprior_jax.networks._frame import Frame
+from fprior_jax.networks._monotone import unconstrained
 
 _FIRST_WEIGHTS = "Dense_0/kernel"
 
@@ -37,9 +40,10 @@ class Recipe(Component):
         given: The names of the arguments that you passed. The rest are defaults.
         num_rows: The rows of data, less any that `mask` left out.
         scaler: The standardisation, the column names and the classes.
-        network, likelihood: As they are sampled.
+        network, likelihood: As they are sampled, with any directions, mean and units.
         prior: Where matching starts, or with `match=False` the prior itself.
-        target, distance: What matching aims at, and by which measure; None without matching.
+        target: What the network is shaped by or matched to; None with `match=False`.
+        distance: What matching goes by, if there is any matching.
         points: The measurement points if you passed any. Otherwise each step draws `num_points`,
             of which `uniform_share` are uniform and the others rows of x.
         matching_steps, matched_outputs: How long to match, and how many leading outputs.
@@ -48,7 +52,7 @@ class Recipe(Component):
         scale_shape, gibbs_every: The shape of each inferred variance's inverse-gamma prior, and
             the steps between two draws of it.
         sampler, num_chains, num_burnin, num_draws, thinning, batch_size: As for
-            `sample_posterior`.
+            `sample_posterior`. The sampler is None if the draws are exact.
         num_held_out: Rows kept out of sampling, on which the intervals are calibrated.
     """
 
@@ -79,13 +83,25 @@ class Recipe(Component):
     def _matcher(self, x: np.ndarray) -> Matcher | None:
         if not self.matching_steps:
             return None
-        points = self.points
+        # Directions are imposed on the matched prior, as no target has them.
+        network, points, frame = unconstrained(self.network), self.points, self.network._stage
         if points is None:
-            points = measurement.around_data(
-                x, size=self.num_points, uniform_share=self.uniform_share
-            )
-        parts = self.network, self.prior, self.target, points
+            origin = np.zeros(()) if frame is None else frame.origin.reshape(x.shape[1:])
+            sizes: dict[str, Any] = {"size": self.num_points, "uniform_share": self.uniform_share}
+            points = measurement.around_data(x - origin, **sizes)
+            points = points if frame is None else measurement._Shifted(points, origin)
+        if isinstance(frame, Frame) and "target" not in self.given:  # the default is of unit size
+            network, points = network.replace(_stage=None), StandardPoints(points, frame)
+        prior = (
+            self.prior.replace(_frame=None) if isinstance(self.prior, priors.Prior) else self.prior
+        )
+        parts = network, prior, self.target, points
         return Matcher(*parts, distance=self.distance, num_outputs=self.matched_outputs)
+
+    @property
+    def _is_shaped(self) -> bool:
+        """Whether the network is the target, so that only its last layer is left to draw."""
+        return self.target is not None and not self.matching_steps
 
     def _prior_to_sample(self, matched: Any) -> Any:
         """The matched prior, or unknown scales around its own, as the target's are unknown too."""

@@ -8,7 +8,12 @@ import numpy as np
 from fprior_jax._core.records import RECORDS
 from fprior_jax._core.types import Array
 from fprior_jax.networks import Network
+from fprior_jax.networks._basis import basis_of
 from fprior_jax.networks._builtin import CNN, MLP
+from fprior_jax.networks._curve_units import SimulatedUnits
+from fprior_jax.networks._frame import Frame
+from fprior_jax.networks._kernel_units import KernelUnits
+from fprior_jax.networks._stage import Formula
 from fprior_jax.prediction import RegressionPrediction
 from fprior_jax.storage._encoding import Omitted, class_name
 
@@ -40,14 +45,16 @@ def recipe_lines(recipe: "Recipe") -> Lines:
         f"{recipe.num_chains}, each with a burn-in of {int(recipe.num_burnin):,} steps, then a "
         f"draw every {recipe.thinning}; {'all' if batch == sampled else batch} rows in each step"
     )
+    drawing = [("sampler", named(recipe.sampler)), ("chains", chains)]
     return [
         ("data", _data(recipe)),
         ("network", outline(recipe.network)),
+        *_directions(recipe),
+        *_frame(recipe),
         ("likelihood", named(recipe.likelihood) + _noise_in_words(recipe)),
         *_matching(recipe),
         ("scales", _scales(recipe)),
-        ("sampler", named(recipe.sampler)),
-        ("chains", chains),
+        *(drawing if recipe.sampler is not None else [("sampler", "none: the draws are exact")]),
         ("held out", f"{held_out} rows, to calibrate the intervals" if held_out else "no rows"),
         ("you passed", ", ".join(recipe.given) or "no options"),
     ]
@@ -55,27 +62,63 @@ def recipe_lines(recipe: "Recipe") -> Lines:
 
 def outcome_lines(model: "Model") -> Lines:
     (chains, draws), prediction = model.posterior.shape, model.posterior.predict(model._x)
-    matched = "not matched"
-    if model.history is not None:
-        history = np.asarray(model.history)
-        first, last = history[:3].mean(), history[-max(1, len(history) // 5) :].mean()
-        matched = f"matched in {len(history)} steps, distance {first:.2g} -> {max(last, 0):.2g}"
-    lines = [("prior", f"{type(model.prior).__name__}, {matched}")]
+    lines = [("prior", f"{type(model.prior).__name__}, {_match_in_words(model)}")]
     for path, scale in getattr(model.prior, "scales", {}).items():
         lines.append(("", f"  {path:<16} scale {_numbers(scale)}"))
+    if model.diagnostics.fidelity is not None:
+        lines.append(("fidelity", f"on fresh points, {model.diagnostics.fidelity}"))
+    for name, values in getattr(model.posterior, "kernel_params", {}).items():
+        low, middle, high = map(_numbers, np.quantile(values, [0.05, 0.5, 0.95], axis=(0, 1)))
+        lines.append(("kernel", f"{name} {middle} (90%: {low} to {high})"))
     if model.scaler.classes is not None:
         lines.append(("classes", ", ".join(map(str, model.scaler.classes))))
     elif isinstance(prediction, RegressionPrediction):
         noise = np.median(prediction.replace(flat=False).noise_std(), 0) * model.scaler.y_scale
         lines.append(("noise", f"median standard deviation {_numbers(noise)}"))
     mixing = "too few draws to check"
-    if model.diagnostics.rhat is not None:
+    if model.diagnostics.chain_deviations is None and model.recipe is not None:
+        mixing = "exact" if model.diagnostics.rhat else "from the prior alone"
+    elif model.diagnostics.rhat is not None:
         ess = np.median(prediction.ess())
         mixing = f"median R-hat {model.diagnostics.rhat:.2f}, median ESS {ess:.0f}"
     lines.append(("posterior", f"{chains} chains x {draws} draws, {mixing}"))
     if model.stretch != 1:
         lines.append(("calibration", f"widths times {model.stretch:.2f}"))
     return lines + [("warning", problem) for problem in model.diagnostics.problems()]
+
+
+def _match_in_words(model: "Model") -> str:
+    if model.recipe is not None and model.recipe._is_shaped:
+        missed = (
+            "" if model.history is None else f"; its units miss {model.history[-1]:.2g} at the data"
+        )
+        return f"with the target's mean and covariance by construction{missed}"
+    if model.history is None:
+        return "not matched"
+    history = np.asarray(model.history)
+    first, last = history[:3].mean(), history[-max(1, len(history) // 5) :].mean()
+    return f"matched in {len(history)} steps, distance {first:.2g} -> {max(last, 0):.2g}"
+
+
+def _directions(recipe: "Recipe") -> Lines:
+    directions = getattr(recipe.network.module, "directions", ())
+    names = recipe.scaler.columns or [f"input {i}" for i in range(len(directions))]
+    words = [
+        f"{'rises' if d > 0 else 'falls'} with {n}"
+        for n, d in zip(names, directions, strict=False)
+        if d
+    ]
+    return [("monotonic", f"every draw {' and '.join(words)}")] if words else []
+
+
+def _frame(recipe: "Recipe") -> Lines:
+    if not isinstance(frame := recipe.network._stage, Frame):
+        return []
+    is_level = isinstance(frame.trend, Formula) and frame.trend.mean is None
+    mean = _numbers(frame.trend.level) if is_level else "the target's mean"  # type: ignore[attr-defined]
+    inputs = "standardised x" if np.any(frame.origin) or np.any(frame.x_scale != 1) else "x"
+    pins = "" if frame.pins is None else f", corrected at {len(frame.pins.x)} known values"
+    return [("function", f"{mean} + {_numbers(frame.y_scale)} x the network of {inputs}{pins}")]
 
 
 def named(part: Any) -> str:
@@ -85,6 +128,9 @@ def named(part: Any) -> str:
 
 def outline(network: Network) -> str:
     module, size = network.module, f"{network._layout.size:,} parameters"
+    if (basis := basis_of(network)) is not None:
+        source = {KernelUnits: "kernel", SimulatedUnits: "simulator"}.get(type(basis), "curves")
+        return f"{basis.sizes[0]:,} units shaped by the target's {source}, and a residual; {size}"
     kind = "function" if module is None else type(module).__name__
     shape = f"{kind} {network.input_shape} -> {network.num_outputs}"
     if not isinstance(module, MLP | CNN):
@@ -100,11 +146,14 @@ def _data(recipe: "Recipe") -> str:
     scaler, shape = recipe.scaler, recipe.scaler.x_shift.shape
     inputs = f"{shape[0]} input{'s' * (shape[0] > 1)}" if len(shape) == 1 else f"shape {shape}"
     rescales_x = np.any(scaler.x_shift != 0) or np.any(scaler.x_scale != 1)
-    rescaled = " and ".join(["x"] * bool(rescales_x) + ["y"] * scaler.rescales_y) or "nothing"
+    rescales_y = scaler.rescales_y and "standardize" not in recipe.given
+    rescaled = " and ".join(["x"] * bool(rescales_x) + ["y"] * rescales_y) or "nothing"
     task = "regression" if scaler.classes is None else "classification"
     rows = int(recipe.num_rows)
     text = f"{rows:,} row{'s' * (rows > 1)} of {inputs}, for {task}; {rescaled} standardised"
-    if len(shape) > 1 and "network" not in recipe.given:
+    if scaler.rescales_y and not rescales_y:
+        text += f", but y is held less {_numbers(scaler.y_shift)}, to keep its digits"
+    if len(shape) > 1 and "network" not in recipe.given and not recipe._is_shaped:
         text += f". Each row is read as an image of {shape[0]} x {shape[1]} pixels"
         text += "; for sequences of (time, features), pass a network" * (len(shape) == 2)
     return text
@@ -121,7 +170,7 @@ def _noise_in_words(recipe: "Recipe") -> str:
 
 def _matching(recipe: "Recipe") -> Lines:
     if not recipe.matching_steps:
-        return [("matching", "none")]
+        return [("target", named(recipe.target))] * recipe._is_shaped + [("matching", "none")]
     points = "your points"
     if recipe.points is None:
         points = f"{recipe.num_points} points, {recipe.uniform_share:.0%} of them uniform"

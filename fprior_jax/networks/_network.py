@@ -12,10 +12,12 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Array, ArrayLike, PyTree
 from fprior_jax._data import tables
 from fprior_jax.networks._layout import Flat, Layout
+from fprior_jax.networks._stage import Stage
 
 _TRIAL_ROWS = 1021  # a prime, so that the axis of rows can be told from any other
 
@@ -35,6 +37,7 @@ class Network(Component):
     num_outputs: Any = static(default=None)
     _width: int = static(default=0)  # numbers computed for each point, which bounds memory
     _tokens: int = static(default=0)  # if inputs are tokens, how many kinds there are
+    _stage: Stage | None = None  # what stands around `_forward`, or in its place
 
     @property
     def module(self) -> Any:
@@ -44,8 +47,38 @@ class Network(Component):
     def apply(self, params: PyTree, x: ArrayLike) -> Array:
         """The outputs (points, outputs) of one parameter tree at x (points, inputs)."""
         self._layout.flatten(params)
-        x = self._inputs(x)
-        return self._forward(params, x).reshape(len(x), -1)
+        return self._outputs(params, self._features(self._inputs(x)))
+
+    def _features(self, x: Array) -> PyTree:
+        """All that depends on no weight, from what `_inputs` returns."""
+        return x if self._stage is None else self._stage.features(x)
+
+    def _outputs(self, params: PyTree, features: PyTree) -> Array:
+        if self._stage is None:
+            return self._forward(params, features).reshape(len(features), -1)
+        return self._stage.outputs(
+            self._rounding if self._tokens else self._forward, params, features
+        )
+
+    def _outputs_of_each(self, params_of: Callable[..., PyTree], draws: PyTree, x: Array) -> Array:
+        """(draws, points, outputs), in bounded memory. `params_of` makes one draw a whole tree."""
+
+        def at(x: Array) -> Array:
+            features = self._features(x)
+
+            def one(draw: PyTree) -> Array:
+                outputs = functools.partial(self._outputs, params_of(draw))
+                return in_pieces(outputs, features, self._width)
+
+            cost = 2 * self._layout.size + len(x) * self._width
+            return in_pieces(jax.vmap(one), draws, cost)
+
+        if self._stage is None:
+            return at(x)
+        return in_pieces(lambda x: at(x).swapaxes(0, 1), x, self._width).swapaxes(0, 1)
+
+    def _rounding(self, params: PyTree, x: Array) -> Array:
+        return self._forward(params, x.round().astype(np.int32))
 
     def _for(self, input_shape: tuple[int, ...]) -> Self:
         """This network with its shapes known, if they were not."""
@@ -56,6 +89,7 @@ class Network(Component):
         return self.replace(**_shapes(forward, self._layout, types, input_shape, self._tokens))
 
     def _inputs(self, x: ArrayLike, keep: Array | None = None, name: str = "x") -> Array:
+        """x, checked, in the working precision, and relative to the stage's origin."""
         x = tables.rows(name, x, keep)
         if self.input_shape is None:
             return self._for(x.shape[1:])._inputs(x, None, name)
@@ -65,7 +99,10 @@ class Network(Component):
                 f"{name} has {got} inputs per row, but the network takes {wanted}. "
                 f"Pass an array of shape (rows, {wanted}); one point is one row."
             )
-        return self._as_tokens(name, x) if self._tokens else tables.working(name, x)
+        x = self._as_tokens(name, x) if self._tokens else x
+        if self._stage is not None:
+            return self._stage.relative(x)
+        return x if self._tokens else tables.working(name, x)
 
     def _codes(self, x: np.ndarray) -> np.ndarray:
         """Which inputs of x may number the rows of an embedding, and so must not be rescaled."""

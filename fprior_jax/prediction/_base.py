@@ -12,7 +12,7 @@ from fprior_jax._core import checks
 from fprior_jax._core.component import Component
 from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.tracing import traced
-from fprior_jax._core.types import Array, ArrayLike
+from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
 from fprior_jax._data.columns import in_order
 from fprior_jax._data.scaler import Scaler
@@ -58,6 +58,10 @@ class Prediction(Component):
     def _decoded(self, scaler: Scaler) -> "Prediction":
         """The same prediction in the user's terms: the units, column names or labels of y."""
         return RescaledPrediction(self.values, self, scaler) if scaler.rescales_y else self
+
+    def _observe(self, key: Key) -> Array | None:
+        """One new y under each draw, (chains, draws, points, ...), if the class can make them."""
+        return None
 
     def _identified(self) -> Array:
         """The values, less any part of them that the data cannot tell."""

@@ -16,8 +16,13 @@ from fprior_jax.prediction._noise import StandardNoise
 
 class Mixture(NamedTuple):
     means: Array  # (components, outputs)
-    scales: Array
+    noise: Array
     standard: StandardNoise
+    spreads: Array | None  # of the function within each component, under Gaussian noise
+
+    @property
+    def scales(self) -> Array:
+        return self.noise if self.spreads is None else jnp.hypot(self.noise, self.spreads)
 
     @property
     def df(self) -> Array | None:
@@ -29,12 +34,13 @@ def mean(parts: Mixture) -> Array:
 
 
 def spread(parts: Mixture) -> Array:
-    return safe_sqrt(parts.means.var(axis=0))
+    within = 0 if parts.spreads is None else jnp.mean(parts.spreads**2, axis=0)
+    return safe_sqrt(parts.means.var(axis=0) + within)
 
 
 def noise(parts: Mixture) -> Array:
     variance = 1 if parts.df is None else parts.df / (parts.df - 2)
-    return jnp.sqrt(variance * jnp.mean(parts.scales**2, axis=0))
+    return jnp.sqrt(variance * jnp.mean(parts.noise**2, axis=0))
 
 
 def _log_probs(parts: Mixture, y: Array) -> Array:
@@ -88,7 +94,7 @@ def _mean_size(centre: Array, scale: Array, standard: StandardNoise) -> Array:
 
 def crps(parts: Mixture, y: Array) -> Array:
     """E|X - y| - E|X - X'| / 2."""
-    means, scales, standard = parts
+    means, scales, standard = parts.means, parts.scales, parts.standard
 
     def pairs(one: tuple[Array, Array]) -> Array:  # a difference of Gaussians is Gaussian
         return _mean_size(means - one[0], jnp.hypot(scales, one[1]), standard) / 2

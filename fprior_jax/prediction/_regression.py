@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,14 @@ from fprior_jax.prediction._base import Prediction, observed, precise
 from fprior_jax.prediction._noise import standard_noise
 
 
+class Moments(NamedTuple):
+    """Gaussians that the draws came from, each (components, points, outputs), or broadcastable."""
+
+    means: Array
+    spreads: Array
+    noise: Array
+
+
 class RegressionPrediction(Prediction):
     """At each point, an equal mixture of one Gaussian, or one t, for each posterior draw.
 
@@ -34,6 +42,8 @@ class RegressionPrediction(Prediction):
         flat: Whether summaries drop a single output's axis.
         units: A (shift, scale) for each output, which takes `values` to the units of `y`.
         columns: The outputs' names, if any. A DataFrame of targets is matched to them by name.
+        moments: Where the function's posterior is known to be a mixture of Gaussians, those.
+            The summaries then use them in place of the draws, and have no Monte Carlo error.
     """
 
     noise: Array
@@ -42,6 +52,7 @@ class RegressionPrediction(Prediction):
     flat: bool = static(default=False)
     units: tuple[Array, Array] | None = None
     columns: tuple[Any, ...] = static(default=())
+    moments: Moments | None = None
 
     @property
     def functions(self) -> Array:
@@ -105,28 +116,50 @@ class RegressionPrediction(Prediction):
         return self.replace(units=(scaler.y_shift, scaler.y_scale), columns=scaler.y_columns)
 
     def _components(self) -> tuple[Array, Array]:
-        """The mixture's means and scales, (components, points, outputs)."""
+        """The draws' function values and noise scales, (draws, points, outputs)."""
         shape = self._shape()
         noise = jnp.broadcast_to(self.noise, shape)
         return self.values.reshape(-1, *shape[2:]), noise.reshape(-1, *shape[2:])
 
+    def _function_gaussians(self) -> Moments | None:
+        """The function's posterior as a mixture of Gaussians, if it is known to be one."""
+        return None if self.moments is None else Moments(*jnp.broadcast_arrays(*self.moments))
+
+    def _expected(self) -> Array:
+        """Each draw's mean of y, in the units of `values`, (chains, draws, points, outputs)."""
+        return self.values
+
+    def _narrowest_level(self, y: ArrayLike) -> Array:
+        """For each target, the probability of the narrowest central interval that holds it."""
+        return abs(2 * self.cdf(self._observed(y)) - 1)
+
+    def _observe(self, key: Key) -> Array:
+        observed = self._around(key, *self._components()).reshape(self._shape())
+        return self._shaped(self._from_standard(observed))
+
+    def _around(self, key: Key, values: Array, scales: Array) -> Array:
+        """An observation for each of `values`."""
+        draw = jax.random.normal if self.df is None else partial(student_t, df=self.df)
+        return values + scales * draw(key, shape=values.shape)
+
     @partial(jax.jit, static_argnums=1)
     def _per_point(self, summary: Callable[..., Array], *args: Array) -> Array:
-        by_point = [part.swapaxes(0, 1) for part in self._components()]
+        parts: Any = self._components() if self.moments is None else self._function_gaussians()
+        by_point = [part.swapaxes(0, 1) for part in parts]
         cost, noise = 4 * by_point[0][0].size, standard_noise(self.df)
 
-        def one(means: Array, scales: Array, *args: Array) -> Array:
-            return summary(_mixture.Mixture(means, scales, noise), *args)
+        def one(parts: list[Array], *args: Array) -> Array:
+            spreads = None if self.moments is None else parts[1]
+            return summary(_mixture.Mixture(parts[0], parts[-1], noise, spreads), *args)
 
-        return in_pieces(lambda xs: jax.vmap(one)(*xs), (*by_point, *args), cost)
+        return in_pieces(lambda xs: jax.vmap(one)(*xs), (by_point, *args), cost)
 
     @partial(jax.jit, static_argnums=2)
     def _sample(self, key: Key, num_samples: int) -> Array:
         means, scales = self._components()
         pick_key, noise_key = jax.random.split(key)
         picks = jax.random.randint(pick_key, (num_samples,), 0, len(means))
-        draw = jax.random.normal if self.df is None else partial(student_t, df=self.df)
-        return means[picks] + scales[picks] * draw(noise_key, shape=means[picks].shape)
+        return self._around(noise_key, means[picks], scales[picks])
 
     def _observed(self, y: ArrayLike) -> Array:
         """y as (points, outputs), checked."""
@@ -168,3 +201,7 @@ class GaussianPrediction(RegressionPrediction):
     def _components(self) -> tuple[Array, Array]:
         means, noise = super()._components()
         return means, jnp.hypot(noise, self.spread)
+
+    def _function_gaussians(self) -> Moments:
+        means, noise = super()._components()
+        return Moments(means, jnp.broadcast_to(self.spread, means.shape), noise)

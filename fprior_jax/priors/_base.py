@@ -1,5 +1,6 @@
 """What every prior offers, and the functions that a prior makes a network draw."""
 
+import dataclasses
 from functools import partial
 from typing import Any, Self
 
@@ -10,9 +11,9 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.memory import check_fits
-from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
+from fprior_jax.networks._frame import Frame
 from fprior_jax.networks._layout import Flat, Layout, Leaf
 from fprior_jax.networks._network import Network, check_network, network_for
 
@@ -29,6 +30,15 @@ class Prior(Component):
 
     _layout: Layout = static()
     _fixed: Flat  # the leaves whose prior is a point mass
+    _frame: Frame | None = dataclasses.field(default=None, kw_only=True)
+
+    def framed(self, network: Network) -> Network:
+        """`network` with the mean and the units in which this prior was matched, if there are any.
+
+        Every function that takes a network and a prior does this itself. Call it only to use
+        `network.apply` on this prior's draws.
+        """
+        return network if network._stage is not None else network.replace(_stage=self._frame)
 
     def sample(self, key: Key) -> PyTree:
         """One parameter tree, differentiable in the prior's own parameters."""
@@ -97,9 +107,8 @@ def prior_for(network: Network, prior: Any) -> Prior:
     """`prior`, checked against the network."""
     check_network(network)
     if not isinstance(prior, Prior):
-        return _OwnPrior(
-            network._layout, network._fixed, adopt("prior", prior, "sample", "log_prob")
-        )
+        own = adopt("prior", prior, "sample", "log_prob")
+        return _OwnPrior(network._layout, network._fixed, own)
     if prior._layout != network._layout:
         raise ValueError(
             f"prior was made for another network: it has {prior._layout}, and this network "
@@ -107,7 +116,8 @@ def prior_for(network: Network, prior: Any) -> Prior:
         )
     # Frozen leaves are the network's, which may have been trained again since the prior was made.
     tuned = {leaf.path: prior._fixed[leaf.path] for leaf in prior._layout.tuned}
-    return prior.replace(_fixed=network._fixed | tuned)
+    frame = network._stage if isinstance(network._stage, Frame) else prior._frame
+    return prior.replace(_fixed=network._fixed | tuned, _frame=frame)
 
 
 def as_given(prior: Prior) -> Any:
@@ -163,7 +173,9 @@ def sample_functions(
         An array (samples, points, outputs), differentiable in the prior's parameters.
     """
     network, num_samples = network_for(network, x), checks.count("num_samples", num_samples)
-    prior, x = prior_for(network, prior), network._inputs(x)
+    prior = prior_for(network, prior)
+    network = prior.framed(network)
+    x = network._inputs(x)
     size = num_samples * len(x) * network.num_outputs
     check_fits("The functions", size, "Lower num_samples, or use fewer points.")
     return _sample_functions(checks.key(key), network, prior, x, num_samples)
@@ -173,8 +185,4 @@ def sample_functions(
 def _sample_functions(
     key: Key, network: Network, prior: Prior, x: Array, num_samples: int
 ) -> Array:
-    def draw(key: Key) -> Array:
-        return in_pieces(partial(network.apply, prior.sample(key)), x, network._width)
-
-    cost = 2 * network._layout.size + len(x) * network._width
-    return in_pieces(jax.vmap(draw), jax.random.split(key, num_samples), cost)
+    return network._outputs_of_each(prior.sample, jax.random.split(key, num_samples), x)

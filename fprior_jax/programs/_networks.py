@@ -10,12 +10,13 @@ from fprior_jax.networks import Network
 from fprior_jax.priors._base import Prior, prior_for
 from fprior_jax.programs._primitives import sample
 
-_apply = jax.jit(Network.apply)
+_apply = jax.jit(lambda network, params, x: network._outputs(params, network._features(x)))
 
 
 def sample_function(network: Network, prior: Prior) -> Callable[[ArrayLike], Array]:
     """Draw a function from a network's prior. It maps (points, inputs) to (points, outputs)."""
-    params = sample(prior_for(network, prior))
+    prior = prior_for(network, prior)
+    network, params = prior.framed(network), sample(prior)
     return lambda x: _apply(network, params, network._inputs(x))
 
 

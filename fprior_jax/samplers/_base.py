@@ -50,6 +50,10 @@ class Sampler(Component):
         """Whether the chain has blown up in a way that finite numbers can hide."""
         return False
 
+    def _adapted_to(self, state: Any, precisions: PyTree) -> Any:
+        """As if a burn-in had found a posterior with these precisions along the coordinates."""
+        return state
+
     def _handover(self, state: Any) -> PyTree:
         """The position at which a density changed between two steps takes over."""
         return state.position

@@ -116,6 +116,10 @@ class SGHMC(Sampler):
             count=jnp.int32(0), num_burnin=jnp.int32(num_burnin), next_noise=jnp.int32(0)
         )
 
+    def _adapted_to(self, state: SGHMCState, precisions: PyTree) -> SGHMCState:
+        # A gradient's mean square is the precision.
+        return state._replace(moments=state.moments._replace(square=precisions))
+
     def step(self, key: Key, state: SGHMCState, grad_fn: GradFn) -> SGHMCState:
         state, gradient = self._refresh(key, state), grad_fn(state.position)
         adapting = state.count < state.num_burnin

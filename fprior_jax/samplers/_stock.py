@@ -113,6 +113,10 @@ class _Exact(Sampler):
         settings = {"step_size": step_size, "inverse_mass_matrix": mass}
         return StockState(position, None, settings, jnp.int32(0))
 
+    def _adapted_to(self, state: StockState, precisions: PyTree) -> StockState:
+        mass = {"inverse_mass_matrix": 1 / ravel_pytree(precisions)[0]}
+        return state._replace(settings=state.settings | mass)
+
     def tune(self, key: Key, state: StockState, grad_fn: GradFn, num_burnin: int) -> StockState:
         log_density, (init_key, key) = _log_density(grad_fn), jax.random.split(key)
         # Start afresh even when continuing, since the data behind a cached gradient may be new.

@@ -11,12 +11,14 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.memory import check_fits
+from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax._data import tables
 from fprior_jax._run.process import num_cores
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.likelihoods._base import Params, check_likelihood
 from fprior_jax.networks import Network
+from fprior_jax.networks._basis import basis_of
 from fprior_jax.networks._network import network_for
 from fprior_jax.priors._base import Prior, prior_for
 
@@ -37,6 +39,8 @@ class Problem(Component):
     num_rows: Array
     batch_size: int | None = static()  # None for every row at once
     flat: bool = static()
+    offset: Array | None = None  # added to the outputs, (rows, 1) or (rows, outputs)
+    features: PyTree = None  # if the network has a stage, what that makes of x
 
     @classmethod
     def checked(
@@ -48,10 +52,12 @@ class Problem(Component):
         y: ArrayLike,
         mask: ArrayLike | None,
         batch_size: int | None,
+        exposure: ArrayLike | None = None,
     ) -> "Problem":
         mask = tables.mask(mask)
         network = network_for(network, x, mask)
         prior = prior_for(network, prior)
+        network = prior.framed(network)
         x, (y, flat) = network._inputs(x, mask), tables.targets(y, mask)
         tables.same_length("x", x, "y", y)
         check_likelihood(likelihood)
@@ -64,7 +70,13 @@ class Problem(Component):
             kept, num_rows = (~mask).argsort(stable=True), mask.sum(dtype=np.int32)
         y = tables.working("y", y)
         network = network.replace(_fixed=prior._fixed)
-        return cls(network, prior, likelihood, x, y, mask, kept, num_rows, batch_size, flat)
+        problem = cls(network, prior, likelihood, x, y, mask, kept, num_rows, batch_size, flat)
+        features = None
+        if network._stage is not None:
+            size = len(x) * (network._width if basis_of(network) else x[0].size)
+            check_fits("The network's units", size, "Use fp.last_layer_posterior, or fewer rows.")
+            features = _features(network, x)
+        return problem.replace(offset=likelihood._offset(exposure, x, mask), features=features)
 
     def with_prior(self, prior: Any) -> "Problem":
         prior = prior_for(self.network, prior)
@@ -110,20 +122,28 @@ class Problem(Component):
         return batch._log_joint(self.params(position), position["likelihood"], log_prior, weight)
 
     def _batch(self, rows: Array) -> "Problem":
-        x, y, mask = jax.tree.map(
-            lambda a: a.at[rows].get(mode="promise_in_bounds"), (self.x, self.y, self.mask)
+        x, y, mask, offset, features = jax.tree.map(
+            lambda a: a.at[rows].get(mode="promise_in_bounds"),
+            (self.x, self.y, self.mask, self.offset, self.features),
         )
-        return self.replace(x=x, y=y, mask=mask)
+        return self.replace(x=x, y=y, mask=mask, offset=offset, features=features)
 
     def _log_joint(
         self, params: PyTree, own: Params, log_prior: Callable[[], Array], weight: Array | None
     ) -> Array:
         """The log likelihood of the rows, each counted `weight` times, plus both log priors."""
         # The order in which terms are traced sets the gradient's rounding, and so a key's draws.
-        terms = self.likelihood._row_log_probs(own, self.network.apply(params, self.x), self.y)
+        outputs = self.network._outputs(params, self.x if self.features is None else self.features)
+        outputs = outputs if self.offset is None else outputs + self.offset
+        terms = self.likelihood._row_log_probs(own, outputs, self.y)
         fit = jnp.sum(terms if self.mask is None else jnp.where(self.mask, terms, 0))
         fit = fit if weight is None else fit * weight
         return fit + log_prior() + self.likelihood.log_prior(own)
+
+
+@jax.jit
+def _features(network: Network, x: Array) -> PyTree:
+    return in_pieces(network._features, x, network._width)
 
 
 def log_posterior(
@@ -157,6 +177,7 @@ def log_posterior(
                 f"params lacks the likelihood's own parameters {list(own)}. Fix the noise, or pass "
                 "{'network': params, 'likelihood': likelihood.init(num_targets)}."
             )
+        network._layout.flatten(params)
         log_prior = partial(prior.log_prob, params)
         return problem._log_joint(params, own, log_prior, num_rows / len(problem.x))
 

@@ -36,6 +36,7 @@ def sample_posterior(
     thinning: int = 200,
     batch_size: int | None = 32,
     mask: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
     init: PyTree | None = None,
     state: SamplingState | None = None,
     mesh: Mesh | None = None,
@@ -62,6 +63,7 @@ def sample_posterior(
         thinning: Steps from one draw to the next.
         batch_size: Rows for each gradient. None, or at least all the rows, uses each row once.
         mask: Booleans (rows,). Rows marked False are left out, whatever they hold.
+        exposure: For counts, a number or one for each row, which multiplies the rate.
         init: One parameter tree at which all chains start, in place of random ones.
         state: Continue from an earlier posterior's `state`, on the same data or on new.
         mesh: Spread the chains over these devices, on one host or on several.
@@ -106,10 +108,13 @@ def sample_posterior(
         "state": state,
     }
     saver = Checkpoint(checkpoint, checkpoint_seconds)
-    plan = Plan.checked(key, network, prior, likelihood, x, y, mask=mask, mesh=mesh, **options)
+    plan = Plan.checked(
+        key, network, prior, likelihood, x, y, mask=mask, mesh=mesh, exposure=exposure, **options
+    )
     if not plan.on_host:
         saver.refuse("under jit or vmap, or on several hosts")
     rows = {"x": plan.problem.x, "y": plan.problem.y, "mask": plan.problem.mask}
+    rows["exposure"] = plan.problem.offset
     options |= {"num_chains": plan.num_chains, "state": plan.state}
     saver.open(lambda: parts | options | jax.tree.map(digest, rows))
     posterior = run_chains(plan, saver, progress)._named(x, y)

@@ -13,12 +13,16 @@ from fprior_jax._core.trees import Leaves, adopt, leaves_by_path
 from fprior_jax._core.types import Array
 from fprior_jax._data.columns import plain
 from fprior_jax.networks import Network, _builtin
+from fprior_jax.networks._basis import Basis
 from fprior_jax.networks._layout import Layout, Leaf
+from fprior_jax.networks._monotone import MonotoneMLP
 from fprior_jax.storage import _names
 from fprior_jax.storage._archive import FileError
 from fprior_jax.storage._encoding import Omitted, class_name, is_builtin
+from fprior_jax.targets._hierarchical import Belief
 
-_MODULES = {"MLP": _builtin.MLP, "CNN": _builtin.CNN}
+_MODULES = {"MLP": _builtin.MLP, "CNN": _builtin.CNN, "MonotoneMLP": MonotoneMLP}
+_OF_TARGET = ("kernel", "mean", "simulator")  # fields that hold code from the user's target
 _SEQUENCES = {"list": list, "tuple": tuple}
 
 
@@ -109,13 +113,17 @@ class Decoder:
         fixed: Any,
         function: Any = None,
         tokens: int = 0,
+        stage: Any = None,
     ) -> Network:
-        shape, layout = self.decode(input_shape), self._layout(**layout, own=builtin is None)
-        if function is None:
+        stage, shape = self.decode(stage), self.decode(input_shape)
+        layout = self._layout(**layout, own=builtin is None and not isinstance(stage, Basis))
+        if isinstance(stage, Basis):
+            network = stage.network(shape)
+        elif function is None:
             network = self._network_code(builtin, shape)
         else:
             network = Network(self.decode(function), layout, {}, _tokens=tokens)
-        network = network.replace(_layout=layout, _fixed=self.decode(fixed))
+        network = network.replace(_layout=layout, _fixed=self.decode(fixed), _stage=stage)
         if shape is not None:
             network = network._for(shape)
             given = {"its input": network.input_shape, "its output": network.num_outputs}
@@ -138,6 +146,12 @@ class Decoder:
 
     def _part(self, name: str, kind: str, leaves: Any) -> Any:
         given, saved = self.parts.get(name), self.decode(leaves)
+        if name in _OF_TARGET:
+            if (given := self.parts.get("target")) is None:
+                self._ask_for("target", f"a target whose {name} is your own code")
+            if name != "simulator" and (belief := Belief.of(given)) is not None:
+                given = getattr(belief.process, name)
+            name = "target"
         if given is None:
             self._ask_for(name, f"your own {name}, a {kind}")
         self._compare(name, {"its class": type(given).__name__}, {"its class": kind})

@@ -11,6 +11,7 @@ from fprior_jax._core.records import RECORDS
 from fprior_jax._core.trees import Leaves, Opaque, leaves_by_path
 from fprior_jax._data.columns import plain
 from fprior_jax.networks import Network, _builtin
+from fprior_jax.networks._basis import basis_of
 from fprior_jax.networks._layout import Layout
 from fprior_jax.storage import _names
 
@@ -138,8 +139,10 @@ class Encoder:
             names = (field.name for field in dataclasses.fields(network.module))
             settings = {n: getattr(network.module, n) for n in names if n not in ("parent", "name")}
             code["builtin"] = [type(network.module).__name__, self.encode(settings)]
-        else:
+        elif basis_of(network) is None:
             code |= self._own_code(network)
+        if network._stage is not None:
+            code["stage"] = self.encode(network._stage)
         return code | {
             "input_shape": self.encode(network.input_shape),
             "num_outputs": network.num_outputs,

@@ -55,8 +55,8 @@ def load(
         network: Your own network, or a built-in one whose activation is your own function.
         prior: An instance of your own class of prior.
         likelihood: An instance of your own class of likelihood.
-        target: A target that holds code of your own. No prediction needs it, so it is never
-            asked for; pass it only to have it in `model.recipe` again.
+        target: A target that holds code of your own: a kernel, a mean function or a simulator.
+            It is asked for only if predictions run that code.
         max_bytes: A file that declares more than this, 4 GiB by default, is refused unread.
 
     Returns:

@@ -28,8 +28,18 @@ MIGRATIONS: list[dict[str, list[Step]]] = [
     {  # from version 1 to 2
         "Model": [gain("recipe", None)],
         "Scaler": [gain("rescales_y", True)],
-        "Diagnostics": [gain("chain_deviations", None), gain("num_divergent", 0)],
+        "Diagnostics": [
+            gain("chain_deviations", None),
+            gain("num_divergent", 0),
+            gain("fidelity", None),
+            gain("missed_variance", None),
+        ],
         "Posterior": [gain("sample_stats", None)],
+        **{
+            f"{kind}Prior": [gain("frame", None)]
+            for kind in ("Gaussian", "Laplace", "Flat", "Hierarchical", "Flow")
+        },
+        **{kind: [gain("unit", None)] for kind in ("Gaussian", "StudentT", "Heteroscedastic")},
     },
 ]
 VERSION = len(MIGRATIONS) + 1

@@ -4,9 +4,10 @@ Objects that the format does not have, such as a user's network, are pickled bes
 """
 
 import copyreg
+import dataclasses
 import io
 import math
-from typing import Any
+from typing import Any, cast
 
 from fprior_jax._core.component import Component
 from fprior_jax._core.records import RECORDS
@@ -15,6 +16,7 @@ from fprior_jax.storage import _archive
 from fprior_jax.storage._decoding import Decoder
 from fprior_jax.storage._encoding import Encoder
 from fprior_jax.storage._migrations import migrated_fields
+from fprior_jax.targets import _Sampled
 
 
 class _CarryingEncoder(Encoder):
@@ -53,7 +55,9 @@ def _restore_version_1(component: Component, state: dict[str, Any]) -> None:
     if (record := RECORDS.get(type(component))) is not None:
         fields = migrated_fields(record.name, {k.lstrip("_"): v for k, v in state.items()}, 1)
         state = {name: fields[name.lstrip("_")] for name in record.fields}
-    vars(component).update(state)
+    declared = dataclasses.fields(cast(Any, component))
+    defaults = {f.name: f.default for f in declared if f.default is not dataclasses.MISSING}
+    vars(component).update(defaults | state)
 
 
 def register_pickling() -> None:
@@ -63,3 +67,4 @@ def register_pickling() -> None:
         if issubclass(kind, Component):
             copyreg.pickle(kind, lambda value: (unpacked, packed(value)))
             kind.__setstate__ = _restore_version_1
+    _Sampled.__setstate__ = _restore_version_1  # type: ignore[attr-defined]

@@ -100,6 +100,7 @@ def parameters(value):
         listed = inspect.signature(value).parameters.values()
     except (TypeError, ValueError):
         return None
+    listed = [p for p in listed if not (p.name.startswith("_") and p.default is None)]
     if any(parameter.name.startswith("_") for parameter in listed):
         return None  # a result, which users never construct
     texts = [re.sub("<.*>", "...", str(p.replace(annotation=p.empty))) for p in listed]

@@ -10,6 +10,7 @@ from helpers import KEY
 import fprior_jax as fp
 from fprior_jax.estimators import FunctionalPriorClassifier, FunctionalPriorRegressor
 from fprior_jax.model import _fit, _relevance
+from fprior_jax.sampling._plan import Plan
 
 RANDOM = np.random.default_rng(0)
 SMALL, LARGE, IMAGES = (RANDOM.normal(size=shape) for shape in [(2000, 2), (2001, 2), (30, 6, 4)])
@@ -23,13 +24,15 @@ class Chosen(Exception):
 @pytest.fixture
 def chosen(monkeypatch):
     """The recipe of a call, which ends once everything has been checked."""
-    recipes, plan = [], _fit._plan
+    recipes, plans, stage, checked = [], [], _fit.sampling_stage, Plan.checked
 
     def stop(recipe, *args):
-        recipes.append((recipe, plan(recipe, *args)))
+        stage(recipe, *args)
+        recipes.append((recipe, plans[-1] if plans else None))
         raise Chosen
 
-    monkeypatch.setattr(_fit, "_plan", stop)
+    monkeypatch.setattr(Plan, "checked", lambda *a, **k: plans.append(checked(*a, **k)))
+    monkeypatch.setattr(_fit, "sampling_stage", stop)
     monkeypatch.setattr(_relevance, "lengthscales", lambda x, y: np.array([1.0, 200.0]))
 
     def recipe(x, y=None, fit=lambda *args, **options: fp.fit(KEY, *args, **options), **options):

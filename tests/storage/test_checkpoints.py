@@ -7,7 +7,6 @@ import sys
 import time
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -94,7 +93,7 @@ def test_another_runs_checkpoint_is_refused_and_left_alone(tmp_path):
 
 def test_a_setting_hidden_in_a_function_counts_too(tmp_path):
     def target(size):
-        return fp.targets.from_sampler(lambda key, x: size * jnp.ones(len(x)))
+        return fp.targets.from_sampler(lambda key, x: size * jax.random.normal(key, (len(x),)))
 
     options = {"checkpoint": tmp_path / "run.npz", "optimizer": optax.sgd(0.01)}
     match(target(1.0), **options)

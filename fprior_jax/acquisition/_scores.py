@@ -1,7 +1,4 @@
-"""Which inputs to try next, judged by a prediction at candidate inputs. All work under `jit`.
-
-Scores are (points,), higher for better candidates. Selections are positions among the candidates.
-"""
+"""Scores of candidate inputs, and selections among them, from a prediction there."""
 
 from functools import partial
 from typing import Any
@@ -9,21 +6,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import log_ndtr, logsumexp, ndtr
 
 from fprior_jax._core import checks
-from fprior_jax._core.numerics import matmul, noise_log_prob
+from fprior_jax._core.numerics import matmul, noise_log_prob, safe_sqrt
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
 from fprior_jax.classification import ClassPrediction
 from fprior_jax.prediction import (
-    GaussianPrediction,
+    CountPrediction,
+    LogNormalPrediction,
     Prediction,
     RegressionPrediction,
 )
+from fprior_jax.prediction._base import precise
 from fprior_jax.prediction._regression import check_regression
 
-__all__ = ["expected_improvement", "information_gain", "select_batch", "thompson"]
+_BANDWIDTH = 0.05  # of the Gaussian around each draw, as a share of the draws' spread
 
 
 def information_gain(prediction: Prediction) -> Array:
@@ -63,7 +63,7 @@ def _greedy(prediction: Any, available: jax.Array, size: int) -> Array:
         draws = jnp.exp(prediction._log_probs())
         noise = jnp.sqrt(jnp.mean(draws * (1 - draws), axis=0) + 1e-3)
     else:
-        draws = prediction.values.reshape(-1, *prediction.values.shape[2:])
+        draws = prediction._expected().reshape(-1, *prediction.values.shape[2:])
         noise = prediction.replace(flat=False, units=None).noise_std()
     # Factors of the covariance in units of the noise: (outputs, draws, points).
     factors = ((draws - draws.mean(axis=0)) / noise / len(draws) ** 0.5).transpose(2, 0, 1)
@@ -91,16 +91,60 @@ def expected_improvement(
         best: The best value so far, in the prediction's units.
         minimize: Whether lower values are better; by default higher ones are.
     """
+    excess, spreads = _excess(prediction, best, minimize)
+    if spreads is None:
+        return prediction._stretch(jnp.maximum(excess, 0).mean(axis=0))[:, 0]
+    return prediction._stretch(jnp.exp(log_improvement(excess, spreads)).mean(axis=0))[:, 0]
+
+
+def log_expected_improvement(
+    prediction: RegressionPrediction, best: ArrayLike, *, minimize: bool = False
+) -> Array:
+    """The logarithm of `expected_improvement`, finite and with a gradient where that is zero.
+
+    Where no draw beats `best`, the draws alone would give minus infinity, so each counts as a
+    narrow Gaussian, with a twentieth of their spread.
+
+    Args:
+        prediction, best, minimize: As for `expected_improvement`.
+
+    References:
+        - Ament, Daulton, Eriksson, Balandat and Bakshy (2023), *Unexpected Improvements to Expected
+          Improvement for Bayesian Optimization*.
+    """
+    excess, spreads = _excess(prediction, best, minimize)
+    if spreads is None:
+        spreads = _BANDWIDTH * safe_sqrt(excess.var(axis=0))
+    logs = logsumexp(log_improvement(excess, spreads), axis=0)[:, 0] - np.log(len(excess))
+    if prediction.units is None:
+        return logs
+    return precise(logs) + (jnp if traced(prediction.units) else np).log(prediction.units[1]).sum()
+
+
+def _excess(prediction: Any, best: ArrayLike, minimize: bool) -> tuple[Array, Array | None]:
+    """By how much each component beats `best`, and its spread, unless it is a single draw."""
     sign = _direction(prediction, minimize)
     best = prediction._to_standard(checks.real("best", best) + np.zeros(prediction._shape()[2]))
-    excess = sign * (prediction.values - best)
-    if isinstance(prediction, GaussianPrediction):
-        spread = jnp.maximum(prediction.spread, 1e-12)
-        z = excess / spread
-        gains = excess * jax.scipy.special.ndtr(z) + spread * jnp.exp(noise_log_prob(z, 0.0))
-    else:
-        gains = excess
-    return prediction._stretch(jnp.maximum(gains, 0).mean(axis=(0, 1)))[:, 0]
+    gaussians = prediction._function_gaussians()
+    if gaussians is None or isinstance(prediction, CountPrediction | LogNormalPrediction):
+        draws = prediction._expected()
+        return sign * (jnp.reshape(draws, (-1, *draws.shape[2:])) - best), None
+    return sign * (jnp.asarray(gaussians.means) - best), gaussians.spreads
+
+
+@jax.jit
+def log_improvement(excess: Array, spread: Array) -> Array:
+    """log E max(0, X), for a Gaussian X with this mean and standard deviation."""
+    spread = jnp.maximum(spread, 1e-9 * jnp.abs(jax.lax.stop_gradient(excess)) + 1e-30)
+    z = excess / spread
+    # E max(0, z + N(0, 1)) = pdf(z) + z cdf(z), whose terms cancel ever more as z falls.
+    high, middle, low = jnp.maximum(z, -1), jnp.clip(z, -8, -1), jnp.minimum(z, -8)
+    direct = jnp.log(jnp.exp(noise_log_prob(high, 0.0)) + high * ndtr(high))
+    share = jnp.log1p(middle * jnp.exp(log_ndtr(middle, 8) - noise_log_prob(middle, 0.0)))
+    r = low**-2
+    series = jnp.log(r) + jnp.log1p(r * (-3 + r * (15 + r * (-105 + 945 * r))))
+    tail = noise_log_prob(z, 0.0) + jnp.where(z > -8, share, series)
+    return jnp.log(spread) + jnp.where(z > -1, direct, tail)
 
 
 def thompson(
@@ -124,7 +168,7 @@ def thompson(
     _check_draws("thompson", prediction)
     sign, count = _direction(prediction, minimize), 1 if size is None else size
     available = _available(prediction, count, mask)
-    picks = _thompson(checks.key(key), sign * prediction.values, available, count)
+    picks = _thompson(checks.key(key), sign * prediction._expected(), available, count)
     return picks[0] if size is None else picks
 
 

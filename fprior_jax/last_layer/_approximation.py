@@ -1,0 +1,130 @@
+"""A Gaussian near the last layer's posterior, under any likelihood.
+
+It is the Laplace approximation, but with the log likelihood averaged over the Gaussian's own spread
+(Opper and Archambeau 2009). At the bare mode, the function would fit the noise, and an inferred
+noise or dispersion would collapse.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from scipy.linalg import cholesky, solve_triangular
+from scipy.optimize import minimize
+from scipy.special import ndtri
+
+from fprior_jax._core.precision import in_double
+from fprior_jax._core.tracing import host_float64
+from fprior_jax._core.types import Array
+from fprior_jax.likelihoods import Likelihood
+
+_NUM_ROUNDS, _NUM_NODES = 5, 8
+
+
+class Approximation(NamedTuple):
+    """Each row acts as a Gaussian observation of each output. The arrays are (..., outputs)."""
+
+    weights: np.ndarray
+    outputs: np.ndarray  # at those weights, less the offset
+    slopes: np.ndarray  # of each row's log likelihood
+    curvatures: np.ndarray
+
+
+def approximate(
+    likelihood: Likelihood, units: np.ndarray, gains: np.ndarray, offset: np.ndarray, y: np.ndarray
+) -> Approximation:
+    """For the outputs `offset + gains * (units @ weights)`, with N(0, 1) on the weights."""
+    with host_float64():
+        likelihood = in_double(likelihood)
+        own = np.asarray(ravel_pytree(likelihood.init(y.shape[1]))[0], float)
+        weights, spread = np.zeros((units.shape[1], len(gains))), np.zeros_like(offset)
+
+        def terms(weights: np.ndarray, own: np.ndarray) -> Any:
+            outputs = offset + gains * (units @ weights)
+            return jax.device_get(_expected_terms(likelihood, own, outputs, spread, y))
+
+        curvatures = terms(weights, own)[3]
+        for round_ in range(_NUM_ROUNDS):
+            factors = [_factor(units, column) for column in (gains**2 * curvatures).T]
+            if round_:
+                squares = [
+                    np.sum(solve_triangular(f, units.T, lower=True) ** 2, 0) for f in factors
+                ]
+                spread = gains * np.sqrt(np.transpose(squares))
+            weights, own = _climbed(terms, units, gains, factors, weights, own, free=round_ > 0)
+            _, slopes, _, curvatures = terms(weights, own)
+    return Approximation(weights, gains * (units @ weights), slopes, curvatures)
+
+
+def _factor(units: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+    weighted = units * np.sqrt(curvatures)[:, None]
+    precision = weighted.T @ weighted
+    return cholesky(precision + (1 + 1e-12 * np.trace(precision)) * np.eye(len(precision)), True)
+
+
+def _climbed(
+    terms: Any,
+    units: np.ndarray,
+    gains: np.ndarray,
+    factors: list[np.ndarray],
+    weights: np.ndarray,
+    own: np.ndarray,
+    free: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """L-BFGS, whitened by the precision's factors. Unless `free`, `own` is held."""
+    own_step = free / np.sqrt(len(units))
+
+    def solved(columns: np.ndarray, trans: str) -> np.ndarray:
+        pairs = zip(factors, columns.T, strict=True)
+        return np.transpose(
+            [solve_triangular(f, c, trans, True, check_finite=False) for f, c in pairs]
+        )
+
+    def moved(step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        first, second = np.split(step, [weights.size])
+        return weights + solved(first.reshape(weights.shape), "T"), own + own_step * second
+
+    def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, own = moved(step)
+        value, slopes, own_slopes, _ = terms(weights, own)
+        gradient = solved(weights - gains * (units.T @ slopes), "N").ravel()
+        gradient = np.concatenate([gradient, -own_step * own_slopes])
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+            return 1e100, np.zeros_like(step)
+        return np.sum(weights**2) / 2 - value, gradient
+
+    start = np.zeros(weights.size + own.size)
+    return moved(minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 50}).x)
+
+
+@jax.jit
+def _expected_terms(
+    likelihood: Likelihood, own: Array, outputs: Array, spread: Array, y: Array
+) -> tuple[Array, Array, Array, Array]:
+    """The log likelihood, its slopes in the outputs and in `own`, and each output's curvature."""
+    unravel, count = ravel_pytree(likelihood.init(y.shape[1]))[1], outputs.shape[1]
+    nodes = ndtri((np.arange(_NUM_NODES) + 0.5) / _NUM_NODES)
+    random = np.random.default_rng(0)
+    nodes = np.transpose([random.permutation(nodes / nodes.std()) for _ in range(count)])
+
+    def total(outputs: Array, own: Any) -> Array:
+        def at(node: Any) -> Array:
+            return likelihood._row_log_probs(unravel(own), outputs + node * spread, y).sum()
+
+        return jax.vmap(at)(nodes).mean() + likelihood.log_prior(unravel(own))
+
+    def curvature(axis: Array) -> Array:
+        direction = jnp.broadcast_to(axis, outputs.shape)
+        return -jax.jvp(lambda f: jax.grad(total)(f, own), (outputs,), (direction,))[1] @ axis
+
+    value, (slopes, own_slopes) = jax.value_and_grad(total, (0, 1))(outputs, own)
+    curvatures = jnp.nan_to_num(jax.lax.map(curvature, jnp.eye(count)).T, posinf=0)
+    # An outlier under heavy tails curves the wrong way.
+    return (
+        value,
+        slopes,
+        own_slopes,
+        jnp.maximum(curvatures, 1e-3 * jnp.abs(curvatures).mean(axis=0)),
+    )

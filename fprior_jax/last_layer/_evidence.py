@@ -1,0 +1,155 @@
+"""The posterior of a kernel's parameters and of the noise, with the function integrated out.
+
+All of it runs in float64 on the host. The unknowns are a vector of N(0, 1) shocks.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.optimize import minimize
+
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.numerics import gaussian_log_prob
+from fprior_jax._core.precision import in_double
+from fprior_jax._core.tracing import host_float64
+from fprior_jax._core.types import Array, Key
+from fprior_jax.kernels import Kernel
+from fprior_jax.likelihoods._noise import LOG_NOISE_STD
+from fprior_jax.targets._hierarchical import perturbed
+
+_LIMIT = 8.0  # standard deviations of the prior, beyond which the search does not go
+_NUM_TRIALS = 32
+_WORK = 4e10  # in multiplications, roughly
+
+
+class Evidence(Component):
+    """Rows with Gaussian noise. Any pins come first, and inform no parameter.
+
+    Attributes:
+        spreads: Of the logarithms of the kernel's numbers; empty if those are known.
+        residuals: y less the mean, (rows, outputs).
+        variances: The known part of each residual's noise.
+        log_noise: The prior mean of the logarithm of any further noise, (outputs,); or None.
+        present: 1 for a row of data, and 0 for one that only pads the shape.
+    """
+
+    kernel: Kernel
+    spreads: Array
+    x: Array
+    residuals: Array
+    variances: Array
+    log_noise: Array | None
+    present: Array
+    num_pins: int = static()
+
+    @property
+    def size(self) -> int:
+        return len(self.spreads) + (0 if self.log_noise is None else len(self.log_noise))
+
+    def kernel_at(self, shocks: Array) -> Kernel:
+        count = len(self.spreads)
+        return perturbed(self.kernel, self.spreads * shocks[:count]) if count else self.kernel
+
+    def noise_at(self, shocks: Array) -> Array:
+        """The variance of each residual's noise."""
+        if self.log_noise is None:
+            return self.variances
+        inferred = math.e ** (2 * (self.log_noise + LOG_NOISE_STD * shocks[len(self.spreads) :]))
+        return self.variances + (np.arange(len(self.x)) >= self.num_pins)[:, None] * inferred
+
+    def covariance(self, shocks: Array) -> Array:
+        return self.kernel_at(shocks)(self.x) * self.present * self.present[:, None]
+
+    def log_posterior(self, shocks: Array) -> Array:
+        covariance, pins = self.covariance(shocks), slice(self.num_pins)
+        noise = jnp.where(self.present[:, None], self.noise_at(shocks), 1)
+
+        def one_output(column: tuple[Array, Array]) -> Array:
+            residuals, total = column[0][:, None], covariance + jnp.diag(column[1])
+            joint = gaussian_log_prob(total, residuals)
+            return joint - (
+                gaussian_log_prob(total[pins, pins], residuals[pins]) if pins.stop else 0
+            )
+
+        return jax.lax.map(one_output, (self.residuals.T, noise.T)).sum() - shocks @ shocks / 2
+
+
+_value_and_gradient = jax.jit(jax.value_and_grad(Evidence.log_posterior, argnums=1))
+
+
+def _loss(evidence: Evidence, shocks: np.ndarray) -> tuple[float, np.ndarray]:
+    with host_float64():
+        value, gradient = jax.device_get(_value_and_gradient(in_double(evidence), shocks))
+    if not (np.isfinite(value) and np.isfinite(gradient).all()):
+        return 1e30, np.zeros_like(shocks)
+    return -float(value), -gradient
+
+
+def most_probable(evidence: Evidence, starts: Sequence[np.ndarray]) -> np.ndarray:
+    """The best of the modes that L-BFGS finds from each start."""
+    options = {"maxiter": 100, "ftol": 1e-6, "gtol": 1e-3}
+    bounds = [(-_LIMIT, _LIMIT)] * evidence.size
+
+    def descend(start: np.ndarray) -> tuple[float, np.ndarray]:
+        # Within bounds, the first step is the whole gradient. This makes it about one shock long.
+        scale = max(float(np.linalg.norm(_loss(evidence, start)[1])), 1.0) ** -0.5
+
+        def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = _loss(evidence, scaled * scale)
+            return value, gradient * scale
+
+        box = np.array(bounds) / scale
+        found = minimize(
+            loss, start / scale, jac=True, bounds=box, options=options | {"gtol": 1e-3 * scale}
+        )
+        return found.fun, found.x * scale
+
+    return min(map(descend, starts), key=lambda found: found[0])[1]
+
+
+def promising_starts(evidence: Evidence) -> list[np.ndarray]:
+    """The prior's median and, as a kernel's evidence can have several modes, its best draw."""
+    if not len(evidence.spreads):
+        return [np.zeros(evidence.size)]
+    count = int(np.clip(_affordable(evidence) / 4, 8, _NUM_TRIALS))
+    trials = np.random.default_rng(0).normal(size=(count, evidence.size))
+    return [np.zeros(evidence.size), min(trials, key=lambda trial: _loss(evidence, trial)[0])]
+
+
+def _affordable(evidence: Evidence) -> float:
+    """How many steps of the chain there is time for. The kernel's entries cost much too."""
+    rows, outputs = evidence.residuals.shape
+    return _WORK / (rows**2 * (rows * outputs + 1500))
+
+
+def draw_shocks(key: Key, evidence: Evidence, mode: np.ndarray) -> np.ndarray:
+    """(draws, size), by elliptical slice sampling around the Laplace approximation."""
+    base, steps = _loss(evidence, mode)[1], 1e-4 * np.eye(len(mode))
+    hessian = np.array([_loss(evidence, mode + step)[1] - base for step in steps]) / 1e-4
+    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+    # A little wider than the approximation, but in no direction much wider than the prior.
+    root = 1.2 * axes / np.sqrt(np.maximum(curvatures, 1))
+    with host_float64():
+        keys = jax.random.split(key, int(np.clip(_affordable(evidence), 40, 800)))
+        return np.asarray(_chain(keys, in_double(evidence), mode, root))
+
+
+@jax.jit
+def _chain(keys: Key, evidence: Evidence, mode: Array, root: Array) -> Array:
+    import blackjax  # importing it starts a backend
+
+    def log_ratio(z: Array) -> Array:
+        return jnp.nan_to_num(evidence.log_posterior(mode + root @ z), nan=-jnp.inf) + z @ z / 2
+
+    zeros = jnp.zeros_like(mode)
+    sampler = blackjax.elliptical_slice(log_ratio, mean=zeros, cov=zeros + 1)
+
+    def step(state: Any, key: Key) -> tuple[Any, Array]:
+        new = sampler.step(key, state)[0]
+        return new, mode + root @ new.position
+
+    return jax.lax.scan(step, sampler.init(zeros), keys)[1]

@@ -1,0 +1,116 @@
+"""A first look at some of the rows, by the exact GP: the kernel's parameters, and the noise."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from fprior_jax._core.precision import in_double
+from fprior_jax._core.tracing import host_float64
+from fprior_jax._core.types import Array
+from fprior_jax.last_layer._approximation import approximate
+from fprior_jax.last_layer._evidence import Evidence, most_probable, promising_starts
+from fprior_jax.likelihoods import Gaussian, Likelihood, LogNormal
+from fprior_jax.networks._kernel_units import KernelUnits
+from fprior_jax.networks._stage import Formula, Pins
+
+KERNEL_ROWS = 1000  # at most these inform a kernel's parameters, as the cost is cubic
+_NOISE_ROWS, _NUM_ROUNDS = 300, 3
+
+
+class Rows(NamedTuple):
+    """In float64. x is relative to the basis's origin, and y and the offset are tables."""
+
+    x: np.ndarray
+    y: np.ndarray
+    offset: np.ndarray
+
+
+class Pilot(NamedTuple):
+    noise_variance: float  # or, under another likelihood, that of an equally telling Gaussian
+    evidence: Evidence | None = None
+    mode: Any = None
+
+
+def is_conjugate(likelihood: Likelihood) -> bool:
+    """Whether `_linked` is the function plus Gaussian noise. A subclass may have changed that."""
+    return type(likelihood) in (Gaussian, LogNormal)
+
+
+def pilot(basis: KernelUnits, likelihood: Any, rows: Rows) -> Pilot:
+    """It starts from the basis's `typical` parameters, if an earlier pilot has set them."""
+    basis, known = in_double(basis), basis.spreads is None
+    given = getattr(likelihood, "noise_std", None) if is_conjugate(likelihood) else None
+    if known and given is not None:
+        return Pilot(float(np.min(given)) ** 2)
+    chosen = np.random.default_rng(0).permutation(len(rows.x))
+    limit = _NOISE_ROWS if known else KERNEL_ROWS // (1 if is_conjugate(likelihood) else 2)
+    rows = Rows(*(part[chosen[:limit]] for part in rows))
+    if not is_conjugate(likelihood):
+        return _approximate_pilot(basis, likelihood, rows)
+    y, log_noise = likelihood._linked(rows.y, None), None
+    if given is None:
+        log_noise = likelihood._log_noise_mean() + np.zeros(basis.num_targets)
+    variances = np.zeros_like(y) + (0 if given is None else np.square(given))
+    evidence = evidence_of(basis, rows.x, y, variances, log_noise)
+    mode = most_probable(evidence, _starts(basis, evidence))
+    return Pilot(float(evidence.noise_at(mode)[-1].min()), evidence, mode)
+
+
+def evidence_of(
+    basis: KernelUnits,
+    x: np.ndarray,
+    y: np.ndarray,
+    variances: np.ndarray,
+    log_noise: np.ndarray | None,
+) -> Evidence:
+    spreads = np.zeros(0) if basis.spreads is None else basis.spreads
+    x, y, variances = with_pins(basis.pins, x, y, variances)
+    residuals = y - raw_mean(basis.trend, basis.origin + x)
+    parts = basis.origin + x, residuals, variances, log_noise, np.ones(len(x))
+    return Evidence(basis.kernel, spreads, *parts, len(basis.pins.x))
+
+
+def with_pins(pins: Pins, x: np.ndarray, y: np.ndarray, variances: np.ndarray) -> list[np.ndarray]:
+    own = pins.x, pins.y, np.full(pins.y.shape, pins.noise_std**2)
+    return [np.concatenate(pair) for pair in zip(own, (x, y, variances), strict=True)]
+
+
+def raw_mean(trend: Formula, x: Array, check: bool = True) -> np.ndarray:
+    if trend.mean is None:
+        return np.asarray(trend.level)
+    with host_float64():
+        mean = np.asarray(_raw_mean(in_double(trend), x))
+    if check and not np.isfinite(mean).all():
+        raise ValueError(
+            "The target's mean is not finite at every row of x. Check where it is defined."
+        )
+    return mean
+
+
+_raw_mean = jax.jit(Formula.raw)
+
+
+def _starts(basis: KernelUnits, evidence: Evidence) -> list[np.ndarray]:
+    if basis.typical is None or not basis.typical.any():
+        return promising_starts(evidence)
+    return [np.pad(basis.typical, (0, evidence.size - len(basis.typical)))]
+
+
+def _approximate_pilot(basis: KernelUnits, likelihood: Likelihood, rows: Rows) -> Pilot:
+    """In turn, approximate the rows by Gaussian observations, and fit the kernel to those."""
+    count, evidence = basis.num_targets, None
+    for _ in range(1 if basis.spreads is None else _NUM_ROUNDS):
+        bare = basis.replace(anchors=basis.anchors[:0], rotation=None)
+        with host_float64():
+            mean, covariance = np.asarray(bare.informed(rows.x)[0]), bare.remaining(rows.x)[0]
+        variances, patterns = np.linalg.eigh(np.nan_to_num(np.asarray(covariance)))
+        units = patterns * np.sqrt(np.maximum(variances, 0))
+        offset = rows.offset + np.pad(mean, ((0, 0), (0, len(basis.gains) - count)))
+        near = approximate(likelihood, units, np.asarray(basis.gains), offset, rows.y)
+        curvatures = np.maximum(near.curvatures[:, :count], 1e-300)
+        if basis.spreads is not None:
+            observed = mean + near.outputs[:, :count] + near.slopes[:, :count] / curvatures
+            evidence = evidence_of(basis, rows.x, observed, 1 / curvatures, None)
+            basis = basis.replace(typical=most_probable(evidence, _starts(basis, evidence)))
+    return Pilot(float(1 / curvatures.mean(axis=0).max()), evidence, basis.typical)

@@ -1,0 +1,135 @@
+"""Likelihoods for counts and positive amounts. The network's output is a logarithm."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax._core import checks
+from fprior_jax._core.numerics import noise_log_prob
+from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax.likelihoods._base import Likelihood, Params
+from fprior_jax.likelihoods._noise import SameNoise, _per_target
+from fprior_jax.prediction import CountPrediction, LogNormalPrediction
+from fprior_jax.prediction._counts import count_log_prob
+
+_LOG_DISPERSION_MEAN, _LOG_DISPERSION_STD = -1.0, 2.0
+
+
+def _refuse(y: Array, wrong: Array, needs: str, remedy: str) -> None:
+    if not traced(y) and np.any(wrong):
+        row = int(np.argwhere(wrong)[0, 0])
+        raise ValueError(f"y holds {y[wrong][0]:g} in row {row}, but {needs}. {remedy}")
+
+
+class CountLikelihood(Likelihood):
+    rescale_y: ClassVar[bool | None] = False
+    _takes_exposure: ClassVar[bool] = True
+
+    def _log_dispersion(self, params: Params) -> Array | None:
+        return None
+
+    def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
+        return count_log_prob(y, outputs, self._log_dispersion(params)).sum(axis=-1)
+
+    def predict(self, params: Params, outputs: Array, flat: bool) -> CountPrediction:
+        log_dispersion = self._log_dispersion(params)
+        dispersion = jnp.zeros(()) if log_dispersion is None else jnp.exp(log_dispersion)
+        return CountPrediction(outputs, dispersion, flat=flat, poisson=log_dispersion is None)
+
+    def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+        # Each count is shrunk towards the common rate, so that a zero has a logarithm.
+        exposure = np.ones((len(y), 1)) if offset is None else np.exp(offset)
+        rate = (y.sum(axis=0) + 0.5) / exposure.sum()
+        return np.log((y + 1) / (exposure + 1 / rate))
+
+    def _check(self, num_outputs: int, y: Array) -> None:
+        needs = f"the {type(self).__name__} likelihood needs counts: whole numbers from 0 up"
+        remedy = "For rates, pass the counts with exposure=; for amounts, use LogNormal."
+        _refuse(y, (y < 0) | (y != y.round()), needs, remedy)
+        super()._check(num_outputs, y)
+
+
+@saved()
+class Poisson(CountLikelihood):
+    """Counts whose variance is their mean, `exposure * exp(f)`.
+
+    Real counts usually vary more than that. `NegativeBinomial` allows for it.
+    """
+
+
+@saved()
+class NegativeBinomial(CountLikelihood):
+    """Counts with the mean `m = exposure * exp(f)` and the variance `m + dispersion * m^2`.
+
+    Args:
+        dispersion: A number, one for each target, or None to infer it, under a Normal(-1, 2)
+            prior on its logarithm.
+
+    Example:
+        ```python
+        years = np.linspace(1, 3, len(x))
+        claims = np.random.default_rng(0).poisson(years * np.exp(1 + y))
+        likelihood = fp.likelihoods.NegativeBinomial()
+        model = fp.fit(key, x, claims, likelihood=likelihood, exposure=years, effort=0.2)
+        low, high = model.predict([0.0, 1.0], exposure=10).interval(0.9)
+        ```
+    """
+
+    dispersion: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        if self.dispersion is not None:
+            self._set(dispersion=checks.positive("dispersion", self.dispersion, max_ndim=1))
+
+    def init(self, num_targets: int) -> Params:
+        if self.dispersion is None:
+            return {"log_dispersion": jnp.zeros(num_targets)}
+        _per_target("dispersion", self.dispersion, num_targets)
+        return {}
+
+    def log_prior(self, params: Params) -> Array:
+        logs = params.get("log_dispersion", jnp.zeros(0))
+        return noise_log_prob(logs - _LOG_DISPERSION_MEAN, jnp.log(_LOG_DISPERSION_STD)).sum()
+
+    def _draw_params(self, key: Key, num_targets: int) -> Params:
+        logs = _LOG_DISPERSION_MEAN + _LOG_DISPERSION_STD * jax.random.normal(key, (num_targets,))
+        return dict.fromkeys(self.init(num_targets), logs)
+
+    def _log_dispersion(self, params: Params) -> Array:
+        if self.dispersion is None:
+            return params["log_dispersion"][..., None, :]
+        return jnp.log(self.dispersion)
+
+
+@saved()
+class LogNormal(SameNoise):
+    """Positive amounts whose logarithm is f plus Gaussian noise, so that their median is exp(f).
+
+    Args:
+        noise_std: The noise's standard deviation on the log scale, where 0.1 is about 10%: a
+            number, one for each target, or None to infer it.
+    """
+
+    rescale_y: ClassVar[bool | None] = False
+    noise_std: ArrayLike | None = None
+
+    def _given(self) -> tuple[str, Array | None]:
+        return "noise_std", self.noise_std
+
+    def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
+        return super().log_prob(params, outputs, jnp.log(y)) - jnp.log(y).sum(axis=-1)
+
+    def predict(self, params: Params, outputs: Array, flat: bool) -> LogNormalPrediction:
+        return LogNormalPrediction(outputs, jnp.exp(self._split(params, outputs)[1]), flat=flat)
+
+    def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+        return np.log(y)
+
+    def _check(self, num_outputs: int, y: Array) -> None:
+        remedy = "Drop such rows; for counts, use Poisson or NegativeBinomial."
+        _refuse(y, y <= 0, "the LogNormal likelihood needs positive amounts", remedy)
+        super()._check(num_outputs, y)

@@ -1,0 +1,67 @@
+"""`fit`'s sampling stage: chains through the whole network, or draws of its last layer."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+
+from fprior_jax._core.precision import rounded
+from fprior_jax._core.types import Key
+from fprior_jax.last_layer._solve import solve
+from fprior_jax.model._arguments import SAMPLING_OPTIONS, Arguments
+from fprior_jax.model._calibration import can_stretch
+from fprior_jax.model._recipe import Recipe
+from fprior_jax.posterior import Posterior
+from fprior_jax.sampling._plan import Plan
+from fprior_jax.sampling._run import run_chains
+from fprior_jax.storage._checkpoint import Checkpoint
+
+# The posterior and, for a shaped network, its units' history and the variance that they miss.
+Sampled = tuple[Posterior, np.ndarray | None, float | None]
+
+
+def sampling_stage(
+    recipe: Recipe,
+    key: Key,
+    x: np.ndarray,
+    y: np.ndarray,
+    exposure: np.ndarray | None,
+    given: Arguments,
+    mesh: Mesh | None,
+    saver: Checkpoint,
+    progress: bool,
+) -> Callable[[Key, Any], Sampled]:
+    """Check everything now, and return the function that samples, given a key and the prior."""
+    network, likelihood, kept = recipe.network, recipe.likelihood, ~recipe._held_out()
+    x, y, exposure = x[kept], y[kept], None if exposure is None else exposure[kept]
+    options = {name: getattr(recipe, name) for name in SAMPLING_OPTIONS} | {"mesh": mesh}
+    if mesh is not None and getattr(mesh, "is_multi_process", False):
+        saver.refuse("on several hosts")
+
+    def draw_last_layer(key: Key, prior: Any) -> Sampled:
+        parts = key, network, likelihood, x, y, exposure, options
+        posterior, history, missed = solve(*parts, given.sampling.get("sampler"), saver, progress)
+        return posterior, rounded(history), missed
+
+    def run(key: Key, prior: Any) -> Sampled:
+        matched = dataclasses.replace(plan, key=key, problem=plan.problem.with_prior(prior))
+        return run_chains(matched, saver, progress), None, None
+
+    if not recipe._is_shaped:  # the unmatched prior stands in for the matched one
+        prior = recipe._prior_to_sample(recipe.prior)
+        start: dict[str, Any] = {
+            "init": given.init,
+            "state": given.state,
+            "mask": None,
+            "exposure": exposure,
+        }
+        plan = Plan.checked(key, network, prior, likelihood, x, y, **start | options)
+    prediction = likelihood._trial_prediction(network.num_outputs, y.reshape(len(y), -1))
+    if recipe.num_held_out and not can_stretch(prediction):
+        raise ValueError(
+            "calibrate needs a likelihood that predicts a RegressionPrediction of a function plus "
+            "noise. Leave it out."
+        )
+    return draw_last_layer if recipe._is_shaped else run

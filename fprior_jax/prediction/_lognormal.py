@@ -1,0 +1,99 @@
+"""Predictions of positive amounts: a mixture of log-normal distributions."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtr
+
+from fprior_jax._core import checks
+from fprior_jax._core.numerics import safe_sqrt
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax.prediction import _mixture
+from fprior_jax.prediction._regression import RegressionPrediction
+
+
+class LogNormalPrediction(RegressionPrediction):
+    """What the `LogNormal` likelihood predicts. The summaries are in y's units.
+
+    `functions` are on the log scale, as the target is: each is the logarithm of a median.
+    """
+
+    def mean(self) -> Array:
+        return self._summary(_mean)
+
+    def epistemic_std(self) -> Array:
+        return self._summary(_spread)
+
+    def noise_std(self) -> Array:
+        return self._summary(_noise)
+
+    def log_prob(self, y: ArrayLike) -> Array:
+        xp, logs, positive = self._logs(y)
+        return xp.where(positive.all(axis=1), super().log_prob(logs) - logs.sum(axis=1), -np.inf)
+
+    def cdf(self, y: ArrayLike) -> Array:
+        if np.ndim(y) == 0:
+            y = checks.real("y", y) + np.zeros(self._shape()[2:])
+        _, logs, positive = self._logs(y)
+        return super().cdf(logs) * self._shaped(positive)
+
+    def quantile(self, q: ArrayLike) -> Array:
+        logs = super().quantile(q)  # which comes back here for each of a vector's levels
+        return logs if np.ndim(q) else (np if isinstance(logs, np.ndarray) else jnp).exp(logs)
+
+    def crps(self, y: ArrayLike) -> Array:
+        return self._summary(_crps, self._observed(y))
+
+    def _summary(self, summary: Any, *args: Array) -> Array:
+        return self._shaped(self._stretch(self._per_point(summary, *args)))
+
+    def _logs(self, y: ArrayLike) -> tuple[Any, Array, Array]:
+        y = self._observed(y)
+        xp: Any = jnp if traced(self, y) or self.units is None else np
+        return xp, xp.log(xp.where(y > 0, y, 1)), y > 0
+
+    def _expected(self) -> Array:
+        return jnp.exp(self.values + self.noise**2 / 2)
+
+    def _around(self, key: Key, values: Array, scales: Array) -> Array:
+        return jnp.exp(super()._around(key, values, scales))
+
+
+def _means(parts: _mixture.Mixture) -> Array:
+    return jnp.exp(parts.means + parts.scales**2 / 2)
+
+
+def _mean(parts: _mixture.Mixture) -> Array:
+    return _means(parts).mean(axis=0)
+
+
+def _relative_squares(parts: _mixture.Mixture) -> tuple[Array, Array]:
+    """Each component's mean over the mixture's, whose square cannot overflow; and its growth."""
+    return _means(parts) / _mean(parts), jnp.expm1(parts.scales**2 - parts.noise**2)
+
+
+def _spread(parts: _mixture.Mixture) -> Array:
+    ratios, growth = _relative_squares(parts)
+    return _mean(parts) * safe_sqrt(ratios.var(axis=0) + jnp.mean(ratios**2 * growth, axis=0))
+
+
+def _noise(parts: _mixture.Mixture) -> Array:
+    ratios, growth = _relative_squares(parts)
+    terms = ratios**2 * (1 + growth) * jnp.expm1(parts.noise**2)
+    return _mean(parts) * jnp.sqrt(terms.mean(axis=0))
+
+
+def _crps(parts: _mixture.Mixture, y: Array) -> Array:
+    """E|X - y| - E|X - X'| / 2, each in closed form."""
+    centres, scales, means = parts.means, parts.scales, _means(parts)
+    z = (jnp.log(jnp.maximum(y, jnp.finfo(means.dtype).tiny)) - centres) / scales
+    to_y = y * (2 * ndtr(z) - 1) + means * (1 - 2 * ndtr(z - scales))
+
+    def half_between(one: tuple[Array, Array, Array]) -> Array:
+        above = ndtr((one[0] + one[1] ** 2 - centres) / jnp.hypot(one[1], scales))
+        return one[2] * (2 * above.mean(axis=0) - 1)
+
+    return to_y.mean(axis=0) - jax.lax.map(half_between, (centres, scales, means)).mean(axis=0)

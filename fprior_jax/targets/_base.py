@@ -1,0 +1,41 @@
+"""What every target offers."""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._data import tables
+
+
+class Target(Component):
+    """A distribution over functions. Any object with this `sample` method can stand in."""
+
+    def sample(self, key: Key, x: ArrayLike, num_samples: int, num_outputs: int = 1) -> Array:
+        """Function values at x (points, inputs), of shape (samples, points, outputs)."""
+        x = tables.working("x", tables.rows("x", x))
+        checks.num_points("the number of points in x", len(x))
+        sizes = checks.count("num_samples", num_samples), checks.count("num_outputs", num_outputs)
+        draws = _sample(self, checks.key(key), x, *sizes)
+        if not traced(draws) and not np.isfinite(draws).all():
+            raise ValueError(
+                "The target's draws are not finite. Check that its kernel is positive definite, "
+                "and that its mean or sampler is defined at every point of x."
+            )
+        return draws
+
+    def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
+        raise NotImplementedError
+
+    def _for_matching(self) -> "Target":
+        """The same law for each draw, but cheaper if draws may depend on one another."""
+        return self
+
+
+@partial(jax.jit, static_argnums=(3, 4))
+def _sample(target: Target, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
+    return target._draw(key, x, num_samples, num_outputs)

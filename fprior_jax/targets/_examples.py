@@ -1,0 +1,133 @@
+"""Stored curves as a target."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component
+from fprior_jax._core.numerics import in_pieces, matmul
+from fprior_jax._core.precision import rounded
+from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import host_float64
+from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._data import tables
+from fprior_jax.kernels import Matern32
+from fprior_jax.targets._base import Target
+
+_REACH = 10  # in several inputs, the interpolating kernel's lengthscale over the grid's spacing
+
+
+@saved()
+class Curves(Component):
+    """Functions known on a grid, and interpolated. Beyond its box they keep their edge's value.
+
+    Attributes:
+        origin: The grid's centre, (inputs,). Points are given relative to it.
+        grid: (points, inputs), in increasing order if there is one input.
+        values: (points, curves).
+        coefficients: In one input the slopes of cubic pieces, else the weights of a kernel.
+        lengthscale: That kernel's, (inputs,).
+    """
+
+    origin: Array
+    grid: Array
+    values: Array
+    coefficients: Array
+    lengthscale: Array
+
+    @classmethod
+    def through(cls, grid: np.ndarray, values: np.ndarray) -> "Curves":
+        order, origin = np.lexsort(grid.T), rounded(grid.mean(axis=0))
+        grid, values, widths = grid[order] - origin, values[order], np.ptp(grid, axis=0)
+        spacing = len(grid) ** (-1 / grid.shape[1])
+        lengthscale = np.where(widths > 0, widths, 1) * min(1, _REACH * spacing)
+        if grid.shape[1] == 1:
+            edge: Any = min(2, len(grid) - 1)
+            coefficients = np.gradient(values, grid[:, 0], axis=0, edge_order=edge)
+        else:
+            with host_float64():
+                covariance = np.asarray(Matern32(lengthscale)(grid)) + 1e-8 * np.eye(len(grid))
+            coefficients = np.linalg.solve(covariance, values - values.mean(axis=0))
+        return cls(origin, grid, values, coefficients, lengthscale)
+
+    def nearest(self, x: Array) -> Array:
+        """The nearest points in the grid's box."""
+        return jnp.clip(x, self.grid.min(axis=0), self.grid.max(axis=0))
+
+    def __call__(self, x: Array) -> Array:
+        """Every curve at x, (points, curves)."""
+        x, values, slopes = self.nearest(x), *map(jnp.asarray, (self.values, self.coefficients))
+        if x.shape[1] > 1:
+            kernel, level = Matern32(self.lengthscale), values.mean(axis=0)
+            return level + in_pieces(lambda x: matmul(kernel(x, self.grid), slopes), x, len(values))
+        grid = jnp.asarray(self.grid)
+        i = jnp.clip(jnp.searchsorted(grid[:, 0], x[:, 0]) - 1, 0, len(grid) - 2)
+        width, rise = grid[i + 1] - grid[i], values[i + 1] - values[i]
+        t = (x - grid[i]) / width
+        bend = (1 - t) * (width * slopes[i] - rise) + t * (rise - width * slopes[i + 1])
+        return values[i] + t * rise + t * (1 - t) * bend
+
+
+@saved()
+class Examples(Target):
+    """What `from_examples` returns. Its draws are the curves themselves."""
+
+    curves: Curves
+
+    def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
+        self._check_inputs(x)
+        values = self.curves(x - self.curves.origin)
+        picks = jax.random.randint(key, (num_samples, num_outputs), 0, values.shape[1])
+        return values[:, picks].swapaxes(0, 1)
+
+    def _check_inputs(self, x: Array) -> None:
+        if x.shape[1:] != self.curves.origin.shape:
+            raise ValueError(
+                f"x has shape {x.shape}, but the grid of the target's curves has "
+                f"{len(self.curves.origin)} inputs. Give both the same columns."
+            )
+
+    def __repr__(self) -> str:
+        return "Examples({1} curves on {0} points)".format(*self.curves.values.shape[-2:])
+
+
+def from_examples(grid: ArrayLike, curves: ArrayLike) -> Target:
+    """A target from stored curves: past seasons, other patients, or runs of a NumPy simulator.
+
+    `fit` gives the Gaussian process with their mean and covariance, plus a smooth remainder as
+    large as the part of each curve that the others cannot build. The grid must span the data, and
+    should span the forecast: beyond it a curve keeps its last value, and the uncertainty grows.
+
+    Args:
+        grid: Where the curves were recorded, (points,) or (points, inputs), in any order.
+        curves: (examples, points).
+
+    Returns:
+        A target.
+
+    Example:
+        ```python
+        grid, rates = np.linspace(-3, 6, 50), np.random.default_rng(0).uniform(1, 3, (200, 1))
+        target = fp.targets.from_examples(grid, np.sin(rates * grid))
+        forecast = fp.fit(key, x, y, target=target, standardize=False).predict([5.0])
+        ```
+    """
+    grid, curves = tables.rows("grid", grid), tables.rows("curves", curves)
+    if grid.ndim > 2 or curves.shape[1:] != (len(grid),):
+        raise ValueError(
+            f"curves has shape {curves.shape} and grid {grid.shape}. They must be (examples, "
+            "points) and (points,) or (points, inputs); transpose curves if each is a column."
+        )
+    if grid.shape[1] > 1:
+        checks.num_points("the number of points in grid", len(grid))
+    if len(np.unique(grid, axis=0)) < max(2, len(grid)):
+        raise ValueError("grid must have at least two points, and no point twice. Drop repeats.")
+    if not np.ptp(curves, axis=0).any():
+        raise ValueError(
+            "curves holds only one curve, or copies of it, which says nothing of how curves vary. "
+            "Pass several, or use it as the mean of a GP."
+        )
+    return Examples(Curves.through(np.asarray(grid), np.asarray(curves).T))

@@ -1,0 +1,163 @@
+"""The Gaussian process, and its exact posterior."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fprior_jax._core import checks
+from fprior_jax._core.component import static
+from fprior_jax._core.numerics import cholesky, gaussian_log_prob, in_pieces, matmul, solve_lower
+from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import in_float64
+from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._data import tables
+from fprior_jax._data.columns import column_names, in_order, target_names
+from fprior_jax.kernels import Kernel
+from fprior_jax.prediction import GaussianPrediction
+from fprior_jax.targets._base import Target
+
+Mean = ArrayLike | Callable[[Array], Array]
+
+
+def correlate(covariance: Array, noise: Array) -> Array:
+    """Give white noise of shape (samples, outputs, points) a covariance over points."""
+    return matmul(noise, cholesky(covariance).T).swapaxes(1, 2)
+
+
+class KernelTarget(Target):
+    kernel: Kernel
+    mean: Mean = 0.0
+
+    def __post_init__(self) -> None:
+        checks.instance("kernel", self.kernel, Kernel, "fp.kernels.RBF()")
+        if not callable(self.mean):
+            self._set(mean=checks.real("mean", self.mean))
+        elif jax.tree_util.all_leaves([self.mean]):
+            self._set(mean=jax.tree_util.Partial(self.mean))
+
+    def _mean_at(self, x: Array, num_outputs: int) -> Array:
+        return mean_at(self.mean, x, num_outputs)
+
+
+def mean_at(mean: Mean, x: Array, num_outputs: int) -> Array:
+    """A mean's values, (points, 1) or (points, outputs)."""
+    if not callable(mean):
+        return jnp.full((len(x), 1), mean, float)
+    values = jnp.asarray(mean(x), float)
+    if values.shape not in ((len(x),), (len(x), 1), (len(x), num_outputs)):
+        raise ValueError(
+            f"mean returned shape {values.shape} for x of shape {x.shape}. "
+            f"It must return (points,) or (points, {num_outputs})."
+        )
+    return values.reshape(len(x), -1)
+
+
+@saved()
+class GP(KernelTarget):
+    """A Gaussian process. Several outputs are independent draws of it.
+
+    Args:
+        kernel: The covariance function.
+        mean: A number, or a function from (points, inputs) to (points,) or (points, outputs).
+    """
+
+    def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
+        noise = jax.random.normal(key, (num_samples, num_outputs, len(x)))
+        return self._mean_at(x, num_outputs) + correlate(self.kernel(x), noise)
+
+    def log_prob(self, x: ArrayLike, functions: Array, *, noise_std: ArrayLike = 0.0) -> Array:
+        """The log density of each of `functions` (samples, points, outputs), seen with noise."""
+        x = tables.rows("x", x)
+        if jnp.ndim(functions) != 3 or functions.shape[1] != len(x):
+            raise ValueError(
+                f"functions must be (samples, {len(x)}, outputs), but is {jnp.shape(functions)}."
+            )
+        residuals = (functions - self._mean_at(x, functions.shape[2])).swapaxes(0, 1)
+        covariance = self.kernel(x) + noise_std**2 * jnp.eye(len(x))
+        log_probs = gaussian_log_prob(covariance, residuals.reshape(len(x), -1))
+        return log_probs.reshape(len(functions), -1).sum(axis=1)
+
+    def condition(self, x: ArrayLike, y: ArrayLike, noise_std: ArrayLike) -> "ConditionedGP":
+        """The exact posterior given y (rows,) or (rows, outputs), seen at x with Gaussian noise.
+
+        As the target of `fit`, with a small `noise_std`, it pins every draw to those values.
+        """
+        columns = column_names("x", x), target_names(y)
+        x, (y, flat) = tables.rows("x", x), tables.targets(y)
+        tables.same_length("x", x, "y", y)
+        checks.num_points("the number of rows in x", len(x))
+        noise_std = checks.positive("noise_std", noise_std)
+        return ConditionedGP(self, x, y, noise_std, flat, *columns)
+
+
+@saved()
+class ConditionedGP(Target):
+    """The exact posterior that `GP.condition` returns. `sample` draws whole functions.
+
+    Outside `jit`, `vmap` and `grad` it computes in float64 on the CPU. Inside them it uses the
+    working precision, and float32 cannot resolve noise below about 1% of the prior's spread.
+    """
+
+    prior: GP
+    x: Array
+    y: Array
+    noise_std: Array
+    _flat: bool = static()
+    _columns: tuple[Any, ...] = static()
+    _y_columns: tuple[Any, ...] = static()
+
+    def predict(self, x: ArrayLike) -> GaussianPrediction:
+        """The predictive distribution at x (points, inputs), noise included."""
+        mean, std = in_float64(ConditionedGP._marginals, self, self._points(x))
+        return GaussianPrediction(
+            mean[None, None], self.noise_std, flat=self._flat, columns=self._y_columns, spread=std
+        )
+
+    def log_evidence(self) -> Array:
+        """The log marginal likelihood; maximise it to choose a kernel's parameters."""
+        return in_float64(
+            lambda gp: gp.prior.log_prob(gp.x, gp.y[None], noise_std=gp.noise_std)[0], self
+        )
+
+    def sample(self, key: Key, x: ArrayLike, num_samples: int, num_outputs: int = 1) -> Array:
+        def draw(gp: ConditionedGP, key: Key, x: ArrayLike) -> Array:
+            return Target.sample(gp, key, x, num_samples, num_outputs)
+
+        return in_float64(draw, self, key, self._points(x))
+
+    def _points(self, x: ArrayLike) -> Array:
+        return tables.rows("x", in_order("x", x, self._columns))
+
+    def _factor(self) -> Array:
+        return cholesky(self.prior.kernel(self.x) + self.noise_std**2 * jnp.eye(len(self.x)))
+
+    def _explain(self, factor: Array, x: Array) -> tuple[Array, Array]:
+        """The posterior mean, and A such that the covariance is the prior's minus A'A."""
+        num_outputs = self.y.shape[1]
+        residual = self.y - self.prior._mean_at(self.x, num_outputs)
+        solved = solve_lower(factor, jnp.hstack([residual, self.prior.kernel(self.x, x)]))
+        residual, cross = solved[:, :num_outputs], solved[:, num_outputs:]
+        return self.prior._mean_at(x, num_outputs) + matmul(cross.T, residual), cross
+
+    @jax.jit
+    def _marginals(self, x: Array) -> tuple[Array, Array]:
+        factor = self._factor()
+
+        def piece(x: Array) -> tuple[Array, Array]:
+            mean, cross = self._explain(factor, x)
+            variance = self.prior.kernel.diagonal(x) - jnp.sum(cross**2, axis=0)
+            return mean, jnp.sqrt(jnp.maximum(variance, 0))[:, None]
+
+        return in_pieces(piece, x, len(self.x))
+
+    def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
+        if num_outputs != self.y.shape[1]:
+            raise ValueError(f"num_outputs must be {self.y.shape[1]}, as in y, not {num_outputs}.")
+        mean, cross = self._explain(self._factor(), x)
+        covariance = self.prior.kernel(x)
+        # The difference can be tiny, but its rounding errors are as large as the prior's.
+        rounding = 4 * len(x) * jnp.finfo(mean.dtype).eps * jnp.diag(jnp.diagonal(covariance))
+        noise = jax.random.normal(key, (num_samples, num_outputs, len(x)))
+        return mean + correlate(covariance - matmul(cross.T, cross) + rounding, noise)

@@ -1,0 +1,139 @@
+"""A GP whose kernel has unknown parameters."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax.kernels import RBF, Kernel
+from fprior_jax.targets._base import Target
+from fprior_jax.targets._gp import GP, ConditionedGP, KernelTarget, correlate
+
+
+def perturbed(kernel: Kernel, logs: Array) -> Kernel:
+    """The kernel with its numbers, in the order of its leaves, multiplied by `exp(logs)`."""
+    medians, structure = jax.tree.flatten(kernel)
+    pieces = jnp.split(logs, np.cumsum([jnp.size(median) for median in medians])[:-1])
+    pairs = zip(medians, pieces, strict=False)  # a kernel with no numbers still has one piece
+    return jax.tree.unflatten(
+        structure, [m * jnp.exp(piece.reshape(jnp.shape(m))) for m, piece in pairs]
+    )
+
+
+@saved()
+class HierarchicalGP(KernelTarget):
+    """A GP in which each function first draws its own kernel parameters.
+
+    Every number in `kernel` is the median of an independent log-normal distribution. As the
+    target of `fit` its parameters are inferred, and `model.hyperparameters` holds their draws.
+
+    Args:
+        kernel: The median covariance function.
+        mean: As for `GP`.
+        spread: The standard deviation of each parameter's logarithm. A dictionary such as
+            `{"lengthscale": 0.5}` sets it by name, and holds the other parameters fixed.
+        draws_per_kernel: How many draws share one set of parameters, and so one Cholesky
+            factor. Sharing leaves each draw's law unchanged; matching shares at least 4.
+    """
+
+    _: dataclasses.KW_ONLY
+    spread: ArrayLike | dict[str, ArrayLike] = 1.0
+    draws_per_kernel: int = static(default=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.count("draws_per_kernel", self.draws_per_kernel)
+        names = dict.fromkeys(self._names(), self.spread)
+        spread = self.spread if isinstance(self.spread, dict) else names
+        for name in spread:
+            checks.one_of("each key of spread", name, names)
+        self._set(spread={k: checks.real("spread", v, 0, closed=True) for k, v in spread.items()})
+
+    def _names(self) -> list[str]:
+        paths = [path for path, _ in jax.tree.leaves_with_path(self.kernel)]
+        return [jax.tree_util.keystr(path[-1:], simple=True) for path in paths]
+
+    def _spreads(self) -> Array:
+        """The spread of each number in the kernel, in the order that `perturbed` takes."""
+        pairs = zip(self._names(), jax.tree.leaves(self.kernel), strict=True)
+        xp: Any = jnp if traced(self.spread) else np
+        spreads = [xp.full(np.size(leaf), self.spread.get(name, 0.0)) for name, leaf in pairs]
+        return xp.concatenate([np.zeros(0), *spreads])
+
+    def condition(self, x: ArrayLike, y: ArrayLike, noise_std: ArrayLike) -> Target:
+        """The target whose functions, under each kernel, pass within `noise_std` of y at x."""
+        return PinnedHierarchicalGP(self, GP(self.kernel, self.mean).condition(x, y, noise_std))
+
+    def _for_matching(self) -> Target:
+        return self.replace(draws_per_kernel=max(4, self.draws_per_kernel))
+
+    def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
+        medians, structure = jax.tree.flatten(self.kernel)
+        ends = np.cumsum([jnp.size(median) for median in medians])
+        shape = (self.draws_per_kernel, num_outputs, len(x))
+
+        def draw(noise: Array) -> Array:
+            *shocks, white = jnp.split(noise, ends)
+            parameters = [
+                median * jnp.exp(self.spread.get(name, 0) * shock.reshape(jnp.shape(median)))
+                for name, median, shock in zip(self._names(), medians, shocks, strict=True)
+            ]
+            return correlate(jax.tree.unflatten(structure, parameters)(x), white.reshape(shape))
+
+        num_kernels = -(-num_samples // self.draws_per_kernel)
+        noise = jax.random.normal(key, (num_kernels, ends[-1] + math.prod(shape)))
+        if self.draws_per_kernel > 1:  # dependent anyway, so balance the parameters in pairs
+            noise = noise.at[1::2, : ends[-1]].set(-noise[:-1:2, : ends[-1]])
+        draws = jax.lax.map(draw, noise)
+        return self._mean_at(x, num_outputs) + draws.reshape(-1, len(x), num_outputs)[:num_samples]
+
+
+def vague_gp(num_inputs: int) -> HierarchicalGP:
+    """The paper's target for standardised data with D inputs.
+
+    An RBF kernel whose per-input lengthscales are LogNormal(log sqrt(2 D), 1) and whose
+    variance is LogNormal(0.1, 1).
+    """
+    lengthscale = np.full(checks.count("num_inputs", num_inputs), math.sqrt(2 * num_inputs))
+    return HierarchicalGP(RBF(lengthscale, math.exp(0.1)))
+
+
+@saved()
+class PinnedHierarchicalGP(Target):
+    """What `HierarchicalGP.condition` returns. The values do not inform the kernel's parameters."""
+
+    prior: HierarchicalGP
+    _median: ConditionedGP
+
+    def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
+        spreads = self.prior._spreads()
+
+        def draw(keys: Key) -> Array:
+            logs = spreads * jax.random.normal(keys[0], spreads.shape)
+            gp = GP(perturbed(self.prior.kernel, logs), self.prior.mean)
+            return self._median.replace(prior=gp)._draw(keys[1], x, 1, num_outputs)[0]
+
+        return jax.lax.map(draw, jax.random.split(key, (num_samples, 2)))
+
+
+class Belief(Component):
+    """Any of the targets that have a kernel, taken apart."""
+
+    process: KernelTarget
+    known: ConditionedGP | None
+
+    @classmethod
+    def of(cls, target: object) -> "Belief | None":
+        if isinstance(target, PinnedHierarchicalGP):
+            return cls(target.prior, target._median)
+        if isinstance(target, ConditionedGP):
+            return cls(target.prior, target)
+        return cls(target, None) if isinstance(target, KernelTarget) else None
