@@ -88,3 +88,27 @@ def assert_same(actual, expected):
 
 def lane(tree, index):
     return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+TIMES = np.sort(np.r_[_random.uniform(0, 4, 15), _random.uniform(6, 10, 15)])
+LEVELS = np.sin(TIMES) + 0.1 * _random.normal(size=30)
+QUERIES = np.r_[np.linspace(0, 10, 20), np.linspace(10.5, 14, 6), -3, -50, 100, 1e4]
+SMOOTH = fp.targets.GP(fp.kernels.RBF(1.5))
+
+
+def stated(target=SMOOTH, x=TIMES, y=LEVELS, **options):
+    """A fit to a belief in raw units, on a series with a gap. QUERIES reach far beyond it."""
+    return fp.fit(KEY, x, y, target=target, **{"standardize": False, "progress": False} | options)
+
+
+def draws_of(prediction):
+    """(draws, points) of the first output."""
+    functions = np.asarray(prediction.functions, float)[..., 0]
+    return functions.reshape(-1, functions.shape[-1])
+
+
+def assert_gaussian(draws, mean, covariance):
+    """That independent draws (draws, points) have these moments."""
+    centred = draws - mean
+    assert_mean(centred, 0)
+    assert_mean(centred[:, :, None] * centred[:, None], covariance)

@@ -65,12 +65,12 @@ def test_every_public_name_has_a_docstring():
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param("README.md", marks=pytest.mark.optimised),
+        "README.md",
         "docs/architecture.md",
         "docs/method.md",
         *(
             pytest.param(f"docs/{name}.md", marks=pytest.mark.slow)
-            for name in ("guide", "networks", "programs", "files")
+            for name in ("guide", "beliefs", "networks", "programs", "files")
         ),
     ],
 )

@@ -73,8 +73,9 @@ def match_prior(
     """Tune `prior` until the network's random functions match `target` (the paper's algorithm 1).
 
     If the target has a mean or known values, or if it or the points are too far from unit size for
-    `prior` to get there, the tuned prior carries a frame that supplies them; see `prior.framed`. That takes concrete numbers,
-    so under `jit` close over the target and the points, or start from a prior that has its frame.
+    `prior` to get there, the tuned prior carries a frame that supplies them; see `prior.framed`.
+    That takes concrete numbers, so under `jit` close over the target and the points, or start from
+    a prior that has its frame.
 
     Args:
         key: A random key.

@@ -36,7 +36,8 @@ def sampling_stage(
     """Check everything now, and return the function that samples, given a key and the prior."""
     network, likelihood, kept = recipe.network, recipe.likelihood, ~recipe._held_out()
     x, y, exposure = x[kept], y[kept], None if exposure is None else exposure[kept]
-    options = {name: getattr(recipe, name) for name in SAMPLING_OPTIONS} | {"mesh": mesh}
+    options: dict[str, Any] = {name: getattr(recipe, name) for name in SAMPLING_OPTIONS}
+    options["mesh"] = mesh
     if mesh is not None and getattr(mesh, "is_multi_process", False):
         saver.refuse("on several hosts")
 
@@ -57,7 +58,7 @@ def sampling_stage(
             "mask": None,
             "exposure": exposure,
         }
-        plan = Plan.checked(key, network, prior, likelihood, x, y, **start | options)
+        plan = Plan.checked(key, network, prior, likelihood, x, y, **start, **options)
     prediction = likelihood._trial_prediction(network.num_outputs, y.reshape(len(y), -1))
     if recipe.num_held_out and not can_stretch(prediction):
         raise ValueError(

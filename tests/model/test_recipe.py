@@ -146,7 +146,8 @@ def test_the_recipe_tells_of_choices_that_a_user_would_not_expect(chosen):
 
 
 def test_every_argument_that_bears_on_the_result_identifies_a_checkpoint():
-    ignored = {"key", "x", "y", "mask", "checkpoint", "progress"}  # the data are digested
+    digested = {"key", "x", "y", "mask", "exposure"}
+    ignored = digested | {"checkpoint", "progress", "prior_only"}
     assert set(inspect.signature(fp.fit).parameters) - ignored == set(
         inspect.signature(_fit.Arguments).parameters
     )

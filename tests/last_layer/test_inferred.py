@@ -1,0 +1,123 @@
+"""Unknown kernels, and likelihoods that are not Gaussian, against quadrature."""
+
+import numpy as np
+import pytest
+from helpers import LEVELS, QUERIES, SMOOTH, TIMES, assert_mean, draws_of, stated
+from scipy import stats
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process import kernels as sk
+
+import fprior_jax as fp
+from fprior_jax import kernels as k
+from fprior_jax import likelihoods
+from fprior_jax.targets import GP, HierarchicalGP
+
+pytestmark = pytest.mark.filterwarnings("error::fprior_jax.FitWarning")
+
+
+def exact(lengthscale, y=LEVELS):
+    regressor = GaussianProcessRegressor(sk.RBF(lengthscale), alpha=0.01, optimizer=None)
+    return regressor.fit(TIMES[:, None], y)
+
+
+@pytest.mark.parametrize("guess", [0.5, 4.5])
+def test_a_lengthscale_has_its_exact_posterior_and_the_forecast_averages_over_it(guess):
+    target = HierarchicalGP(k.RBF(guess), spread={"lengthscale": 1.0})
+    model = stated(target, likelihood=likelihoods.Gaussian(0.1))
+    logs = np.linspace(-1.5, 2, 120)
+    fits = [exact(scale) for scale in np.exp(logs)]
+    weights = np.exp([fit.log_marginal_likelihood() for fit in fits])
+    weights *= stats.norm.pdf(logs, np.log(guess))
+    centre = np.average(logs, weights=weights)
+    found = np.log(model.hyperparameters["lengthscale"])  # each chain is a stretch of one chain
+    assert_mean(found.mean(axis=1), centre, precision=0.1)
+    variance = np.average((logs - centre) ** 2, weights=weights)
+    assert_mean(np.mean((found - centre) ** 2, axis=1), variance)
+    np.testing.assert_allclose(model.hyperparameters["variance"], 1)
+
+    means, spreads = np.array([fit.predict(QUERIES[:, None], True) for fit in fits]).swapaxes(0, 1)
+    mean = np.average(means, 0, weights)
+    spread = np.sqrt(np.average(spreads**2 + (means - mean) ** 2, 0, weights))
+    assert np.sqrt(np.mean(((model.predict(QUERIES).mean() - mean) / spread) ** 2)) < 0.1
+    assert "lengthscale" in model.summary()
+
+
+@pytest.mark.slow
+def test_the_parts_of_a_sum_have_names_and_a_pin_holds_under_every_kernel():
+    target = HierarchicalGP(k.RBF(1.0) + k.Linear(variance=0.1)).condition([5.0], [-1.0], 1e-3)
+    model = stated(target)
+    assert {"left.lengthscale", "right.variance", "noise_std"} <= model.hyperparameters.keys()
+    low, high = np.quantile(model.hyperparameters["noise_std"], [0.005, 0.995])
+    assert low < 0.1 < high < 0.25
+    assert np.abs(draws_of(model.predict([5.0])) + 1).max() < 5e-3
+
+
+_random = np.random.default_rng(0)
+EXPOSURE = _random.uniform(1, 20, 30)
+COUNTS = _random.poisson(2 * EXPOSURE)
+CASES = {
+    "Poisson": (
+        {"likelihood": likelihoods.Poisson(), "y": COUNTS, "exposure": EXPOSURE},
+        lambda f: stats.poisson.logpmf(COUNTS, EXPOSURE * np.exp(f)),
+    ),
+    "NegativeBinomial": (
+        {"likelihood": likelihoods.NegativeBinomial(0.5), "y": COUNTS, "exposure": EXPOSURE},
+        lambda f: stats.nbinom.logpmf(COUNTS, 2, 2 / (2 + EXPOSURE * np.exp(f))),
+    ),
+    "Bernoulli": (
+        {"y": LEVELS > -0.8, "task": "classification"},
+        lambda f: stats.bernoulli.logpmf(LEVELS > -0.8, stats.logistic.cdf(f)),
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_a_constant_has_the_posterior_of_a_quadrature_under_other_likelihoods(name):
+    options, log_likelihood = CASES[name]
+    model = stated(GP(k.Constant(0.25), 0.3), num_chains=16, **options)
+    grid = np.linspace(-2, 4, 3000)
+    logs = log_likelihood(grid[:, None]).sum(axis=1) + stats.norm.logpdf(grid, 0.3, 0.5)
+    weights = np.exp(logs - logs.max())
+    mean = np.average(grid, weights=weights)
+    spread = np.sqrt(np.average((grid - mean) ** 2, weights=weights))
+    outputs = model.posterior._outputs(model.network._inputs(np.array([[3.0]])))[0]
+    scores = (np.reshape(outputs, (16, -1)) - mean) / spread
+    assert_mean(scores.mean(axis=1), 0, precision=0.25)
+    assert_mean(np.mean(scores**2, axis=1), 1, precision=0.4)
+
+
+@pytest.mark.slow
+def test_chains_on_the_last_layer_find_the_exact_gp():
+    class Disguised(likelihoods.Gaussian):
+        """Not known to be conjugate."""
+
+    model = stated(likelihood=Disguised(0.1), num_chains=16)
+    assert not model.posterior.exact
+    mean, spread = exact(1.5).predict(QUERIES[:, None], return_std=True)
+    scores = (model.predict(QUERIES).functions[..., 0] - mean) / spread
+    assert_mean(scores.mean(axis=(1, 2)), 0, precision=0.1)
+    assert_mean(np.mean(scores**2, axis=(1, 2)), 1, precision=0.15)
+
+
+@pytest.mark.slow
+def test_counts_under_an_unknown_kernel_recover_their_rate_and_dispersion():
+    random, x = np.random.default_rng(0), np.linspace(0, 10, 400)
+    exposure = random.uniform(0.5, 5, 400)
+    y = random.negative_binomial(4, 4 / (4 + exposure * np.exp(2 + np.sin(x))))
+    options = {"likelihood": likelihoods.NegativeBinomial(), "exposure": exposure}
+    model = stated(HierarchicalGP(k.RBF(4.0), 2.0), x, y, **options)
+    low, high = np.quantile(model.hyperparameters["dispersion"], [0.005, 0.995])
+    assert 0.1 < low < 0.25 < high < 0.5
+    draws = draws_of(model.predict(x))
+    assert np.abs((draws.mean(axis=0) - 2 - np.sin(x)) / draws.std(axis=0)).max() < 4
+    assert draws.std(axis=0).mean() < 0.12
+
+
+def test_positive_amounts_get_the_exact_gp_of_their_logarithms():
+    model = stated(SMOOTH, y=np.exp(LEVELS), likelihood=likelihoods.LogNormal(0.1))
+    mean, spread = exact(1.5).predict(QUERIES[:, None], return_std=True)
+    law, prediction = stats.lognorm(np.hypot(spread, 0.1), 0, np.exp(mean)), model.predict(QUERIES)
+    np.testing.assert_allclose(prediction.mean(), law.mean(), rtol=0.01)
+    np.testing.assert_allclose(prediction.interval(0.9), law.interval(0.9), rtol=0.01)
+    assert np.isfinite(fp.metrics.nll(prediction, law.median()))
