@@ -13,13 +13,19 @@ import numpy as np
 from scipy.optimize import minimize
 
 from fprior_jax._core.component import Component, static
-from fprior_jax._core.numerics import gaussian_log_prob
+from fprior_jax._core.numerics import (
+    HALF_LOG_TWO_PI,
+    cholesky,
+    gaussian_log_prob,
+    matmul,
+    solve_lower,
+)
 from fprior_jax._core.precision import in_double
 from fprior_jax._core.tracing import host_float64
 from fprior_jax._core.types import Array, Key
 from fprior_jax.kernels import Kernel
 from fprior_jax.likelihoods._noise import LOG_NOISE_STD
-from fprior_jax.targets._hierarchical import perturbed
+from fprior_jax.targets._hierarchical import are_lengthscales, perturbed
 
 _LIMIT = 8.0  # standard deviations of the prior, beyond which the search does not go
 _NUM_TRIALS = 32
@@ -27,7 +33,9 @@ _WORK = 4e10  # in multiplications, roughly
 
 
 class Evidence(Component):
-    """Rows with Gaussian noise. Any pins come first, and inform no parameter.
+    """Rows with Gaussian noise, in equal blocks that count as independent.
+
+    Any pins come first in each block, and inform no parameter.
 
     Attributes:
         spreads: Of the logarithms of the kernel's numbers; empty if those are known.
@@ -45,6 +53,7 @@ class Evidence(Component):
     log_noise: Array | None
     present: Array
     num_pins: int = static()
+    num_blocks: int = static(default=1)
 
     @property
     def size(self) -> int:
@@ -59,23 +68,47 @@ class Evidence(Component):
         if self.log_noise is None:
             return self.variances
         inferred = math.e ** (2 * (self.log_noise + LOG_NOISE_STD * shocks[len(self.spreads) :]))
-        return self.variances + (np.arange(len(self.x)) >= self.num_pins)[:, None] * inferred
+        places = np.arange(len(self.x)) % (len(self.x) // self.num_blocks)
+        return self.variances + (places >= self.num_pins)[:, None] * inferred
 
     def covariance(self, shocks: Array) -> Array:
         return self.kernel_at(shocks)(self.x) * self.present * self.present[:, None]
 
     def log_posterior(self, shocks: Array) -> Array:
+        def of_block(rows: dict[str, Array]) -> Array:
+            return self.replace(**rows, num_blocks=1)._log_evidence(shocks)
+
+        rows = {name: getattr(self, name) for name in ("x", "residuals", "variances", "present")}
+        blocks = jax.tree.map(lambda a: a.reshape(self.num_blocks, -1, *a.shape[1:]), rows)
+        return jax.lax.map(of_block, blocks).sum() - shocks @ shocks / 2
+
+    def _log_evidence(self, shocks: Array) -> Array:
         covariance, pins = self.covariance(shocks), slice(self.num_pins)
         noise = jnp.where(self.present[:, None], self.noise_at(shocks), 1)
 
         def one_output(column: tuple[Array, Array]) -> Array:
-            residuals, total = column[0][:, None], covariance + jnp.diag(column[1])
-            joint = gaussian_log_prob(total, residuals)
-            return joint - (
-                gaussian_log_prob(total[pins, pins], residuals[pins]) if pins.stop else 0
-            )
+            residuals, total = column[0], covariance + jnp.diag(column[1])
+            of_pins = _log_density(total[pins, pins], residuals[pins]) if pins.stop else 0
+            return _log_density(total, residuals) - of_pins
 
-        return jax.lax.map(one_output, (self.residuals.T, noise.T)).sum() - shocks @ shocks / 2
+        return jax.lax.map(one_output, (self.residuals.T, noise.T)).sum()
+
+
+@jax.custom_jvp
+def _log_density(covariance: Array, residuals: Array) -> Array:
+    return gaussian_log_prob(covariance, residuals[:, None])[0]
+
+
+@_log_density.defjvp
+def _log_density_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """One inverse, which costs far less than differentiating the factorisation."""
+    factor, residuals = cholesky(primals[0]), primals[1]
+    whitening = solve_lower(factor, jnp.eye(len(factor)))
+    inverse = matmul(whitening.T, whitening)
+    weights = inverse @ residuals
+    normaliser = jnp.sum(jnp.log(jnp.diagonal(factor)) + HALF_LOG_TWO_PI)
+    change = jnp.sum((jnp.outer(weights, weights) - inverse) * tangents[0]) / 2
+    return -jnp.sum((whitening @ residuals) ** 2) / 2 - normaliser, change - weights @ tangents[1]
 
 
 _value_and_gradient = jax.jit(jax.value_and_grad(Evidence.log_posterior, argnums=1))
@@ -91,7 +124,7 @@ def _loss(evidence: Evidence, shocks: np.ndarray) -> tuple[float, np.ndarray]:
 
 def most_probable(evidence: Evidence, starts: Sequence[np.ndarray]) -> np.ndarray:
     """The best of the modes that L-BFGS finds from each start."""
-    options = {"maxiter": 100, "ftol": 1e-6, "gtol": 1e-3}
+    options = {"maxiter": 100, "ftol": 1e-6}
     bounds = [(-_LIMIT, _LIMIT)] * evidence.size
 
     def descend(start: np.ndarray) -> tuple[float, np.ndarray]:
@@ -112,18 +145,24 @@ def most_probable(evidence: Evidence, starts: Sequence[np.ndarray]) -> np.ndarra
 
 
 def promising_starts(evidence: Evidence) -> list[np.ndarray]:
-    """The prior's median and, as a kernel's evidence can have several modes, its best draw."""
+    """The prior's median, its best draw and short lengthscales, as there can be several modes.
+
+    From a lengthscale that is too long, the search tends to explain everything as noise.
+    """
     if not len(evidence.spreads):
         return [np.zeros(evidence.size)]
     count = int(np.clip(_affordable(evidence) / 4, 8, _NUM_TRIALS))
     trials = np.random.default_rng(0).normal(size=(count, evidence.size))
-    return [np.zeros(evidence.size), min(trials, key=lambda trial: _loss(evidence, trial)[0])]
+    noises = evidence.size - len(evidence.spreads)
+    short = np.pad(-2 * are_lengthscales(evidence.kernel), (0, noises))
+    return [np.zeros(evidence.size), min(trials, key=lambda t: _loss(evidence, t)[0]), short]
 
 
 def _affordable(evidence: Evidence) -> float:
     """How many steps of the chain there is time for. The kernel's entries cost much too."""
     rows, outputs = evidence.residuals.shape
-    return _WORK / (rows**2 * (rows * outputs + 1500))
+    size = rows / evidence.num_blocks
+    return _WORK / (rows * size * (size * outputs + 1500))
 
 
 def draw_shocks(key: Key, evidence: Evidence, mode: np.ndarray) -> np.ndarray:

@@ -48,12 +48,13 @@ def draw_exactly(
     kernels: Any = [None] if shocks is None else _affordable(shocks, basis, len(y), total)
     standard = standard_draws(random, len(kernels), (total, count, outputs))
     weights: list[np.ndarray] = []
-    noises = []
+    noises, carried = [], []
     for own, white in zip(kernels, np.split(standard, len(kernels)), strict=True):
         regression = Regression.of(basis, rows.x, y, noise_variance, own)
         if not weights:
             first = regression
         noises.append(_noise(regression, likelihood, random.random((len(white), outputs))))
+        carried.append(regression.carried)
         means, variances = regression.moments(noises[-1])
         draws = means + np.sqrt(variances) * white
         weights.append(
@@ -68,7 +69,7 @@ def draw_exactly(
         np.concatenate(weights),
         {"log_noise": np.log(np.concatenate(noises))} if inferred else {},
         1 / variances.mean(axis=0),
-        first.carried,
+        np.median(carried, axis=0),
         None if shocks is None else kernels,
         (means, variances, noise) if shocks is None else None,
     )

@@ -5,17 +5,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from fprior_jax._core.precision import in_double
+from fprior_jax._core.precision import in_double, rounded
 from fprior_jax._core.tracing import host_float64
 from fprior_jax._core.types import Array
 from fprior_jax.last_layer._approximation import approximate
+from fprior_jax.last_layer._blocks import MAX_WHOLE, blocks_of
 from fprior_jax.last_layer._evidence import Evidence, most_probable, promising_starts
 from fprior_jax.likelihoods import Gaussian, Likelihood, LogNormal
+from fprior_jax.networks._anchors import reach_of
 from fprior_jax.networks._kernel_units import KernelUnits
 from fprior_jax.networks._stage import Formula, Pins
 
-KERNEL_ROWS = 1000  # at most these inform a kernel's parameters, as the cost is cubic
-_NOISE_ROWS, _NUM_ROUNDS = 300, 3
+_NOISE_ROWS, _APPROXIMATE_ROWS, _NUM_ROUNDS = 300, 500, 3
 
 
 class Rows(NamedTuple):
@@ -43,18 +44,34 @@ def pilot(basis: KernelUnits, likelihood: Any, rows: Rows) -> Pilot:
     given = getattr(likelihood, "noise_std", None) if is_conjugate(likelihood) else None
     if known and given is not None:
         return Pilot(float(np.min(given)) ** 2)
-    chosen = np.random.default_rng(0).permutation(len(rows.x))
-    limit = _NOISE_ROWS if known else KERNEL_ROWS // (1 if is_conjugate(likelihood) else 2)
-    rows = Rows(*(part[chosen[:limit]] for part in rows))
+    if known or not is_conjugate(likelihood):
+        chosen = np.random.default_rng(0).permutation(len(rows.x))
+        rows = Rows(*(part[chosen[: _NOISE_ROWS if known else _APPROXIMATE_ROWS]] for part in rows))
     if not is_conjugate(likelihood):
         return _approximate_pilot(basis, likelihood, rows)
     y, log_noise = likelihood._linked(rows.y, None), None
     if given is None:
         log_noise = likelihood._log_noise_mean() + np.zeros(basis.num_targets)
     variances = np.zeros_like(y) + (0 if given is None else np.square(given))
-    evidence = evidence_of(basis, rows.x, y, variances, log_noise)
-    mode = most_probable(evidence, _starts(basis, evidence))
+    mode: Any = None
+    # Which rows are neighbours depends on the kernel, so the two are found in turn.
+    for _ in range(1 if len(basis.anchors) or len(y) <= MAX_WHOLE else _NUM_ROUNDS):
+        blocks = blocks_of(rows.x / basis.reach)
+        evidence = evidence_of(basis, rows.x[blocks], y[blocks], variances[blocks], log_noise)
+        mode = most_probable(evidence, _starts(basis, evidence) if mode is None else [mode])
+        basis = at_mode(basis, mode, rows.x)
     return Pilot(float(evidence.noise_at(mode)[-1].min()), evidence, mode)
+
+
+def at_mode(basis: KernelUnits, mode: np.ndarray | None, x: np.ndarray) -> KernelUnits:
+    """With those parameters as its typical ones, if it has unknown ones."""
+    if basis.spreads is None or mode is None:
+        return basis
+    dtype = basis.spreads.dtype
+    basis = basis.replace(typical=rounded(mode[: len(basis.spreads)]).astype(dtype))
+    with host_float64():
+        kernel = in_double(basis).kernel_at(None)
+    return basis.replace(reach=reach_of(kernel, np.asarray(basis.origin) + x)[0].astype(dtype))
 
 
 def evidence_of(
@@ -64,11 +81,13 @@ def evidence_of(
     variances: np.ndarray,
     log_noise: np.ndarray | None,
 ) -> Evidence:
+    """x, y and variances are (blocks, rows, ...)."""
     spreads = np.zeros(0) if basis.spreads is None else basis.spreads
-    x, y, variances = with_pins(basis.pins, x, y, variances)
+    blocks = [with_pins(basis.pins, *block) for block in zip(x, y, variances, strict=True)]
+    x, y, variances = map(np.concatenate, zip(*blocks, strict=True))
     residuals = y - raw_mean(basis.trend, basis.origin + x)
     parts = basis.origin + x, residuals, variances, log_noise, np.ones(len(x))
-    return Evidence(basis.kernel, spreads, *parts, len(basis.pins.x))
+    return Evidence(basis.kernel, spreads, *parts, len(basis.pins.x), len(blocks))
 
 
 def with_pins(pins: Pins, x: np.ndarray, y: np.ndarray, variances: np.ndarray) -> list[np.ndarray]:
@@ -111,6 +130,6 @@ def _approximate_pilot(basis: KernelUnits, likelihood: Likelihood, rows: Rows) -
         curvatures = np.maximum(near.curvatures[:, :count], 1e-300)
         if basis.spreads is not None:
             observed = mean + near.outputs[:, :count] + near.slopes[:, :count] / curvatures
-            evidence = evidence_of(basis, rows.x, observed, 1 / curvatures, None)
+            evidence = evidence_of(basis, rows.x[None], observed[None], 1 / curvatures[None], None)
             basis = basis.replace(typical=most_probable(evidence, _starts(basis, evidence)))
     return Pilot(float(1 / curvatures.mean(axis=0).max()), evidence, basis.typical)

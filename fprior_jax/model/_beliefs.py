@@ -7,7 +7,7 @@ import numpy as np
 from fprior_jax import measurement
 from fprior_jax._core.precision import rounded
 from fprior_jax._core.trees import adopt
-from fprior_jax.last_layer._pilot import is_conjugate, pilot, raw_mean
+from fprior_jax.last_layer._pilot import at_mode, is_conjugate, pilot, raw_mean
 from fprior_jax.last_layer._solve import checked_rows
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.matching._units import (
@@ -62,8 +62,7 @@ def shaped_network(
     relative = rounded(x.reshape(len(x), -1) - basis.origin)
     rows = checked_rows(relative, likelihood, sizes[1], y.reshape(len(y), -1), case.data.exposure)
     first, limit = pilot(basis, likelihood, rows), defaults.max_units
-    if basis.spreads is not None and first.mode is not None:
-        basis = basis.replace(typical=rounded(first.mode[: len(basis.spreads)]))
+    basis = at_mode(basis, first.mode, rows.x)
     if not is_conjugate(likelihood) or "sampler" in given.sampling:
         limit = int(np.clip(defaults.max_sampled_size // len(x), 64, limit))
     noise_variance = first.noise_variance / (1 if first.evidence is None else _NOISE_MARGIN)

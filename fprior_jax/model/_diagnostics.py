@@ -84,8 +84,9 @@ class Diagnostics(Component):
             found.append(
                 f"The model underfits: its training errors are {self.residual_size:.1f} times "
                 f"the size it predicts, and {self.residual_pattern:.0%} of their variance is "
-                "still predictable. Run longer (effort), use a target with shorter lengthscales "
-                "or a wider network, and let the likelihood infer the noise."
+                "still predictable. Let the likelihood infer the noise, and use a target with "
+                "shorter lengthscales, or a HierarchicalGP. If a prior was matched, also run "
+                "longer (effort) or widen the network."
             )
         if self.num_divergent:
             found.append(divergence_message(self.num_divergent))

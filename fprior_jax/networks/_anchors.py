@@ -12,6 +12,7 @@ from fprior_jax._core.tracing import host_float64
 from fprior_jax._core.types import Array
 from fprior_jax.kernels import Kernel
 from fprior_jax.networks._kernel_units import KernelUnits
+from fprior_jax.targets._hierarchical import are_lengthscales
 
 _MAX_CANDIDATES, _NUM_ISOLATED = 4096, 1024
 _NUM_AROUND, _MAX_OUTER = 512, 128
@@ -44,7 +45,11 @@ def with_anchors(
         )
     else:
         outer = points.reshape(len(points), -1)[:_MAX_CANDIDATES] - basis.origin
-    return _extended(basis, rounded(outer), noise_variance / 100, _MAX_OUTER, strict=False)
+    typical = basis.typical
+    if typical is not None:  # they serve the draws with shorter lengthscales too
+        basis = basis.replace(typical=typical - are_lengthscales(basis.kernel))
+    basis = _extended(basis, rounded(outer), noise_variance / 100, _MAX_OUTER, strict=False)
+    return basis.replace(typical=typical)
 
 
 def _extended(

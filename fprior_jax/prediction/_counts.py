@@ -40,10 +40,12 @@ def count_log_prob(y: Array, log_mean: Array, log_dispersion: Array | None) -> A
         return jnp.where(y == 0, -jnp.exp(log_mean), peak - count * (jnp.expm1(gap) - gap))
     size = jnp.exp(-log_dispersion)
     peak += _stirling(count + size) - _stirling(size) - jnp.log1p(count / size) / 2
-    share = count / (count + size)
-    near = jnp.log1p(share * jnp.expm1(jnp.clip(gap, -1, 1)))
-    far = jnp.logaddexp(-jnp.log1p(count / size), jnp.log(share) + gap)
-    fall = count * gap - (count + size) * jnp.where(jnp.abs(gap) < 1, near, far)
+    # The fall from the peak is symmetric in these two, and its terms cancel least with the smaller.
+    smaller, gap = jnp.where(count < size, count, size), jnp.where(count < size, gap, -gap)
+    share = smaller / (count + size)
+    near = jnp.log1p(share * jnp.expm1(jnp.minimum(gap, 30)))
+    far = jnp.logaddexp(jnp.log1p(-share), jnp.log(share) + gap)
+    fall = smaller * gap - (count + size) * jnp.where(gap < 30, near, far)
     return jnp.where(y == 0, -size * jax.nn.softplus(log_mean + log_dispersion), peak + fall)
 
 

@@ -28,6 +28,12 @@ def perturbed(kernel: Kernel, logs: Array) -> Kernel:
     )
 
 
+def are_lengthscales(kernel: Kernel) -> np.ndarray:
+    """1 or 0 for each of the kernel's numbers, in that same order."""
+    leaves = jax.tree.leaves_with_path(kernel)
+    return np.array([float("lengthscale" in str(p[-1])) for p, v in leaves for _ in np.ravel(v)])
+
+
 @saved()
 class HierarchicalGP(KernelTarget):
     """A GP in which each function first draws its own kernel parameters.

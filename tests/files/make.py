@@ -74,6 +74,29 @@ def defaults():
     }
 
 
+def beliefs():
+    """A model of each kind that a stated belief gives, with its draws' mean at some points."""
+    x, y, grid = X[:8, 0], Y[:8], np.linspace(-4, 4, 9)
+    kernel, few = fp.kernels.RBF(3.0) * fp.kernels.Periodic(9.0), {"num_chains": 1, "num_draws": 4}
+    pinned = fp.targets.GP(kernel, 5.0).condition([0.0], [5.0], 1e-3)
+    curves = fp.targets.from_examples(grid, np.sin(np.outer([0.5, 1, 1.5], grid)))
+    counts = {"likelihood": fp.likelihoods.NegativeBinomial(), "exposure": 2.0}
+    calls = {
+        "pinned": (y + 5, {"target": pinned}),
+        "hierarchical": (y, {"target": fp.targets.HierarchicalGP(kernel).condition([0], [0], 0.1)}),
+        "curves": (np.exp(y), {"target": curves, "likelihood": fp.likelihoods.LogNormal()}),
+        "counts": (np.arange(8), {"target": fp.targets.GP(kernel), **counts}),
+        "framed": (y + 5, {"target": pinned, "hidden": (3,), **BRIEF}),
+        "monotone": (1e3 * y, {"monotonic": {0: 1}, "hidden": (3,), **BRIEF}),
+    }
+    models = {
+        name: fp.fit(KEY, x, targets, standardize=False, **few | options)
+        for name, (targets, options) in calls.items()
+    }
+    means = {name: model.predict(2 * grid).functions.mean((0, 1)) for name, model in models.items()}
+    return {"models": models, "x": 2 * grid, "means": means}
+
+
 def estimators():
     small = {"effort": 0.02, "num_chains": 1, "random_state": 0}
     parts = {
@@ -114,6 +137,7 @@ def write_json(path, entries):
 WRITERS = {
     "results.npz": lambda path: fp.save(path, results()),
     "defaults.npz": lambda path: fp.save(path, defaults()),
+    "beliefs.npz": lambda path: fp.save(path, beliefs()),
     "estimators.joblib": lambda path: joblib.dump(estimators(), path),
     "model.pickle": pickled,
     **{f"checkpoints/{name}.npz": checkpoint for name in samples.RUNS},

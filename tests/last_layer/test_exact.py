@@ -45,7 +45,7 @@ def brownian(x, z, gamma):
 KERNELS = {
     "RBF": (k.RBF(1.5), sk.RBF(1.5)),
     "Matern12": (k.Matern12(2.0, 3.0), 3.0 * sk.Matern(2.0, nu=0.5)),
-    "Matern32 + Linear": (k.Matern32() + k.Linear(), sk.Matern(nu=1.5) + sk.DotProduct(0)),
+    "Matern32 + Linear": (k.Matern32() + k.Linear(), sk.Matern(nu=1.5) + sk.DotProduct(0, "fixed")),
     "Matern52 x RationalQuadratic + Constant": (
         k.Matern52(3.0) * k.RationalQuadratic(2.0, alpha=0.5) + 2.0,
         sk.Matern(3.0, nu=2.5) * sk.RationalQuadratic(2.0, 0.5) + 2.0,
@@ -119,8 +119,9 @@ def test_the_units_do_not_matter(shift, scale, level, size):
 
 def test_with_standardize_it_is_the_gp_on_the_standardised_data():
     x, y = 50 + 7 * TIMES, 300 + 20 * LEVELS
-    prediction = stated(SMOOTH, x, y, likelihood=NOISE, standardize=True).predict(50 + 7 * QUERIES)
-    exact = reference(sk.RBF(1.5 * TIMES.std()), y=(y - y.mean()) / y.std())
+    model = stated(GP(k.RBF(0.4)), x, y, likelihood=NOISE, standardize=True)
+    prediction = model.predict(50 + 7 * QUERIES)
+    exact = reference(sk.RBF(0.4 * TIMES.std()), y=(y - y.mean()) / y.std())
     mean, spread = exact.predict(QUERIES[:, None], return_std=True)
     assert_exact(prediction, y.mean() + y.std() * mean, y.std() * spread)
 
@@ -141,12 +142,12 @@ def test_an_inferred_noise_has_the_posterior_of_a_quadrature(size):
 
 
 def test_a_known_value_pins_every_draw_and_the_rest_is_the_exact_gp():
-    model = stated(SMOOTH.condition([5.0, 12.0], [2.0, -1.0], 1e-3), likelihood=NOISE)
+    model = stated(SMOOTH.condition([5.0, 12.0], [-0.7, 2.0], 1e-3), likelihood=NOISE)
     queries = np.r_[5.0, 12.0, QUERIES[2:]]
     for prediction in (model.predict(queries), model.prior_predictive(KEY, queries)):
-        assert np.abs(draws_of(prediction)[:, :2] - [2, -1]).max() < 5e-3
+        assert np.abs(draws_of(prediction)[:, :2] - [-0.7, 2]).max() < 5e-3
     noise = np.r_[1e-3, 1e-3, np.full(30, 0.1)]
-    exact = reference(sk.RBF(1.5), np.r_[5, 12, TIMES], np.r_[2, -1, LEVELS], noise)
+    exact = reference(sk.RBF(1.5), np.r_[5, 12, TIMES], np.r_[-0.7, 2, LEVELS], noise)
     assert_exact(model.predict(queries), *exact.predict(queries[:, None], return_std=True))
 
 
@@ -253,7 +254,7 @@ def test_the_parts_alone_give_what_fit_gives(model):
     [
         (lambda x, z: jnp.sum(jnp.abs(x - z)), "not positive semi-definite"),
         (lambda x, z: jnp.exp(-jnp.sum((x - 2 * z) ** 2)), "not symmetric"),
-        (lambda x, z: jnp.sqrt(jnp.sum(x * z) - 1), "not finite"),
+        (lambda x, z: jnp.sqrt(jnp.sum(x * z) - 30), "not finite"),
     ],
 )
 def test_a_kernel_that_is_no_covariance_is_refused(evaluate, message):

@@ -3,13 +3,16 @@
 import numpy as np
 import pytest
 from helpers import LEVELS, QUERIES, SMOOTH, TIMES, assert_mean, draws_of, stated
-from scipy import stats
+from scipy import optimize, stats
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 import fprior_jax as fp
 from fprior_jax import kernels as k
 from fprior_jax import likelihoods
+from fprior_jax.last_layer._blocks import blocks_of
+from fprior_jax.last_layer._evidence import Evidence, _loss
+from fprior_jax.likelihoods._noise import LOG_NOISE_STD
 from fprior_jax.targets import GP, HierarchicalGP
 
 pytestmark = pytest.mark.filterwarnings("error::fprior_jax.FitWarning")
@@ -65,8 +68,8 @@ CASES = {
         lambda f: stats.nbinom.logpmf(COUNTS, 2, 2 / (2 + EXPOSURE * np.exp(f))),
     ),
     "Bernoulli": (
-        {"y": LEVELS > -0.8, "task": "classification"},
-        lambda f: stats.bernoulli.logpmf(LEVELS > -0.8, stats.logistic.cdf(f)),
+        {"y": LEVELS > 0, "task": "classification"},
+        lambda f: stats.bernoulli.logpmf(LEVELS > 0, stats.logistic.cdf(f)),
     ),
 }
 
@@ -121,3 +124,44 @@ def test_positive_amounts_get_the_exact_gp_of_their_logarithms():
     np.testing.assert_allclose(prediction.mean(), law.mean(), rtol=0.01)
     np.testing.assert_allclose(prediction.interval(0.9), law.interval(0.9), rtol=0.01)
     assert np.isfinite(fp.metrics.nll(prediction, law.median()))
+
+
+@pytest.mark.parametrize("rows", [1, 1000, 1001, 5000, 30_000])
+def test_blocks_hold_distinct_rows_and_all_but_one_hold_neighbours(rows):
+    x = np.random.default_rng(0).uniform(size=(rows, 2)) * [100, 0.01]
+    blocks = blocks_of(x)
+    assert len(np.unique(blocks)) == blocks.size > 0.97 * min(rows, 8192)
+    assert np.all(np.ptp(x[blocks[1:], 0], axis=1) < 2 * 100 * blocks.shape[1] / rows)
+
+
+def test_the_evidence_of_pinned_blocks_and_its_gradient_are_scipys():
+    x, y = TIMES.reshape(2, 15), LEVELS.reshape(2, 15)
+    variances = np.tile(np.r_[1e-4, np.zeros(14)], 2)[:, None]
+    parts = np.ones(2), TIMES[:, None], LEVELS[:, None], variances, np.array([-2.0]), np.ones(30)
+    evidence = Evidence(k.RBF(), *parts, num_pins=1, num_blocks=2)
+
+    def expected(shocks):
+        scale, variance = np.exp(shocks[:2])
+        noise = np.diag(np.r_[1e-4, np.full(14, np.exp(2 * (LOG_NOISE_STD * shocks[2] - 2)))])
+        total = -shocks @ shocks / 2
+        for points, values in zip(x, y, strict=True):
+            covariance = variance * sk.RBF(scale)(points[:, None]) + noise
+            total += stats.multivariate_normal.logpdf(values, cov=covariance)
+            total -= stats.norm.logpdf(values[0], scale=covariance[0, 0] ** 0.5)
+        return total
+
+    shocks = np.array([0.3, -0.2, 0.1])
+    loss, gradient = _loss(evidence, shocks)
+    assert -loss == pytest.approx(expected(shocks))
+    np.testing.assert_allclose(-gradient, optimize.approx_fprime(shocks, expected), rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The units ran out")
+def test_a_large_table_shows_detail_that_a_random_subset_of_rows_would_miss():
+    random = np.random.default_rng(0)
+    x = random.uniform(0, 2000, 6000)
+    y = np.sin(2.5 * x) + np.sin(1.1 * x) + 0.2 * random.normal(size=6000)
+    model = stated(HierarchicalGP(k.RBF(5.0)), x, y)
+    assert 0.5 < np.median(model.hyperparameters["lengthscale"]) < 1.2
+    assert fp.metrics.rmse(model.predict(x[:300]), y[:300]) < 0.5

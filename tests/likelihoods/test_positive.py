@@ -65,7 +65,8 @@ def test_samples_and_the_crps_are_the_mixtures(name):
     assert samples.min() >= 0
     assert np.all(samples == np.round(samples)) == (name != "LogNormal")
     assert_mean(samples, law.mean().mean(axis=0))
-    assert_mean(samples <= y, law.cdf(y).mean(axis=0))
+    middle = np.round(np.exp(LOGS[0])) + 0.3
+    assert_mean(samples <= middle, law.cdf(middle).mean(axis=0))
     edges = np.linspace(0, 1, 40_001)[:, None] * np.array([20, 200, 2e4, 2e7])
     squares = (law.cdf(edges[:, None]).mean(axis=1) - (edges >= y)) ** 2
     expected = integrate.trapezoid(squares, edges, axis=0)

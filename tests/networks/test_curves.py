@@ -55,8 +55,10 @@ def test_a_few_curves_leave_room_for_what_they_cannot_build():
     curves = np.sin(random.uniform(0.5, 2, (6, 1)) * GRID + random.uniform(0, 6, (6, 1)))
     target = from_examples(GRID, curves[1:])
     prediction = stated(target, GRID[:30], curves[0, :30], likelihood=Gaussian(0.05)).predict(GRID)
-    assert np.abs(prediction.mean() - curves[0])[:30].max() < 0.15
-    assert np.mean(np.abs(prediction.mean() - curves[0])[30:] < 2 * prediction.std()[30:]) > 0.7
+    errors, others = prediction.mean() - curves[0], curves[1:, :30].T
+    built = others @ np.linalg.lstsq(others, curves[0, :30])[0]
+    assert np.std(errors[:30]) < 2 * 0.05 < np.std(built - curves[0, :30])
+    assert np.mean(np.abs(errors[30:]) < 2 * prediction.std()[30:]) > 0.7
 
 
 def test_curves_are_interpolated_in_two_inputs():

@@ -68,6 +68,15 @@ def test_default_models_predict_and_a_posterior_continues_as_they_did(folder):
     assert saved["nuts"].state.sampler.settings["step_size"].shape == (2,)
 
 
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_models_of_stated_beliefs_draw_the_functions_that_they_did(folder):
+    saved = fp.load(folder / "beliefs.npz")
+    assert len(saved["models"]) == 6
+    for name, model in saved["models"].items():
+        found, expected = model.predict(saved["x"]).functions.mean((0, 1)), saved["means"][name]
+        np.testing.assert_allclose(found, expected, atol=1e-3 * np.ptp(expected), err_msg=name)
+
+
 @each_version
 def test_pickled_models_and_estimators_predict_what_they_did(folder):
     saved = pickle.loads((folder / "model.pickle").read_bytes())
