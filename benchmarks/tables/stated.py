@@ -17,7 +17,7 @@ def exactness() -> str:
     def row(name: str, runs: list[dict]) -> list[str]:
         errors = (max(max(run[score]) for run in runs) for score in ("mean_error", "width_error"))
         units = ", ".join(f"{run['units']:,}" for run in runs)
-        return [name, f"{runs[0]['rows']:,}", units, *map(str.format, ("{:.0e}", "{:.1%}"), errors)]
+        return [name, f"{runs[0]['rows']:,}", units, *map(str.format, ("{:.5f}", "{:.2%}"), errors)]
 
     rows = (row(*pair) for pair in _by("exact").items())
     return markdown(["case", "rows", "units", "mean's error", "width's error"], rows)
