@@ -67,9 +67,7 @@ def measure(method, data):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--dataset", nargs="+", choices=_tables.SOURCES, default=["power"]
-    )
+    parser.add_argument("--dataset", nargs="+", choices=_tables.SOURCES, default=["power"])
     parser.add_argument("--output", type=Path, default=RESULTS / "sparse_gp.jsonl", help="resumed")
     _tables.add_data_argument(parser)
     args = parser.parse_args()

@@ -60,6 +60,9 @@ def to_arviz(
         raise ImportError("fp.to_arviz needs ArviZ: pip install arviz") from error
     if x is None and y is not None:
         raise ValueError("y was given without x. Pass the inputs that those targets belong to.")
+    recipe = result.recipe if isinstance(result, Model) else None
+    if y is not None and exposure is None and recipe and "exposure" in recipe.given:
+        raise ValueError("The model was fitted with an exposure. Pass that of y as exposure= too.")
     if isinstance(result, Model | Posterior):
         groups, dims = _of_network(result, x, y, exposure), _DIMS
     elif isinstance(result, Samples) and result.sample_stats is not None and x is None:

@@ -63,3 +63,12 @@ def in_order(name: str, table: ArrayLike, columns: tuple[Hashable, ...]) -> Arra
         )
     # By position, because pandas takes a list of booleans for a choice of rows.
     return table.iloc[:, order] if hasattr(table, "iloc") else table[[names[i] for i in order]]
+
+
+def check_places(name: str, names: tuple[Hashable, ...], columns: tuple[Hashable, ...]) -> None:
+    """Of a table that is part of a belief. A kernel or a mean takes its columns by position."""
+    if any(own in columns and columns.index(own) != place for place, own in enumerate(names)):
+        raise ValueError(
+            f"{name} has the columns {list(names)}, but the data have {list(columns)}. Give both "
+            "in the same order."
+        )

@@ -20,6 +20,7 @@ from fprior_jax._core.random import host_generator
 from fprior_jax._core.tracing import host_float64, inside_transformation
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
+from fprior_jax._data.columns import column_names, plain
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.acquisition._scores import log_improvement
 from fprior_jax.kernels import Kernel, Matern52
@@ -28,12 +29,13 @@ from fprior_jax.last_layer._pilot import raw_mean, with_pins
 from fprior_jax.networks._shaping import formula_and_pins
 from fprior_jax.networks._stage import Formula
 from fprior_jax.targets import HierarchicalGP
+from fprior_jax.targets._base import check_columns
 from fprior_jax.targets._hierarchical import Belief
 
 _MIN_PADDED, _MAX_ROWS = 64, 512
 _NUM_CANDIDATES, _NUM_STARTS = 2048, 8
 _LOG_NOISE = -5.0  # the prior mean, in units of y's spread: many objectives have no noise
-_LEAST_NOISE = 1e-5
+_LEAST_NOISE, _MARGIN = 1e-5, 0.01
 
 
 def suggest(
@@ -51,14 +53,16 @@ def suggest(
 
     It fits a GP's parameters and the noise to the observations, and climbs the score by gradient
     from the best of many candidates. Each further point of a batch assumes that the earlier ones
-    came out as predicted. Of over 512 observations it uses the best 256 and a random 256.
+    came out exactly as predicted, must beat the best by 1% of y's spread, and keeps 1% of the
+    box away from them. Of over 512 observations it uses the best 256 and a random 256.
 
     Args:
         key: A random key. Use a new one in each round.
         x: The inputs tried so far, (rows, inputs) or (rows,), in their own units. With no rows,
             the suggestions are random.
         y: Their results, (rows,).
-        low, high: The bounds: a vector each, or a number that holds for every input.
+        low, high: The bounds: a vector each, a number that holds for every input, or if x is a
+            DataFrame a dictionary or a Series by column.
         size: How many points to suggest.
         minimize: Whether lower results are better; by default higher ones are.
         target: A belief about the objective in those units: a `GP` or a `HierarchicalGP`,
@@ -79,9 +83,12 @@ def suggest(
     if inside_transformation(checks.key(key), x, y, low, high):
         raise TypeError("suggest is host code. Under jit or vmap, use log_expected_improvement.")
     random, size = host_generator(key), checks.count("size", size)
+    columns = column_names("x", x)
+    low, high = _by_name("low", low, columns), _by_name("high", high, columns)
     if np.size(x) == np.size(y) == 0:
         low, high = _bounds(low, high, (np.shape(x)[1:] or (max(np.size(low), np.size(high)),))[0])
         return random.uniform(low, high, (size, len(low)))
+    check_columns(target, columns)
     x, y = _observations(random, x, y, minimize)
     low, high = _bounds(low, high, x.shape[1])
     belief = Belief.of(_vague(x, y, low, high) if target is None else target)
@@ -92,11 +99,14 @@ def suggest(
 
     trend, evidence = _evidence(in_double(belief), x, y, size)
     shocks = most_probable(evidence, promising_starts(evidence))
-    first = evidence.num_pins + len(x)
+    first, sign = evidence.num_pins + len(x), np.float64(1 - 2 * minimize)
     for row in range(first, first + size):
         with host_float64():
-            surrogate = _surrogate(evidence, shocks, trend, np.float64(1 - 2 * minimize), low, high)
-            point, residual = _best_point(random, surrogate, np.asarray(evidence.x[:row]))
+            surrogate = _surrogate(evidence, shocks, trend, sign, low, high, first)
+            surrogate = surrogate.replace(
+                best=surrogate.best + (row > first) * _MARGIN * _spread(y)
+            )
+            point, residual = _best_point(random, surrogate, *np.split(evidence.x[:row], [first]))
         evidence = _with_row(evidence, row, point, residual)
     return np.asarray(evidence.x[first : first + size])
 
@@ -114,6 +124,19 @@ def _observations(
     best, others = np.split(np.argsort(y[:, 0] if minimize else -y[:, 0]), [_MAX_ROWS // 2])
     kept = np.concatenate([best, random.permutation(others)[: _MAX_ROWS // 2]])
     return x[kept], y[kept]
+
+
+def _by_name(name: str, bound: Any, columns: tuple[Any, ...]) -> ArrayLike:
+    """A dictionary or a Series, in the order of x's columns."""
+    if not (columns and hasattr(bound, "keys")):
+        return bound
+    named = {plain(column): value for column, value in bound.items()}
+    if named.keys() != set(columns):
+        raise ValueError(
+            f"{name} names {list(named)}, but x has the columns {list(columns)}. Name each of "
+            "those, or pass a list in their order."
+        )
+    return [named[column] for column in columns]
 
 
 def _bounds(low: ArrayLike, high: ArrayLike, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -186,10 +209,17 @@ class _Surrogate(Component):
 
 @jax.jit
 def _surrogate(
-    evidence: Evidence, shocks: Array, trend: Formula, sign: Array, low: Array, high: Array
+    evidence: Evidence,
+    shocks: Array,
+    trend: Formula,
+    sign: Array,
+    low: Array,
+    high: Array,
+    num_seen: int,
 ) -> _Surrogate:
-    present = evidence.present
-    noise = jnp.where(present, evidence.noise_at(shocks)[:, 0], 1)
+    present, seen = evidence.present, jnp.arange(len(evidence.x)) < num_seen
+    noise = jnp.where(seen, evidence.noise_at(shocks)[:, 0], evidence.variances[:, 0])
+    noise = jnp.where(present, noise, 1)
     whitening = solve_lower(
         cholesky(evidence.covariance(shocks) + jnp.diag(noise)), jnp.diag(present)
     )
@@ -207,12 +237,13 @@ def _scores_and_slopes(surrogate: _Surrogate, shares: Array) -> tuple[Array, Arr
 
 
 def _best_point(
-    random: np.random.Generator, surrogate: _Surrogate, tried: np.ndarray
+    random: np.random.Generator, surrogate: _Surrogate, tried: np.ndarray, batch: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """It, and the posterior's residual there. `tried` begins with the best observations."""
     low, high = np.asarray(surrogate.low), np.asarray(surrogate.high)
     # Late in a search, the score's peaks lie close to the best points, and are narrow.
-    half, leaders = _NUM_CANDIDATES // 2, (tried[:5] - low) / np.where(high > low, high - low, 1)
+    half, widths = _NUM_CANDIDATES // 2, np.where(high > low, high - low, 1)
+    leaders, taken = (tried[:5] - low) / widths, (batch - low) / widths
     steps = 10 ** random.uniform(-3, -0.5, (half, 1)) * random.normal(size=(half, len(low)))
     near = leaders[random.integers(len(leaders), size=half)] + steps
     candidates = np.clip([random.random((half, len(low))), near], 0, 1)
@@ -225,12 +256,15 @@ def _best_point(
         scores, slopes, _ = evaluate(shares)
         return -scores.sum(), -slopes.ravel()
 
-    ranks = np.argsort(-evaluate(candidates)[0].reshape(2, half))[:, : _NUM_STARTS // 2, None]
+    def merits(shares: np.ndarray) -> np.ndarray:
+        gaps = np.abs(shares.reshape(-1, 1, len(low)) - taken) * (high > low)
+        return np.where(np.any(gaps.max(axis=2) < _MARGIN, axis=1), -np.inf, evaluate(shares)[0])
+
+    ranks = np.argsort(-merits(candidates).reshape(2, half))[:, : _NUM_STARTS // 2, None]
     starts = np.take_along_axis(candidates, ranks, axis=1).ravel()
     box, options = [(0, 1)] * len(starts), {"maxiter": 200}
     ends = descend(loss, starts, jac=True, bounds=box, options=options).x
     # The starts climb together, so one may have fallen while their sum rose.
-    found = [(evaluate(shares), shares.reshape(_NUM_STARTS, -1)) for shares in (ends, starts)]
-    (scores, _, residuals), shares = max(found, key=lambda pair: pair[0][0].max())
-    best = scores.argmax()
-    return np.clip(low + shares[best] * (high - low), low, high), residuals[best]
+    shares = max((ends, starts), key=lambda shares: merits(shares).max()).reshape(_NUM_STARTS, -1)
+    best = merits(shares).argmax()
+    return np.clip(low + shares[best] * (high - low), low, high), evaluate(shares)[2][best]

@@ -168,7 +168,9 @@ def solve(
         _law=rounded(drawn.law),
     )
     remaining = np.cumsum(drawn.carried[::-1])[::-1][1:]
-    return Solved(posterior, np.sqrt(remaining), float(remaining[-1] / first.noise_variance))
+    # On noiseless data an inferred noise falls to the size of the units' rounding errors.
+    noise_variance = max(first.noise_variance, 1e-9 * drawn.carried.sum())
+    return Solved(posterior, np.sqrt(remaining), float(remaining[-1] / noise_variance))
 
 
 def checked_rows(

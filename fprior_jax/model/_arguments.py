@@ -10,7 +10,9 @@ from fprior_jax import measurement
 from fprior_jax._core import checks
 from fprior_jax._core.types import ArrayLike, PyTree
 from fprior_jax._data import tables
+from fprior_jax._data.columns import check_places, column_names
 from fprior_jax._data.dataset import Dataset
+from fprior_jax.kernels import Kernel
 from fprior_jax.likelihoods import Gaussian, Likelihood
 from fprior_jax.likelihoods._base import check_likelihood
 from fprior_jax.likelihoods._classes import ClassLikelihood
@@ -19,6 +21,7 @@ from fprior_jax.likelihoods._positive import CountLikelihood
 from fprior_jax.networks import Network
 from fprior_jax.networks._network import check_network
 from fprior_jax.sampling import SamplingState
+from fprior_jax.targets._base import check_columns
 
 SAMPLING_OPTIONS = "sampler", "num_chains", "num_burnin", "num_draws", "thinning", "batch_size"
 _RUNNING_OPTIONS = "mesh", "checkpoint_seconds"  # these do not change the result
@@ -60,8 +63,8 @@ class Arguments:
             check_network(self.network)
             if self.hidden is not None:
                 raise ValueError("hidden and network both say what to fit; pass only one.")
-        if hasattr(self.points, "shape"):
-            self.points = measurement.fixed(self.points)
+        if isinstance(self.target, Kernel):
+            raise TypeError("target is a kernel. Pass the process: fp.targets.GP(kernel).")
 
     def passed(self) -> dict[str, Any]:
         """Those that differ from `fit`'s signature, by name."""
@@ -73,7 +76,7 @@ class Arguments:
 def describe(
     x: ArrayLike, y: ArrayLike, mask: ArrayLike | None, exposure: ArrayLike | None, given: Arguments
 ) -> Dataset:
-    """Read the data, with y as labels or as numbers."""
+    """Read the data, with y as labels or as numbers; and the arguments that are tables too."""
     of_labels = isinstance(given.likelihood, ClassLikelihood)
     task = given.task or ("classification" if of_labels else "regression")
     checks.one_of("task", task, ("regression", "classification"))
@@ -90,6 +93,10 @@ def describe(
         raise ValueError('y holds text. If these are labels, pass task="classification".')
     data = Dataset.read(x, y, labels=classify, mask=mask)
     tables.same_length("x", data.x, "y", data.y)
+    check_columns(given.target, data.columns, data.y_columns)
+    if hasattr(given.points, "shape"):
+        check_places("points", column_names("points", given.points), data.columns)
+        given.points = measurement.fixed(given.points)
     if exposure is None:
         return data
     keep = tables.mask(mask)

@@ -21,6 +21,7 @@ from fprior_jax.matching._units import (
 from fprior_jax.model._case import Case
 from fprior_jax.networks import Network, monotone
 from fprior_jax.networks._anchors import with_anchors
+from fprior_jax.networks._basis import Basis
 from fprior_jax.networks._frame import Frame
 from fprior_jax.networks._monotone import MonotoneMLP
 from fprior_jax.networks._shaping import curve_units, kernel_units
@@ -67,6 +68,12 @@ def shaped_network(
         limit = int(np.clip(defaults.max_sampled_size // len(x), 64, limit))
     noise_variance = first.noise_variance / (1 if first.evidence is None else _NOISE_MARGIN)
     return with_anchors(basis, x, noise_variance, limit, points).network(x.shape[1:])
+
+
+def network_of(prior: Any) -> Network | None:
+    """The prior of a shaped network carries it, as the weights mean nothing without the units."""
+    basis = prior._frame if isinstance(prior, Prior) else None
+    return basis.network(basis.origin.shape) if isinstance(basis, Basis) else None
 
 
 def framed_network(

@@ -38,7 +38,8 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
     _check_directions(case)
     if given.match and ignores_key(given.target, data.x[:16]):
         raise ValueError(KEY_IGNORED)
-    network = None if given.network is None else given.network._for(data.x.shape[1:])
+    network = given.network or _beliefs.network_of(given.prior)
+    network = None if network is None else network._for(data.x.shape[1:])
     scaler = _scaler(case, network)
     x, y = scaler._transform(data)
     y_shift = 0.0 if given.standardize else scaler.y_shift  # the target knows nothing of this one
@@ -54,13 +55,16 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         network = network or _network(case, sizes[1])
         network = _beliefs.framed_network(case, network, likelihood, x, y, sizes[0], y_shift)
     network = cast(Network, shaped or network)
+    prior = given.prior
+    if prior is None:
+        prior = priors.gaussian(network).replace(_frame=None if shaped is None else shaped._stage)
     return Recipe(
-        given=tuple(sorted(given.passed())),
+        given=tuple(sorted([*given.passed(), *["exposure"] * (data.exposure is not None)])),
         num_rows=len(x),
         scaler=scaler,
         network=network,
         likelihood=likelihood,
-        prior=priors.gaussian(network) if given.prior is None else given.prior,
+        prior=prior,
         **_matching(case, shaped is not None),
         matched_outputs=sizes[0],
         input_factors=_input_factors(case, likelihood, x[sampled], y, sampled),

@@ -84,9 +84,9 @@ class Diagnostics(Component):
             found.append(
                 f"The model underfits: its training errors are {self.residual_size:.1f} times "
                 f"the size it predicts, and {self.residual_pattern:.0%} of their variance is "
-                "still predictable. Let the likelihood infer the noise, and use a target with "
-                "shorter lengthscales, or a HierarchicalGP. If a prior was matched, also run "
-                "longer (effort) or widen the network."
+                "still predictable. Let the likelihood infer the noise, and check that the "
+                "target's mean, variance and lengthscales suit the data. If a prior was matched, "
+                "also run longer (effort) or widen the network."
             )
         if self.num_divergent:
             found.append(divergence_message(self.num_divergent))
@@ -154,6 +154,7 @@ def _residuals(prediction: Any, y: np.ndarray) -> np.ndarray | None:
 
 
 def _pattern(x: np.ndarray, residuals: np.ndarray) -> float:
+    by_offset = np.minimum(residuals.mean(axis=0) ** 2, 1) - 6 / len(x)
     # A repeated row would be its own neighbour.
     x, first = np.unique(x, axis=0, return_index=True)
     residuals, x = residuals[first] - residuals[first].mean(axis=0), x - x.mean(axis=0)
@@ -166,4 +167,4 @@ def _pattern(x: np.ndarray, residuals: np.ndarray) -> float:
     # Subtract what chance alone would explain.
     by_neighbour = np.maximum(correlation - 2 / np.sqrt(len(x)), 0) ** 2
     by_plane = plane - (2 * x.shape[1] + 6) / len(x)
-    return float(max(by_neighbour.max(), by_plane.max()))
+    return float(max(by_neighbour.max(), by_plane.max(), by_offset.max()))

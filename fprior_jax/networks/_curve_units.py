@@ -8,10 +8,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fprior_jax._core.component import static
 from fprior_jax._core.numerics import safe_sqrt
 from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import float_type
 from fprior_jax._core.types import Array
 from fprior_jax.kernels import Matern52
 from fprior_jax.networks._basis import Basis, Design
@@ -81,8 +83,13 @@ class SimulatedUnits(CurveUnits):
         return self.num_runs, 1, 0
 
     def _mean_and_units(self, x: Array) -> tuple[Array, Array]:
+        if self.x64 and float_type() != np.float64:
+            raise ValueError(
+                "This model's simulator ran in float64, and its keys would give other runs in "
+                "float32. Set jax_enable_x64, or predict inside `with jax.enable_x64():`."
+            )
+        points = (self.origin + x).astype(np.float64 if self.x64 else np.float32)
         with jax.enable_x64(self.x64):
-            points = (self.origin + x).astype(float)
             key = jax.random.key(0, impl="threefry2x32")
             runs = self.simulator._draw(key, points, self.num_runs, 1)[..., 0].T
         runs = runs.astype(x.dtype)

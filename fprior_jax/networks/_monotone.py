@@ -101,7 +101,7 @@ def signs_of(name: str, given: Any, columns: tuple[Any, ...], num_inputs: int) -
     for column, sign in given.items():
         is_position = isinstance(column, int | np.integer) and not isinstance(column, bool)
         if column not in columns and not (is_position and -num_inputs <= column < num_inputs):
-            known = f"the columns {list(columns)}" if columns else "no column names"
+            known = f"the columns {list(columns)}" if columns else f"{num_inputs} unnamed columns"
             raise ValueError(
                 f"{name} names {column!r}, but x has {known}. Use a name of a DataFrame's column, "
                 f"or a position from 0 to {num_inputs - 1}."

@@ -11,6 +11,7 @@ from fprior_jax._core.precision import rounded
 from fprior_jax._core.tracing import float_type, host_float64
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import tables
+from fprior_jax._data.columns import column_names
 from fprior_jax.kernels import Matern52
 from fprior_jax.networks._anchors import reach_of, with_anchors
 from fprior_jax.networks._curve_units import CurveUnits, SimulatedUnits, StoredUnits
@@ -19,11 +20,13 @@ from fprior_jax.networks._kernel_units import KernelUnits
 from fprior_jax.networks._network import Network
 from fprior_jax.networks._stage import Formula, Pins
 from fprior_jax.targets import HierarchicalGP, _Sampled
+from fprior_jax.targets._base import check_columns
 from fprior_jax.targets._examples import Curves, Examples
 from fprior_jax.targets._hierarchical import Belief
 
 MAX_UNITS = 2048
-_NUM_RUNS, _GRID_SIZE, _NUM_REMAINDER = 1024, 256, 64
+_NUM_RUNS, _GRID_SIZE, _NUM_REMAINDER = 1024, 256, 1024
+_CURVES_PER_PATTERN = 4
 
 
 def from_target(
@@ -58,6 +61,7 @@ def from_target(
         posterior = fp.last_layer_posterior(key, network, fp.likelihoods.Gaussian(0.1), x, y)
         ```
     """
+    check_columns(target, column_names("x", x))
     x, count = np.asarray(tables.rows("x", x)), checks.count("num_outputs", num_outputs)
     variance = float(checks.positive("noise_std", noise_std)) ** 2
     if (belief := Belief.of(target)) is not None:
@@ -191,16 +195,21 @@ def _correlation_length(grid: np.ndarray, deviations: np.ndarray) -> np.ndarray:
 
 
 def _remainder(grid: np.ndarray, deviations: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """Smooth units, as large at each point as the part of a curve that the others cannot build."""
+    """Smooth units, as large at each point as the part of a curve that the others cannot build.
+
+    It is built from their leading patterns only, as a few curves fix the faint ones poorly.
+    """
     count = deviations.shape[1]
-    if count >= 2 * len(grid):  # so many can build anything
+    num_patterns = -(-count // _CURVES_PER_PATTERN)
+    if num_patterns >= len(grid):  # so many can build anything
         return np.zeros((len(grid), 0))
     fold = np.arange(count) % min(count, 10)
     missed = np.zeros(len(grid))
     for held in (fold == index for index in range(fold.max() + 1)):
         centre = deviations[:, ~held].mean(axis=1, keepdims=True)
         others, own = deviations[:, ~held] - centre, deviations[:, held] - centre
-        missed += np.sum((own - others @ np.linalg.lstsq(others, own, 1e-7)[0]) ** 2, axis=1)
+        patterns = np.linalg.svd(others, full_matrices=False)[0][:, :num_patterns]
+        missed += np.sum((own - patterns @ (patterns.T @ own)) ** 2, axis=1)
     # The misses are local, and a new curve may miss elsewhere.
     missed = np.minimum((missed + missed.mean()) / 2, np.sum(deviations**2, axis=1))
     with host_float64():

@@ -16,6 +16,7 @@ from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax.networks._frame import Frame
 from fprior_jax.networks._layout import Flat, Layout, Leaf
 from fprior_jax.networks._network import Network, check_network, network_for
+from fprior_jax.networks._stage import Stage
 
 Setting = ArrayLike | dict[str, ArrayLike]
 _TUNED_STEP = 0.1
@@ -30,7 +31,7 @@ class Prior(Component):
 
     _layout: Layout = static()
     _fixed: Flat  # the leaves whose prior is a point mass
-    _frame: Frame | None = dataclasses.field(default=None, kw_only=True)
+    _frame: Stage | None = dataclasses.field(default=None, kw_only=True)
 
     def framed(self, network: Network) -> Network:
         """`network` with the mean and the units in which this prior was matched, if there are any.

@@ -1,6 +1,7 @@
 """What every target offers."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,14 +23,19 @@ class Target(Component):
         sizes = checks.count("num_samples", num_samples), checks.count("num_outputs", num_outputs)
         draws = _sample(self, checks.key(key), x, *sizes)
         if not traced(draws) and not np.isfinite(draws).all():
+            point = np.asarray(x)[np.isfinite(draws).all(axis=(0, 2)).argmin()]
             raise ValueError(
-                "The target's draws are not finite. Check that its kernel is positive definite, "
-                "and that its mean or sampler is defined at every point of x."
+                f"The target's draws are not finite at x = {point}. Check that its mean or sampler "
+                "is defined there, and that its kernel is positive definite. In fit it sees "
+                "standardised inputs, unless standardize=False."
             )
         return draws
 
     def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
         raise NotImplementedError
+
+    def _check_columns(self, columns: tuple[Any, ...], y_columns: tuple[Any, ...] = ()) -> None:
+        """That any table inside it has the data's columns in the data's order."""
 
     def _for_matching(self) -> "Target":
         """The same law for each draw, but cheaper if draws may depend on one another."""
@@ -39,3 +45,8 @@ class Target(Component):
 @partial(jax.jit, static_argnums=(3, 4))
 def _sample(target: Target, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
     return target._draw(key, x, num_samples, num_outputs)
+
+
+def check_columns(target: Any, columns: tuple[Any, ...], y_columns: tuple[Any, ...] = ()) -> None:
+    if isinstance(target, Target):
+        target._check_columns(columns, y_columns)

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core import checks
-from fprior_jax._core.component import Component
+from fprior_jax._core.component import Component, static
 from fprior_jax._core.numerics import in_pieces, matmul
 from fprior_jax._core.precision import rounded
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import host_float64
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
+from fprior_jax._data.columns import check_places, column_names
 from fprior_jax.kernels import Matern32
 from fprior_jax.targets._base import Target
 
@@ -76,6 +77,10 @@ class Examples(Target):
     """What `from_examples` returns. Its draws are the curves themselves."""
 
     curves: Curves
+    _columns: tuple[Any, ...] = static()
+
+    def _check_columns(self, columns: tuple[Any, ...], y_columns: tuple[Any, ...] = ()) -> None:
+        check_places("The grid of the target's curves", self._columns, columns)
 
     def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
         self._check_inputs(x)
@@ -115,6 +120,7 @@ def from_examples(grid: ArrayLike, curves: ArrayLike) -> Target:
         forecast = fp.fit(key, x, y, target=target, standardize=False).predict([5.0])
         ```
     """
+    columns = column_names("grid", grid)
     grid, curves = tables.rows("grid", grid), tables.rows("curves", curves)
     if grid.ndim > 2 or curves.shape[1:] != (len(grid),):
         raise ValueError(
@@ -130,4 +136,4 @@ def from_examples(grid: ArrayLike, curves: ArrayLike) -> Target:
             "curves holds only one curve, or copies of it, which says nothing of how curves vary. "
             "Pass several, or use it as the mean of a GP."
         )
-    return Examples(Curves.through(np.asarray(grid), np.asarray(curves).T))
+    return Examples(Curves.through(np.asarray(grid), np.asarray(curves).T), columns)

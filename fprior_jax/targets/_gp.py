@@ -13,7 +13,7 @@ from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import in_float64
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
-from fprior_jax._data.columns import column_names, in_order, target_names
+from fprior_jax._data.columns import check_places, column_names, in_order, target_names
 from fprior_jax.kernels import Kernel
 from fprior_jax.prediction import GaussianPrediction
 from fprior_jax.targets._base import Target
@@ -45,7 +45,10 @@ def mean_at(mean: Mean, x: Array, num_outputs: int) -> Array:
     """A mean's values, (points, 1) or (points, outputs)."""
     if not callable(mean):
         return jnp.full((len(x), 1), mean, float)
-    values = jnp.asarray(mean(x), float)
+    try:
+        values = jnp.asarray(mean(x), float)
+    except jax.errors.TracerArrayConversionError as error:
+        raise TypeError("mean cannot be traced by JAX. Write it with jax.numpy.") from error
     if values.shape not in ((len(x),), (len(x), 1), (len(x), num_outputs)):
         raise ValueError(
             f"mean returned shape {values.shape} for x of shape {x.shape}. "
@@ -126,6 +129,10 @@ class ConditionedGP(Target):
             return Target.sample(gp, key, x, num_samples, num_outputs)
 
         return in_float64(draw, self, key, self._points(x))
+
+    def _check_columns(self, columns: tuple[Any, ...], y_columns: tuple[Any, ...] = ()) -> None:
+        check_places("The x that the target is conditioned on", self._columns, columns)
+        check_places("The y that the target is conditioned on", self._y_columns, y_columns)
 
     def _points(self, x: ArrayLike) -> Array:
         return tables.rows("x", in_order("x", x, self._columns))

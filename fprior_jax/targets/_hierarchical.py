@@ -45,7 +45,8 @@ class HierarchicalGP(KernelTarget):
         kernel: The median covariance function.
         mean: As for `GP`.
         spread: The standard deviation of each parameter's logarithm. A dictionary such as
-            `{"lengthscale": 0.5}` sets it by name, and holds the other parameters fixed.
+            `{"lengthscale": 0.5}` sets it by name, or by a path such as "left.lengthscale", and
+            holds the other parameters fixed.
         draws_per_kernel: How many draws share one set of parameters, and so one Cholesky
             factor. Sharing leaves each draw's law unchanged; matching shares at least 4.
     """
@@ -57,21 +58,24 @@ class HierarchicalGP(KernelTarget):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.count("draws_per_kernel", self.draws_per_kernel)
-        names = dict.fromkeys(self._names(), self.spread)
+        names = dict.fromkeys((path.split(".")[-1] for path in self._paths()), self.spread)
         spread = self.spread if isinstance(self.spread, dict) else names
         for name in spread:
-            checks.one_of("each key of spread", name, names)
+            checks.one_of("each key of spread", name, names | dict.fromkeys(self._paths()))
         self._set(spread={k: checks.real("spread", v, 0, closed=True) for k, v in spread.items()})
 
-    def _names(self) -> list[str]:
-        paths = [path for path, _ in jax.tree.leaves_with_path(self.kernel)]
-        return [jax.tree_util.keystr(path[-1:], simple=True) for path in paths]
+    def _paths(self) -> list[str]:
+        leaves = jax.tree.leaves_with_path(self.kernel)
+        return [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
+
+    def _spread(self, path: str) -> ArrayLike:
+        return self.spread.get(path, self.spread.get(path.split(".")[-1], 0.0))
 
     def _spreads(self) -> Array:
         """The spread of each number in the kernel, in the order that `perturbed` takes."""
-        pairs = zip(self._names(), jax.tree.leaves(self.kernel), strict=True)
+        pairs = zip(self._paths(), jax.tree.leaves(self.kernel), strict=True)
         xp: Any = jnp if traced(self.spread) else np
-        spreads = [xp.full(np.size(leaf), self.spread.get(name, 0.0)) for name, leaf in pairs]
+        spreads = [xp.full(np.size(leaf), self._spread(path)) for path, leaf in pairs]
         return xp.concatenate([np.zeros(0), *spreads])
 
     def condition(self, x: ArrayLike, y: ArrayLike, noise_std: ArrayLike) -> Target:
@@ -89,8 +93,8 @@ class HierarchicalGP(KernelTarget):
         def draw(noise: Array) -> Array:
             *shocks, white = jnp.split(noise, ends)
             parameters = [
-                median * jnp.exp(self.spread.get(name, 0) * shock.reshape(jnp.shape(median)))
-                for name, median, shock in zip(self._names(), medians, shocks, strict=True)
+                median * jnp.exp(self._spread(path) * shock.reshape(jnp.shape(median)))
+                for path, median, shock in zip(self._paths(), medians, shocks, strict=True)
             ]
             return correlate(jax.tree.unflatten(structure, parameters)(x), white.reshape(shape))
 
@@ -118,6 +122,9 @@ class PinnedHierarchicalGP(Target):
 
     prior: HierarchicalGP
     _median: ConditionedGP
+
+    def _check_columns(self, columns: tuple[Any, ...], y_columns: tuple[Any, ...] = ()) -> None:
+        self._median._check_columns(columns, y_columns)
 
     def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
         spreads = self.prior._spreads()

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import KEY
 from scipy import integrate, stats
@@ -61,8 +62,12 @@ def test_under_a_stated_belief_it_is_the_peak_of_the_exact_score():
     target, x, y = fp.targets.GP(fp.kernels.RBF(0.7)), np.arange(5.0), [0, 0.6, 0.9, -0.3, -1]
     grid = np.linspace(0, 4, 4001)
     scores = log_expected_improvement(target.condition(x, y, np.exp(-5)).predict(grid), 0.9)
-    found = suggest(KEY, x, y, 0, 4, target=target)
-    np.testing.assert_allclose(found, [[grid[np.argmax(scores)]]], atol=0.01)
+    first, second = suggest(KEY, x, y, 0, 4, target=target, size=2)[:, 0]
+    assert first == pytest.approx(grid[np.argmax(scores)], abs=0.01)
+    believed = target.condition(x, y, np.exp(-5)).predict([first]).mean()[0]
+    later = target.condition([*x, first], [*y, believed], np.exp(-5)).predict(grid)
+    scores = log_expected_improvement(later, max(believed, 0.9) + 0.01 * np.std(y))
+    assert second == pytest.approx(grid[np.argmax(scores)], abs=0.01)
 
 
 def test_a_batch_is_distinct_and_awkward_observations_are_no_error():
@@ -91,3 +96,19 @@ def test_mistakes_are_refused_before_anything_compiles(change, message, compiled
     with pytest.raises((TypeError, ValueError), match=message):
         suggest(KEY, **{"x": X, "y": objective(X), "low": LOW, "high": HIGH} | change)
     assert compiled["programs"] == 0
+
+
+@pytest.mark.parametrize("shape", [np.zeros_like, np.positive, np.sin])
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_a_batch_keeps_apart_even_when_the_best_point_is_plain(shape, noise):
+    x = np.linspace(0, 5, 30)
+    y = shape(x) + noise * np.random.default_rng(0).normal(size=30)
+    assert np.diff(np.sort(suggest(KEY, x, y, 0, 5, size=4)[:, 0])).min() > 0.01
+
+
+def test_bounds_with_names_are_matched_to_the_columns():
+    frame, y = pd.DataFrame(X, columns=["a", "b"]), objective(X)
+    low, high = pd.Series({"b": LOW[1], "a": LOW[0]}), {"b": HIGH[1], "a": HIGH[0]}
+    np.testing.assert_array_equal(suggest(KEY, frame, y, low, high), suggest(KEY, X, y, LOW, HIGH))
+    with pytest.raises(ValueError, match="high names"):
+        suggest(KEY, frame, y, low, {"a": 1, "c": 2})

@@ -6,6 +6,7 @@ import pickle
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import (
     KEY,
@@ -173,6 +174,18 @@ def test_where_the_units_run_out_the_user_is_told_and_intervals_still_cover(monk
     assert fp.metrics.coverage(model.predict(x[300:]), y[300:]) > 0.9 - 3 * np.sqrt(0.09 / 300)
 
 
+def test_what_too_few_units_miss_counts_as_noise():
+    network = fp.networks.from_target(GP(k.Matern12()), TIMES, noise_std=0.1, max_units=3)
+    basis, kernel = network._stage, sk.Matern(nu=0.5)
+    basis = basis.replace(anchors=basis.anchors[:3])
+    anchors = np.asarray(basis.origin + basis.anchors, float)
+    cross = kernel(TIMES[:, None], anchors)
+    carried = cross @ np.linalg.solve(kernel(anchors), cross.T)
+    expected = carried @ np.linalg.solve(carried + np.diag(1.01 - np.diag(carried)), LEVELS)
+    posterior = fp.last_layer_posterior(KEY, basis.network((1,)), NOISE, TIMES, LEVELS)
+    np.testing.assert_allclose(posterior.predict(TIMES).mean(), expected, atol=1e-4)
+
+
 def test_a_smoother_kernel_needs_fewer_units_and_the_summary_says_what_was_done(model):
     sizes = [
         fp.networks.from_target(GP(k.RBF(scale)), TIMES, noise_std=0.1)._stage.sizes[0]
@@ -273,3 +286,44 @@ def test_mauna_loa_is_forecast_as_the_exact_gp_forecasts_it():
     scores = beliefs.forecast()
     assert scores["fit"]["rmse"] == pytest.approx(0.79, abs=0.01)
     assert scores["fit"]["nll"] == pytest.approx(scores["exact"]["nll"], abs=0.02)
+
+
+def test_a_models_prior_serves_another_fit_and_matching(model):
+    again = stated(None, prior=model.prior, match=False, prior_only=True)
+    assert_mean(draws_of(again.predict(QUERIES)) ** 2, 1)
+    options = {"distance": fp.distances.Energy(), "num_steps": 30}
+    larger, points = GP(k.RBF(1.5, 4.0)), fp.measurement.fixed(TIMES)
+    matched = fp.match_prior(KEY, model.network, model.prior, larger, points, **options)
+    assert matched.prior.scales["Dense_0/kernel"] == pytest.approx(2, rel=0.2)
+
+
+def test_noiseless_data_give_no_warning_and_a_forgotten_mean_gives_one():
+    assert fp.metrics.rmse(stated(y=np.sin(TIMES)).predict(TIMES), np.sin(TIMES)) < 1e-4
+    with pytest.warns(fp.FitWarning, match="target's mean"):
+        stated(y=300 + LEVELS)
+
+
+FRAME = pd.DataFrame({"a": TIMES, "b": LEVELS})
+SWAPPED = FRAME[["b", "a"]]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target": SMOOTH.condition(SWAPPED[:1], [1.0], 1e-3)},
+        {"target": SMOOTH.condition(FRAME[:1], SWAPPED[:1], 1e-3), "y": FRAME},
+        {"target": fp.targets.vague_gp(2).condition(SWAPPED[:1], [1.0], 1e-3)},
+        {"target": fp.targets.from_examples(SWAPPED, np.eye(5, 30))},
+        {"points": SWAPPED},
+    ],
+)
+def test_a_beliefs_columns_in_another_order_are_refused(options):
+    with pytest.raises(ValueError, match="in the same order"):
+        stated(x=FRAME, **options)
+
+
+def test_a_bare_kernel_and_a_numpy_mean_get_their_remedies():
+    with pytest.raises(TypeError, match=r"GP\(kernel\)"):
+        stated(k.RBF())
+    with pytest.raises(TypeError, match=r"jax\.numpy"):
+        stated(GP(k.RBF(), np.sin))

@@ -47,9 +47,11 @@ def test_a_lengthscale_has_its_exact_posterior_and_the_forecast_averages_over_it
 
 @pytest.mark.slow
 def test_the_parts_of_a_sum_have_names_and_a_pin_holds_under_every_kernel():
-    target = HierarchicalGP(k.RBF(1.0) + k.Linear(variance=0.1)).condition([5.0], [-1.0], 1e-3)
-    model = stated(target)
-    assert {"left.lengthscale", "right.variance", "noise_std"} <= model.hyperparameters.keys()
+    spread = {"variance": 1.0, "left.lengthscale": 1.0}
+    target = HierarchicalGP(k.RBF(1.0) + k.Linear(variance=0.1), spread=spread)
+    model = stated(target.condition([5.0], [-1.0], 1e-3))
+    varies = {name for name, draws in model.hyperparameters.items() if np.ptp(draws)}
+    assert varies == {"left.lengthscale", "left.variance", "right.variance", "noise_std"}
     low, high = np.quantile(model.hyperparameters["noise_std"], [0.005, 0.995])
     assert low < 0.1 < high < 0.25
     assert np.abs(draws_of(model.predict([5.0])) + 1).max() < 5e-3

@@ -128,3 +128,10 @@ def test_calibration_finds_how_much_too_wide_the_intervals_are(factor):
 def test_a_target_that_never_varies_is_known_better_with_each_distinct_row(distinct, scale):
     x = np.tile(np.arange(distinct), 3)
     assert fp.model.Scaler.of(x, np.full(len(x), 5.0)).y_scale == pytest.approx(scale)
+
+
+def test_calibration_leaves_a_skewed_prediction_that_is_right_alone():
+    centres, random = np.array([0.0, 0, 0, 8]), np.random.default_rng(0)
+    y = -random.choice(centres, 4000) + random.normal(size=4000)
+    values = np.broadcast_to(-centres[None, :, None, None], (1, 4, 4000, 1))
+    assert _calibration.stretch(fp.RegressionPrediction(values, np.ones(()), flat=True), y) == 1

@@ -50,15 +50,15 @@ def test_stored_curves_give_the_gp_with_theirs_and_beyond_the_grid_it_widens():
     assert np.all(model.predict(AHEAD + 100).epistemic_std() > 3 * spread[-1])
 
 
-def test_a_few_curves_leave_room_for_what_they_cannot_build():
-    random = np.random.default_rng(0)
-    curves = np.sin(random.uniform(0.5, 2, (6, 1)) * GRID + random.uniform(0, 6, (6, 1)))
-    target = from_examples(GRID, curves[1:])
-    prediction = stated(target, GRID[:30], curves[0, :30], likelihood=Gaussian(0.05)).predict(GRID)
-    errors, others = prediction.mean() - curves[0], curves[1:, :30].T
-    built = others @ np.linalg.lstsq(others, curves[0, :30])[0]
-    assert np.std(errors[:30]) < 2 * 0.05 < np.std(built - curves[0, :30])
-    assert np.mean(np.abs(errors[30:]) < 2 * prediction.std()[30:]) > 0.7
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
+def test_forecasts_from_only_twenty_curves_cover():
+    random, covered = np.random.default_rng(0), []
+    for _ in range(40):
+        new, *old = np.sin(random.uniform(0.5, 2, (21, 1)) * GRID + random.uniform(0, 6, (21, 1)))
+        model = stated(from_examples(GRID, old), GRID[:30], new[:30], likelihood=Gaussian(0.05))
+        covered.append(fp.metrics.coverage(model.predict(GRID[30:]), new[30:]))
+    assert_mean(covered, 0.9, precision=0.2)
 
 
 def test_curves_are_interpolated_in_two_inputs():
@@ -116,3 +116,19 @@ def test_a_simulator_that_ignores_its_key_or_is_numpy_is_refused(compiled):
 def test_curves_that_cannot_serve_are_refused(grid, curves, message):
     with pytest.raises(ValueError, match=message):
         stated(from_examples(grid, curves))
+
+
+@pytest.mark.filterwarnings("error")
+def test_in_another_precision_a_simulators_model_predicts_the_same_or_refuses():
+    single = stated(from_sampler(line), y=Y, likelihood=Gaussian(1.0))
+    with jax.enable_x64():
+        found = single.predict(AHEAD).mean()
+        double = stated(from_sampler(line), y=Y, likelihood=Gaussian(1.0))
+    np.testing.assert_allclose(found, single.predict(AHEAD).mean(), rtol=1e-4)
+    with pytest.raises(ValueError, match="Set jax_enable_x64"):
+        double.predict(AHEAD)
+
+
+def test_a_simulator_that_is_not_finite_is_told_where():
+    with pytest.raises(ValueError, match=r"not finite at x = \[-1.*standardize=False"):
+        stated(from_sampler(lambda key, x: line(key, jnp.sqrt(x))), standardize=True)

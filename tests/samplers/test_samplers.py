@@ -188,3 +188,31 @@ def test_nuts_that_never_moves_is_reported_as_divergence():
     sampler = fp.samplers.from_blackjax("nuts", step_size=1e3)
     with pytest.raises(fp.DivergenceError, match="step_size"):
         sample(sampler=sampler, num_burnin=0, num_draws=40, thinning=1, num_chains=2)
+
+
+def test_the_step_shrinks_linearly_through_the_burn_in():
+    sampler, steps = SGHMC(0.01, anneal=5.0), []
+    state, step = (
+        sampler.tune(KEY, sampler.init(KEY, np.ones(48)), gradient, 8),
+        jax.jit(SGHMC.step, static_argnums=3),
+    )
+    for _ in range(10):
+        state = step(sampler, KEY, state, gradient)
+        steps.append(state.scale[0] * state.moments.square[0] ** 0.25)
+    np.testing.assert_allclose(steps, np.r_[np.linspace(0.045, 0.01, 8), 0.01, 0.01], rtol=1e-5)
+
+
+def test_a_clipped_gradient_moves_as_one_of_the_limits_size_does():
+    def moved(sampler, force):
+        state = sampler.init(KEY, np.zeros(2, np.float32))
+        return sampler.step(KEY, state, lambda _: np.float32(force)).position
+
+    np.testing.assert_allclose(moved(SGHMC(clip=10), [-1e6, 3]), moved(SGHMC(), [-10, 3]))
+
+
+def test_a_gibbs_step_sees_the_position_that_is_in_step_with_the_velocity():
+    sampler = SGHMC()
+    before = sampler.init(KEY, np.ones(48, np.float32))
+    after = sampler.step(KEY, before, gradient)
+    midway = (before.position + after.position) / 2
+    np.testing.assert_allclose(sampler._handover(after), midway, atol=1e-6)

@@ -26,6 +26,7 @@ from scipy import stats
 
 import fprior_jax as fp
 from fprior_jax._run import driver, progress
+from fprior_jax.sampling._problem import Problem
 
 
 def mixture_over(variances, noises, log_prior):
@@ -98,6 +99,15 @@ def test_masked_rows_are_left_out_whatever_they_hold(batch_size):
         **LONG | {"thinning": 300},
     )
     assert_moments(posterior, *exact_posterior(X[mask], Y[mask]))
+
+
+@pytest.mark.parametrize("batch_size", [4, 16])
+def test_a_batch_stands_for_the_rows_that_the_mask_keeps(batch_size):
+    x, y = np.tile(X[:1], (24, 1)), np.full(24, 3.0)  # so that every batch is the same
+    problem = Problem.checked(LINEAR, PRIOR, LIKELIHOOD, x, y, np.arange(24) < 12, batch_size)
+    problem, position = jax.device_put(problem), problem.start(KEY)
+    found = problem.log_density(position, problem.draw_batches(KEY, 1)[0])
+    assert found == pytest.approx(problem.log_density(position, None), rel=1e-5)
 
 
 def test_a_batch_of_all_the_rows_uses_each_once():
