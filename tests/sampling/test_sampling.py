@@ -107,7 +107,7 @@ def test_a_batch_stands_for_the_rows_that_the_mask_keeps(batch_size):
     problem = Problem.checked(LINEAR, PRIOR, LIKELIHOOD, x, y, np.arange(24) < 12, batch_size)
     problem, position = jax.device_put(problem), problem.start(KEY)
     found = problem.log_density(position, problem.draw_batches(KEY, 1)[0])
-    assert found == pytest.approx(problem.log_density(position, None), rel=1e-5)
+    np.testing.assert_allclose(found, problem.log_density(position, None), rtol=1e-5)
 
 
 def test_a_batch_of_all_the_rows_uses_each_once():
