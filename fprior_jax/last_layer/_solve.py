@@ -169,7 +169,7 @@ def solve(
     )
     remaining = np.cumsum(drawn.carried[::-1])[::-1][1:]
     # On noiseless data an inferred noise falls to the size of the units' rounding errors.
-    noise_variance = max(first.noise_variance, 1e-9 * drawn.carried.sum())
+    noise_variance = max(first.noise_variance, 1e-8 * drawn.carried.sum())
     return Solved(posterior, np.sqrt(remaining), float(remaining[-1] / noise_variance))
 
 
@@ -206,7 +206,7 @@ def _state(
         WEIGHTS: drawn.precisions,
         RESIDUAL: np.ones(draws[RESIDUAL].shape[2:]),
     }
-    precisions = rounded(jax.tree.map(np.float64, precisions))
+    precisions = rounded(jax.tree.map(lambda leaf: leaf.astype(float), precisions))
     return SamplingState(np.zeros((), np.int32), _chains(key, sampler, positions, precisions))
 
 

@@ -105,7 +105,7 @@ def framed_network(
         frame = frame_for(target, x, num_targets, limits, codes=codes, y_shift=y_shift)
     if frame is not None and isinstance(network.module, MonotoneMLP):
         frame = _monotone_frame(frame, x, np.array(network.module.directions))
-    return network.replace(_stage=frame)
+    return network if frame is None else network.replace(_stage=frame)
 
 
 def _data_frame(

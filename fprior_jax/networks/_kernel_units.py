@@ -22,6 +22,9 @@ from fprior_jax.targets._hierarchical import perturbed
 
 NUM_RESIDUAL = 512
 _NEGLIGIBLE = 1e-14  # a share of the prior's variance that float64 cannot tell from nothing
+# Under a longer lengthscale than they were chosen for, anchors are redundant. Without this share of
+# the variance, rounding would decide their units, and a saved draw would differ between machines.
+_JITTER = 1e-11
 
 
 @saved(kernel="part")
@@ -71,6 +74,8 @@ class KernelUnits(Basis):
         mean, beside = self.trend.raw(x), jnp.zeros((len(z), 0)) if beside is None else beside
         if not len(z):
             return [mean, jnp.zeros((0, len(x))), beside]
+        if self.spreads is not None:
+            noise += _JITTER * kernel.diagonal(z)
         known = jnp.zeros((len(z), mean.shape[1]))
         if count:
             known = known.at[:count].set(self.pins.y - self.trend.raw(z[:count]))

@@ -25,7 +25,9 @@ class _Sampled(Target):
     sorts: bool = static(default=True)  # False only to resume a version 1 checkpoint
 
     def sample(self, key: Key, x: ArrayLike, num_samples: int, num_outputs: int = 1) -> Array:
-        if not inside_transformation(key, x) and ignores_key(self, tables.rows("x", x)):
+        if not inside_transformation(key, x) and ignores_key(self, rows := tables.rows("x", x)):
+            # A wrong shape is the plainer mistake, so it is named first.
+            jax.eval_shape(lambda x: self._draw(key, x, num_samples, num_outputs), rows)
             raise ValueError(KEY_IGNORED)
         return super().sample(key, x, num_samples, num_outputs)
 

@@ -80,7 +80,7 @@ BAD_SETTINGS = {
     "target must have the methods sample": lambda: fp.match_prior(
         KEY, LINEAR, PRIOR, TARGET.kernel, POINTS
     ),
-    "target must have the methods": lambda: fp.fit(KEY, X, Y, target=TARGET.kernel),
+    "target must have the methods": lambda: fp.fit(KEY, X, Y, target=PRIOR.scales),
     "prior was made for another network": lambda: sample(
         prior=fp.priors.gaussian(fp.networks.mlp(2))
     ),

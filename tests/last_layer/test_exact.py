@@ -298,7 +298,8 @@ def test_a_models_prior_serves_another_fit_and_matching(model):
 
 
 def test_noiseless_data_give_no_warning_and_a_forgotten_mean_gives_one():
-    assert fp.metrics.rmse(stated(y=np.sin(TIMES)).predict(TIMES), np.sin(TIMES)) < 1e-4
+    for target in (SMOOTH, fp.targets.HierarchicalGP(SMOOTH.kernel)):
+        assert fp.metrics.rmse(stated(target, y=np.sin(TIMES)).predict(TIMES), np.sin(TIMES)) < 1e-4
     with pytest.warns(fp.FitWarning, match="target's mean"):
         stated(y=300 + LEVELS)
 

@@ -87,7 +87,7 @@ def test_defaults_for_labels(chosen, x, variance, temperature):
         ({"network": NETWORK}, False, False),
         ({"network": NETWORK, "calibrate": True}, False, True),
         ({"prior": fp.priors.gaussian(NETWORK, 2.0)}, False, True),
-        ({"target": fp.targets.GP(fp.kernels.RBF())}, False, True),
+        ({"target": fp.targets.GP(fp.kernels.RBF()), "hidden": (5,)}, False, True),
         ({"likelihood": fp.likelihoods.StudentT()}, True, False),
         ({"distance": fp.distances.KL()}, True, True),
         ({"sampler": fp.samplers.SGHMC(0.3)}, True, True),
@@ -107,6 +107,13 @@ def test_a_part_is_used_as_given_and_changes_only_the_documented_defaults(
         calibrates,
     )
     assert (recipe.num_chains, recipe.num_burnin, recipe.batch_size) == (4, 25_000, 128)
+
+
+def test_a_target_alone_shapes_the_network_and_nothing_automatic_alters_it(chosen):
+    recipe = chosen(LARGE, target=fp.targets.GP(fp.kernels.RBF(5.0)))
+    assert type(recipe.likelihood) is fp.likelihoods.Gaussian
+    assert (recipe.num_held_out, recipe.matching_steps) == (0, 0)
+    assert recipe.input_factors is recipe.sampler is None
 
 
 def test_defaults_that_follow_the_networks_outputs_the_sampler_and_effort(chosen):
