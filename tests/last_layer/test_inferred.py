@@ -159,11 +159,11 @@ def test_the_evidence_of_pinned_blocks_and_its_gradient_are_scipys():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The units ran out")
 def test_a_large_table_shows_detail_that_a_random_subset_of_rows_would_miss():
     random = np.random.default_rng(0)
     x = random.uniform(0, 2000, 6000)
     y = np.sin(2.5 * x) + np.sin(1.1 * x) + 0.2 * random.normal(size=6000)
-    model = stated(HierarchicalGP(k.RBF(5.0)), x, y)
+    with pytest.warns(fp.FitWarning, match="The units ran out"):
+        model = stated(HierarchicalGP(k.RBF(5.0)), x, y)
     assert 0.5 < np.median(model.hyperparameters["lengthscale"]) < 1.2
     assert fp.metrics.rmse(model.predict(x[:300]), y[:300]) < 0.5
