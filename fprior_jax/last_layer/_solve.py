@@ -34,6 +34,7 @@ from fprior_jax.samplers._stock import StockNUTS
 from fprior_jax.sampling import SamplingState
 from fprior_jax.sampling._chain import Chain
 from fprior_jax.storage._checkpoint import Checkpoint
+from fprior_jax.targets._hierarchical import by_path
 
 DEFAULT_SAMPLER = StockNUTS(0.3)
 
@@ -189,9 +190,8 @@ def _kernel_params(basis: Any, shocks: np.ndarray | None, total: int) -> dict[st
         return {}
     logs = basis.spreads * shocks[np.arange(total) * len(shocks) // total]
     named, start = {}, 0
-    for path, median in jax.tree.leaves_with_path(basis.kernel):
+    for name, median in by_path(basis.kernel).items():
         factors = np.exp(logs[:, start : (start := start + median.size)])
-        name = jax.tree_util.keystr(path, simple=True, separator=".")
         named[name] = median * factors.reshape(total, *median.shape)
     return named
 

@@ -28,10 +28,20 @@ def perturbed(kernel: Kernel, logs: Array) -> Kernel:
     )
 
 
+def by_path(kernel: Kernel) -> dict[str, Array]:
+    """Its leaves in that same order, under names such as "left.lengthscale"."""
+    leaves = jax.tree.leaves_with_path(kernel)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def _name(path: str) -> str:
+    return path.split(".")[-1]
+
+
 def are_lengthscales(kernel: Kernel) -> np.ndarray:
     """1 or 0 for each of the kernel's numbers, in that same order."""
-    leaves = jax.tree.leaves_with_path(kernel)
-    return np.array([float("lengthscale" in str(p[-1])) for p, v in leaves for _ in np.ravel(v)])
+    leaves = by_path(kernel).items()
+    return np.array([float("lengthscale" in _name(p)) for p, v in leaves for _ in np.ravel(v)])
 
 
 @saved()
@@ -58,22 +68,19 @@ class HierarchicalGP(KernelTarget):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.count("draws_per_kernel", self.draws_per_kernel)
-        names = dict.fromkeys((path.split(".")[-1] for path in self._paths()), self.spread)
+        paths = by_path(self.kernel)
+        names = dict.fromkeys(map(_name, paths), self.spread)
         spread = self.spread if isinstance(self.spread, dict) else names
         for name in spread:
-            checks.one_of("each key of spread", name, names | dict.fromkeys(self._paths()))
+            checks.one_of("each key of spread", name, names | paths)
         self._set(spread={k: checks.real("spread", v, 0, closed=True) for k, v in spread.items()})
 
-    def _paths(self) -> list[str]:
-        leaves = jax.tree.leaves_with_path(self.kernel)
-        return [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
-
     def _spread(self, path: str) -> ArrayLike:
-        return self.spread.get(path, self.spread.get(path.split(".")[-1], 0.0))
+        return self.spread.get(path, self.spread.get(_name(path), 0.0))
 
     def _spreads(self) -> Array:
         """The spread of each number in the kernel, in the order that `perturbed` takes."""
-        pairs = zip(self._paths(), jax.tree.leaves(self.kernel), strict=True)
+        pairs = by_path(self.kernel).items()
         xp: Any = jnp if traced(self.spread) else np
         spreads = [xp.full(np.size(leaf), self._spread(path)) for path, leaf in pairs]
         return xp.concatenate([np.zeros(0), *spreads])
@@ -94,7 +101,7 @@ class HierarchicalGP(KernelTarget):
             *shocks, white = jnp.split(noise, ends)
             parameters = [
                 median * jnp.exp(self._spread(path) * shock.reshape(jnp.shape(median)))
-                for path, median, shock in zip(self._paths(), medians, shocks, strict=True)
+                for path, median, shock in zip(by_path(self.kernel), medians, shocks, strict=True)
             ]
             return correlate(jax.tree.unflatten(structure, parameters)(x), white.reshape(shape))
 
