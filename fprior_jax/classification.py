@@ -13,7 +13,7 @@ from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data.labels import class_array, encode_labels, traceable_classes
 from fprior_jax._data.scaler import Scaler
-from fprior_jax.prediction import Prediction
+from fprior_jax.prediction import Prediction, _conformal
 
 __all__ = ["ClassPrediction", "Decision"]
 
@@ -43,6 +43,7 @@ class ClassPrediction(Prediction):
 
     _: dataclasses.KW_ONLY
     classes: tuple[Any, ...] | None = static(default=None)
+    _calibration: Array | None = None  # held-out rows' negative log probabilities, sorted
 
     def probs(self) -> Array:
         """The probability of each class, (points, classes)."""
@@ -74,6 +75,21 @@ class ClassPrediction(Prediction):
         draws, shape = self._log_probs(), (checks.count("num_samples", num_samples),)
         picks = jax.random.randint(pick_key, shape, 0, len(draws))
         return self._named(jax.random.categorical(key, draws[picks]))
+
+    def sets(self, level: ArrayLike = 0.9) -> Array:
+        """Booleans (points, classes): sets that hold the true class with probability `level`.
+
+        Each has the fewest classes whose probabilities reach that level. If the model was
+        calibrated on held-out rows, it is the conformal set. It always has the most probable class.
+        """
+        level, logs = checks.real("level", level, 0, 1), self._summaries()[0]
+        ordered = -jnp.sort(-logs, axis=1)
+        needed = jnp.sum(jnp.exp(ordered).cumsum(axis=1)[:, :-1] < level, axis=1, keepdims=True)
+        least = jnp.take_along_axis(ordered, needed, axis=1)
+        if self._calibration is not None:
+            score, enough = _conformal.threshold(self._calibration, level)
+            least = jnp.minimum(jnp.where(enough, ordered[:, :1], least), -score - 1e-6)
+        return logs >= least
 
     def abstain(
         self,

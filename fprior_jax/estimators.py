@@ -9,15 +9,14 @@ import numpy as np
 
 from fprior_jax import model
 from fprior_jax._core.types import ArrayLike
-from fprior_jax._data import tables
+from fprior_jax._data import frames
 from fprior_jax._data.columns import column_names, in_order
 from fprior_jax._run.process import check_not_forked
-from fprior_jax.networks._monotone import signs_of
 from fprior_jax.storage._pickling import packed, unpacked
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-    from sklearn.utils import check_random_state
+    from sklearn.utils import assert_all_finite, check_array, check_random_state
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
@@ -35,21 +34,20 @@ class _Estimator(BaseEstimator):
     target: Any = None
     likelihood: Any = None
     monotonic: Any = None
+    columns: Any = None
     match: bool = True
     standardize: bool = True
     num_chains: int | None = None
     progress: bool = False
     random_state: Any = None
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, task: str) -> Self:
+    def _fit(self, x: ArrayLike, y: ArrayLike, task: str, sample_weight: ArrayLike) -> Self:
         check_not_forked()
         seed = check_random_state(self.random_state).randint(2**31)
         shared = "effort", "hidden", "network", "prior", "target", "likelihood", "match", "progress"
         options = {name: getattr(self, name) for name in shared}
-        options["standardize"] = self.standardize
-        if self.monotonic is not None:  # x has lost its column names
-            signs = signs_of("monotonic", self.monotonic, self._columns, x.shape[1])
-            options["monotonic"] = dict(enumerate(signs))
+        options |= {name: getattr(self, name) for name in ("standardize", "monotonic", "columns")}
+        options["sample_weight"] = sample_weight
         options |= {} if self.num_chains is None else {"num_chains": self.num_chains}
         self.model_ = model.fit(jax.random.key(seed), x, y, task=task, **options)
         return self
@@ -61,11 +59,17 @@ class _Estimator(BaseEstimator):
         # The first release pickled the attributes as they were.
         super().__setstate__(unpacked(*state["packed"]) if "packed" in state else state)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
     def _summaries(self, X: ArrayLike, *names: str) -> list[np.ndarray]:
         check_is_fitted(self, "model_")
-        if not hasattr(self, "feature_names_in_"):  # scikit-learn checks only names that are text
-            X = in_order("X", X, self._columns)
-        x = _validated(self, X, reset=False)
+        if not frames.is_table(X):
+            x = _validated(self, X, reset=False)
+        else:  # a model from a version 1 pickle does not know the names
+            x = X if self.model_.scaler.columns else in_order("X", X, self._columns)
         # In float64, so that a row's result does not depend on the rows that come with it. A
         # user's own network may not allow that.
         with jax.enable_x64() if self.network is None else contextlib.nullcontext():
@@ -73,19 +77,29 @@ class _Estimator(BaseEstimator):
             return [np.array(getattr(prediction, name)()) for name in names]
 
 
-def _validated(estimator: _Estimator, X: ArrayLike, *y: ArrayLike, **options: Any) -> Any:
-    if hasattr(X, "columns"):
-        tables.rows("X", X)  # its errors name the column
-    if options.get("reset", True):
+def _validated(estimator: _Estimator, X: ArrayLike, reset: bool = True) -> Any:
+    """A table as it is, or else an array that may hold text and gaps."""
+    if reset:
         estimator._columns = column_names("X", X)
-    return validate_data(estimator, X, *y, dtype=np.float64, **options)
+    if frames.is_table(X) and hasattr(X, "columns"):
+        return validate_data(estimator, X, skip_check_array=True)
+    X = np.array(X, object) if isinstance(X, list) and np.array(X).dtype.kind == "U" else X
+    return validate_data(estimator, X, reset=reset, dtype=None, ensure_all_finite="allow-nan")
+
+
+def _validated_targets(estimator: _Estimator, y: ArrayLike) -> np.ndarray:
+    if y is None:
+        validate_data(estimator, y=y)  # raises scikit-learn's own error
+    return check_array(
+        y, ensure_2d=False, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y"
+    )
 
 
 class FunctionalPriorRegressor(RegressorMixin, _Estimator):
     """Regression by `fp.fit`. After `fit`, `model_` is the fitted `fp.Model`.
 
     Args:
-        effort, hidden, network, prior, target, likelihood, monotonic, match, standardize,
+        effort, hidden, network, prior, target, likelihood, monotonic, columns, match, standardize,
             num_chains, progress: As for `fp.fit`.
         random_state: An integer, a `RandomState`, or None for NumPy's global one.
 
@@ -98,10 +112,12 @@ class FunctionalPriorRegressor(RegressorMixin, _Estimator):
         ```
     """
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Standardise, match a prior and sample the posterior. y may have several columns."""
-        x, y = _validated(self, X, y, y_numeric=True, multi_output=True)
-        return self._fit(x, y, "regression")
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Read the table, match a prior and sample the posterior. y may have several columns."""
+        x, numbers = _validated(self, X), _validated_targets(self, y)
+        if numbers.ndim == 1 or numbers.shape[1] == 1:  # only some of several may be missing
+            assert_all_finite(numbers, input_name="y")
+        return self._fit(x, y if frames.is_table(y) else numbers, "regression", sample_weight)
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The predictive mean and, if asked for, the standard deviation with noise included."""
@@ -120,12 +136,14 @@ class FunctionalPriorRegressor(RegressorMixin, _Estimator):
 class FunctionalPriorClassifier(ClassifierMixin, _Estimator):
     """Classification by `fp.fit`, with the arguments of `FunctionalPriorRegressor`."""
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Standardise, match a prior and sample the posterior."""
-        x, y = _validated(self, X, y)
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Read the table, match a prior and sample the posterior."""
+        y = validate_data(self, y=y)
         check_classification_targets(y)
-        self.classes_ = np.unique(y)
-        return self._fit(x, y, "classification")
+        self._fit(_validated(self, X), y, "classification", sample_weight)
+        classes = np.unique(y)  # less any whose rows all have a weight of zero
+        self.classes_ = classes[np.isin(classes, np.array(self.model_.classes, classes.dtype))]
+        return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """The probability of each of `classes_`, (rows, classes)."""

@@ -96,9 +96,7 @@ def _of_network(
     if isinstance(result, Model) and not isinstance(result.prior, _FlatPrior):
         draws = result._prior_draws(prior_key, posterior.shape)
         groups["prior"] = dict(draws.likelihood_params)
-        predictions["prior"] = result.replace(posterior=draws, stretch=1).predict(
-            x, exposure=exposure
-        )
+        predictions["prior"] = result.replace(posterior=draws).predict(x, exposure=exposure)
     for name, prediction in predictions.items():
         groups[name]["f"] = prediction.functions
         if (new := prediction._observe(noise_key)) is not None:

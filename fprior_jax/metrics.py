@@ -1,10 +1,16 @@
-"""Scores of a prediction against held-out targets. Each is `(prediction, y) -> scalar`."""
+"""Scores of a prediction against held-out targets. Each is `(prediction, y) -> scalar`.
+
+Each also takes `sample_weight`, the number of times that each point counts.
+"""
+
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.numerics import noise_log_prob
+from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax._data import tables
 from fprior_jax.classification import ClassPrediction
@@ -19,38 +25,68 @@ def _errors(prediction: RegressionPrediction, y: ArrayLike) -> Array:
     return y - prediction.mean().reshape(y.shape)
 
 
-def nll(prediction: Prediction, y: ArrayLike) -> Array:
+def _mean(values: Array, sample_weight: ArrayLike | None) -> Array:
+    """Over points, and over any outputs."""
+    if (weights := tables.weights(sample_weight, len(values))) is None:
+        return values.mean()
+    values = values.reshape(len(values), -1).mean(axis=1)
+    where: Any = jnp.where if traced(values, weights) else np.where
+    return where(weights > 0, values, 0) @ weights / weights.sum()
+
+
+def nll(prediction: Prediction, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
     """The mean negative log density, or log probability, of the mixture over draws."""
     checks.instance("prediction", prediction, Prediction, "model.predict(x)")
-    return -prediction.log_prob(y).mean()
+    return -_mean(prediction.log_prob(y), sample_weight)
 
 
-def gaussian_nll(prediction: RegressionPrediction, y: ArrayLike) -> Array:
+def gaussian_nll(
+    prediction: RegressionPrediction, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> Array:
     """The same for one Gaussian with the mixture's mean and variance, as some papers report."""
     errors = _errors(prediction, y)
     log_std = jnp.log(prediction.std().reshape(errors.shape))
-    return -noise_log_prob(errors, log_std).sum(axis=1).mean()
+    return -_mean(noise_log_prob(errors, log_std).sum(axis=1), sample_weight)
 
 
-def rmse(prediction: RegressionPrediction, y: ArrayLike) -> Array:
+def rmse(
+    prediction: RegressionPrediction, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> Array:
     """The root mean squared error of the predictive mean."""
-    return (_errors(prediction, y) ** 2).mean() ** 0.5
+    return _mean(_errors(prediction, y) ** 2, sample_weight) ** 0.5
 
 
-def crps(prediction: RegressionPrediction, y: ArrayLike) -> Array:
+def crps(
+    prediction: RegressionPrediction, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> Array:
     """The mean continuous ranked probability score, in y's units."""
-    return check_regression(prediction).crps(y).mean()
+    return _mean(check_regression(prediction).crps(y), sample_weight)
 
 
-def coverage(prediction: RegressionPrediction, y: ArrayLike, level: ArrayLike = 0.9) -> Array:
-    """The share of targets inside the central interval of probability `level`."""
+def coverage(
+    prediction: RegressionPrediction | ClassPrediction,
+    y: ArrayLike,
+    level: ArrayLike = 0.9,
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> Array:
+    """The share of targets inside the central interval, or set of classes, of that level."""
     level = checks.real("level", level, 0, 1)
-    return (_narrowest_level(prediction, y) <= level).mean()
+    if isinstance(prediction, ClassPrediction):
+        held = jnp.take_along_axis(prediction.sets(level), prediction._observed(y)[:, None], axis=1)
+        return _mean(held, sample_weight)
+    return _coverages(prediction, y, [level], sample_weight)[0]
 
 
-def _narrowest_level(prediction: Prediction, y: ArrayLike) -> Array:
-    """For each target, the probability of the narrowest central interval that holds it."""
-    return check_regression(prediction)._narrowest_level(y).ravel()
+def _coverages(
+    prediction: Prediction, y: ArrayLike, levels: Any, sample_weight: ArrayLike | None = None
+) -> list[Array]:
+    table = check_regression(prediction).replace(flat=False)
+    if table._calibration is None:
+        needed = table._narrowest_level(y)
+        return [_mean(needed <= level, sample_weight) for level in levels]
+    y, intervals = table._observed(y), map(table.interval, levels)
+    return [_mean((low <= y) & (y <= high), sample_weight) for low, high in intervals]
 
 
 def _correct(prediction: ClassPrediction, y: ArrayLike) -> Array:
@@ -59,24 +95,41 @@ def _correct(prediction: ClassPrediction, y: ArrayLike) -> Array:
     return prediction.probs().argmax(axis=1) == prediction._observed(y)
 
 
-def accuracy(prediction: ClassPrediction, y: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
+def accuracy(
+    prediction: ClassPrediction,
+    y: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """The share of labels predicted rightly; `mask=decision.answered` scores only the answers."""
     correct, mask = _correct(prediction, y), tables.mask(mask)
     if mask is not None:
         tables.same_length("y", correct, "mask", mask)
-    return jnp.mean(correct, where=mask)
+    weights = tables.weights(sample_weight, len(correct), mask)
+    return jnp.mean(correct, where=mask) if weights is None else _mean(correct, weights)
 
 
-def _bins(prediction: ClassPrediction, y: ArrayLike, num_bins: int) -> tuple[Array, Array, Array]:
+def _bins(
+    prediction: ClassPrediction, y: ArrayLike, num_bins: int, sample_weight: ArrayLike | None = None
+) -> tuple[Array, Array, Array]:
     """In equal ranges of confidence: the points, their summed confidence, and those right."""
     correct, confidence = _correct(prediction, y), prediction.confidence()
+    weights = tables.weights(sample_weight, len(correct))
+    weights = jnp.ones(len(correct)) if weights is None else weights
     index = jnp.ceil(confidence * checks.count("num_bins", num_bins)).astype(int) - 1
     index = jnp.clip(index, 0, num_bins - 1)
-    sums = (jnp.bincount(index, w, length=num_bins) for w in (None, confidence, 1.0 * correct))
+    sums = (jnp.bincount(index, w * weights, length=num_bins) for w in (1, confidence, correct))
     return tuple(sums)  # type: ignore[return-value]
 
 
-def calibration_error(prediction: Prediction, y: ArrayLike, *, num_bins: int = 15) -> Array:
+def calibration_error(
+    prediction: Prediction,
+    y: ArrayLike,
+    *,
+    num_bins: int = 15,
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """How far stated probabilities are from observed shares, on average; 0 is ideal.
 
     For a classifier this is the expected calibration error: the gap between confidence and
@@ -84,8 +137,7 @@ def calibration_error(prediction: Prediction, y: ArrayLike, *, num_bins: int = 1
     it is the gap between the level and the coverage of `num_bins` central intervals.
     """
     if isinstance(prediction, ClassPrediction):
-        counts, confidence, correct = _bins(prediction, y, num_bins)
+        counts, confidence, correct = _bins(prediction, y, num_bins, sample_weight)
         return jnp.abs(confidence - correct).sum() / counts.sum()
     levels = (np.arange(checks.count("num_bins", num_bins)) + 0.5) / num_bins
-    needed = _narrowest_level(prediction, y)
-    return abs((needed <= levels[:, None]).mean(axis=1) - levels).mean()
+    return abs(jnp.stack(_coverages(prediction, y, levels, sample_weight)) - levels).mean()

@@ -14,6 +14,7 @@ from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import fresh_views, traced
 from fprior_jax._core.types import Array, ArrayLike, PyTree
 from fprior_jax._data.columns import column_names, in_order, target_names
+from fprior_jax._data.encoder import Unknowns
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.likelihoods._base import DensityPrediction
@@ -121,26 +122,34 @@ class Posterior(Component):
         Returns:
             A `RegressionPrediction`, a `ClassPrediction`, or whatever else the likelihood makes.
         """
-        return self._predict(x, exposure, density_only=False)
+        return self._predict(x, None, exposure)
 
     def _draw_log_probs(self, x: ArrayLike, y: ArrayLike, exposure: ArrayLike = None) -> Array:
         """Each draw's log likelihood of each row, (chains, draws, rows), as sampling scored it."""
-        return self._predict(x, exposure, density_only=True)._draw_log_probs(y)
+        return self._predict(x, None, exposure, density_only=True)._draw_log_probs(y)
 
-    def _predict(self, x: ArrayLike, exposure: ArrayLike | None, density_only: bool) -> Any:
+    def _predict(
+        self,
+        x: ArrayLike,
+        unknowns: Unknowns | None,
+        exposure: ArrayLike | None,
+        density_only: bool = False,
+    ) -> Any:
         check_not_forked()
         x = self.network._inputs(in_order("x", x, self._columns))
         size = math.prod(self.shape) * len(x) * self.network.num_outputs
         check_fits("The prediction", size, "Predict on pieces of x in turn.")
         bare = self.replace(state=None, sample_stats=None)._named(None, None)
-        prediction = _prediction(
-            fresh_views(bare), x, self.likelihood._offset(exposure, x), density_only
-        )
+        if unknowns is not None:
+            unknowns = unknowns._replace(stand_ins=self.network._inputs(unknowns.stand_ins))
+        offset = self.likelihood._offset(exposure, x)
+        prediction = _prediction(fresh_views(bare), x, unknowns, offset, density_only)
         if not traced(prediction) and not np.isfinite(prediction.values).all():
             raise FloatingPointError(
                 "The network's outputs at x are not finite. Check `posterior.diverged`, and that "
                 f"x is on the scale of the training inputs.{self.network._also_check()}"
             )
+        prediction = prediction if density_only else self.likelihood._exactly(prediction)
         named = self._y_columns and isinstance(prediction, RegressionPrediction | DensityPrediction)
         return prediction.replace(columns=self._y_columns) if named else prediction
 
@@ -149,16 +158,36 @@ class Posterior(Component):
         draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), self._draws)
         return self.network._outputs_of_each(self._whole, draws, x), None
 
+    def _outputs_over(self, x: Array, unknowns: Unknowns) -> Array:
+        """The same, where each draw takes its own stand-ins for the unknown inputs."""
+        draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), self._draws)
+        turns = np.arange(math.prod(self.shape)) % len(unknowns.stand_ins)
+
+        def one(own: tuple[Flat, Array]) -> Array:
+            draw = jax.tree.map(lambda leaf: leaf[None], own[0])
+            inputs = jnp.where(unknowns.where, own[1], x)
+            return self.network._outputs_of_each(self._whole, draw, inputs)[0]
+
+        return jax.lax.map(one, (draws, unknowns.stand_ins[turns]))
+
     def __repr__(self) -> str:
         chains, draws = self.shape
         size = self.network._layout.size
         return f"<Posterior: {chains} chains x {draws} draws of {size:,} parameters>"
 
 
-@partial(jax.jit, static_argnums=3)
-def _prediction(posterior: Posterior, x: Array, offset: Array | None, density_only: bool) -> Any:
+@partial(jax.jit, static_argnums=4)
+def _prediction(
+    posterior: Posterior,
+    x: Array,
+    unknowns: Unknowns | None,
+    offset: Array | None,
+    density_only: bool,
+) -> Any:
     likelihood, params = posterior.likelihood, posterior.likelihood_params
-    outputs, moments = posterior._outputs(x)
+    outputs, moments = (
+        posterior._outputs(x) if unknowns is None else (posterior._outputs_over(x, unknowns), None)
+    )
     outputs = outputs.reshape(*posterior.shape, *outputs.shape[1:])
     if density_only:
         return DensityPrediction(

@@ -1,11 +1,17 @@
 """A conjugate linear model, whose posterior is known, and statistical assertions."""
 
+import dataclasses
 from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 
 import fprior_jax as fp
+from fprior_jax.model._arguments import Arguments
+from fprior_jax.model._case import Case
+from fprior_jax.model._defaults import CURRENT
+from fprior_jax.model._describe import describe
 
 ROOT = Path(__file__).resolve().parents[1]
 KEY = jax.random.key(0)
@@ -112,3 +118,39 @@ def assert_gaussian(draws, mean, covariance):
     centred = draws - mean
     assert_mean(centred, 0)
     assert_mean(centred[:, :, None] * centred[:, None], covariance)
+
+
+def described(x, y, **options):
+    """What `fit` makes of its arguments before it chooses: a `Case`, with `data` and `findings`."""
+    rows = {name: options.pop(name, None) for name in ("mask", "sample_weight", "exposure")}
+    unset = dict.fromkeys(field.name for field in dataclasses.fields(Arguments))
+    usual = {"match": True, "standardize": True, "effort": 1.0, "sampling": {}}
+    given = Arguments(**unset | usual | options)
+    return Case(describe(x, y, rows, given, CURRENT), given, CURRENT)
+
+
+def shop(count=300, seed=0):
+    """A raw table, and a y that is linear in its price, its colour and its size."""
+    random = np.random.default_rng(seed)
+    colours, sizes = random.integers(3, size=(2, count))
+    frame = pd.DataFrame(
+        {
+            "price": random.normal(10, 2, count),
+            "stock": pd.array(random.integers(50, size=count), "Int64"),
+            "colour": pd.Categorical(np.array(["red", "green", "None"])[colours]),
+            "size": pd.Categorical.from_codes(sizes, ["S", "M", "L"], ordered=True),
+            "code": np.array(["007", "A1", "B2", "12"])[random.integers(4, size=count)],
+            "sale": pd.array(random.random(count) < 0.5, "boolean"),
+            "day": pd.Timestamp("2020-01-01")
+            + pd.to_timedelta(random.integers(999, size=count), "D"),
+            "wait": pd.to_timedelta(random.integers(200_000, size=count), "s"),
+            "order_id": np.arange(count) + 1000,
+            "note": [f"row {seed} {row}" for row in range(count)],
+            "empty": np.nan,
+            "shop": "north",
+        }
+    )
+    y = frame["price"] + np.array([0, 4, -4])[colours] + sizes + random.normal(0, 0.5, count)
+    for first, name in enumerate(["stock", "sale", "day", "wait"]):
+        frame.loc[first::10, name] = None
+    return frame, y.to_numpy()

@@ -60,9 +60,8 @@ def test_a_classifier_keeps_labels_and_checks_columns():
     classifier = FunctionalPriorClassifier(**SMALL).fit(frame, labels)
     assert classifier.score(frame, labels) > 0.8
     np.testing.assert_allclose(classifier.predict_proba(frame).sum(axis=1), 1, rtol=1e-12)
-    with pytest.raises(ValueError, match="same order"):
-        classifier.predict(frame[["b", "a"]])
-    with pytest.raises(ValueError, match="column 'b'"):
+    np.testing.assert_array_equal(*map(classifier.predict_proba, (frame[["b", "a"]], frame)))
+    with pytest.raises(ValueError, match="Column 'b'"):
         classifier.predict(frame.assign(b="text"))
     numbered = classifier.fit(pd.DataFrame(X), labels)
     np.testing.assert_array_equal(*map(numbered.predict_proba, (pd.DataFrame(X)[[1, 0]], X)))

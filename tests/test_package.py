@@ -70,7 +70,7 @@ def test_every_public_name_has_a_docstring():
         "docs/method.md",
         *(
             pytest.param(f"docs/{name}.md", marks=pytest.mark.slow)
-            for name in ("guide", "beliefs", "networks", "programs", "files")
+            for name in ("guide", "tables", "beliefs", "networks", "programs", "files")
         ),
     ],
 )

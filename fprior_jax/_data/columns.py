@@ -2,12 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from fprior_jax._core.types import ArrayLike
+
+_NAMES = {False: "columns", True: "column_names"}  # an Arrow table's `columns` are its arrays
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -31,7 +34,7 @@ def plain(name: Any) -> Any:
 
 def column_names(name: str, table: ArrayLike) -> tuple[Hashable, ...]:
     """A DataFrame's column names, or none for an array."""
-    names = tuple(map(plain, getattr(table, "columns", ())))
+    names = tuple(map(plain, getattr(table, _NAMES[nw.dependencies.is_pyarrow_table(table)], ())))
     if len(set(names)) < len(names):
         raise ValueError(f"{name} has repeated column names: {list(names)}. Rename them.")
     return names
@@ -43,26 +46,46 @@ def target_names(y: ArrayLike) -> tuple[Hashable, ...]:
     return names if len(names) > 1 else ()
 
 
-def each_column(name: str, table: ArrayLike) -> Iterator[tuple[Hashable, ArrayLike]]:
-    """A DataFrame's names and columns."""
-    for position, column in enumerate(column_names(name, table)):
-        yield column, table.iloc[:, position] if hasattr(table, "iloc") else table[column]
-
-
 def in_order(name: str, table: ArrayLike, columns: tuple[Hashable, ...]) -> ArrayLike:
     """A DataFrame with its columns in the order of the one that was fitted, if one was."""
     names = column_names(name, table)
     if not (names and columns):
         return table
-    positions = {key: i for i, own in enumerate(names) for key in (own, NameAsText(repr(own)))}
-    order = [positions.get(column, -1) for column in map(plain, columns)]
-    if sorted(order) != list(range(len(names))):
+    order = positions(name, names, columns, [False] * len(columns))
+    # By position, because pandas takes a list of booleans for a choice of rows.
+    if hasattr(table, "iloc"):
+        return table.iloc[:, order]
+    return nw.from_native(table, eager_only=True)[:, order].to_native()
+
+
+def positions(
+    name: str, names: tuple[Hashable, ...], columns: tuple[Hashable, ...], unused: Sequence[bool]
+) -> list[int]:
+    """Where each fitted column is among `names`. One that is not used may be absent, as -1."""
+    places = {key: i for i, own in enumerate(names) for key in (own, NameAsText(repr(own)))}
+    # A file turns every name into text.
+    order = [places.get(own, places.get(str(own), -1)) for own in map(plain, columns)]
+    lacks = any(place < 0 and not spare for place, spare in zip(order, unused, strict=True))
+    if lacks or not set(order) >= set(range(len(names))):
         raise ValueError(
             f"{name} has the columns {list(names)}, but the model was fitted on "
             f"{list(columns)}. Rename or select them to match."
         )
-    # By position, because pandas takes a list of booleans for a choice of rows.
-    return table.iloc[:, order] if hasattr(table, "iloc") else table[[names[i] for i in order]]
+    return order
+
+
+def position_of(name: str, column: Any, columns: tuple[Hashable, ...], count: int) -> int:
+    """Of a column that the argument `name` gives by its name or its position."""
+    if column in columns:
+        return columns.index(column)
+    is_position = isinstance(column, int | np.integer) and not isinstance(column, bool)
+    if not (is_position and -count <= column < count):
+        known = f"the columns {list(columns)}" if columns else f"{count} unnamed columns"
+        raise ValueError(
+            f"{name} names {column!r}, but there are {known}. Use a name of a DataFrame's "
+            f"column, or a position from 0 to {count - 1}."
+        )
+    return int(column % count)
 
 
 def check_places(name: str, names: tuple[Hashable, ...], columns: tuple[Hashable, ...]) -> None:

@@ -10,6 +10,7 @@ from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax._data import tables
 from fprior_jax._data.columns import plain
+from fprior_jax._data.frames import is_gap
 
 
 def _vector(y: ArrayLike) -> Array:
@@ -23,6 +24,11 @@ def _vector(y: ArrayLike) -> Array:
             "If it is one-hot, pass y.argmax(axis=1)."
         )
     return labels.reshape(-1)
+
+
+def missing_labels(y: ArrayLike) -> np.ndarray:
+    """Which rows have None, NaN or pandas' NA."""
+    return np.array([not isinstance(label, str) and is_gap(label) for label in _vector(y)])
 
 
 def read_labels(y: ArrayLike, keep: Array | None) -> tuple[tuple[Any, ...], np.ndarray]:

@@ -12,7 +12,8 @@ from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax._data import tables
 from fprior_jax._data.columns import in_order
-from fprior_jax._data.dataset import Dataset
+from fprior_jax._data.dataset import Dataset, filled
+from fprior_jax._data.encoder import Encoder, Unknowns
 from fprior_jax._data.labels import encode_labels
 
 
@@ -20,11 +21,14 @@ from fprior_jax._data.labels import encode_labels
 class Scaler(Component):
     """Maps data to standard units: `(x - x_shift) / x_scale`, and likewise for y.
 
+    A table first goes through `encoder`, which leaves ordinary numbers as they are.
+
     Attributes:
         columns: The names in the DataFrame that was fitted, if it was one.
         y_columns: Likewise, for a y of several columns.
         classes: The sorted labels if y holds labels, which become their positions here.
         rescales_y: False if y keeps its own units, with a shift of 0 and a scale of 1.
+        encoder: How each column of a table is read; None for images.
     """
 
     x_shift: np.ndarray
@@ -35,6 +39,7 @@ class Scaler(Component):
     y_columns: tuple[Any, ...] = static(default=())
     classes: tuple[Any, ...] | None = static(default=None)
     rescales_y: bool = static(default=True)
+    encoder: Encoder | None = None
 
     @classmethod
     def of(
@@ -53,36 +58,59 @@ class Scaler(Component):
         """The scaler of the marked inputs and, if `targets`, of y."""
         x, y = data.x, data.y.reshape(len(data.y), -1)
         inputs = np.broadcast_to(inputs, x.shape[1:])
-        shift, scale = _moments(x.reshape(-1, 1 if x.ndim == 3 else x.shape[-1]), 1.0)
+        pooled, weights = x.reshape(-1, 1 if x.ndim == 3 else x.shape[-1]), data.weights
+        each = None if weights is None else np.repeat(weights, len(pooled) // len(x))
+        shift, scale = _moments(pooled, 1.0, each)
+        if data.encoder is not None:
+            scale = data.encoder.scales(scale)
         y_shift, y_scale = np.zeros(y.shape[1]), np.ones(y.shape[1])
         if targets:
-            y_shift, y_scale = _moments(y, _constant_target_scale(x))
+            y_shift, y_scale = _moments(y, _constant_target_scale(x), weights)
         shift, scale = np.where(inputs, shift, 0), np.where(inputs, scale, 1)
-        names = data.columns, data.y_columns
-        return cls(shift, scale, y_shift, y_scale, *names, classes=data.classes, rescales_y=targets)
+        names = data.columns, data.y_columns, data.classes
+        return cls(shift, scale, y_shift, y_scale, *names, targets, data.encoder)
 
     def transform_x(self, x: ArrayLike) -> Array:
         """Inputs in standard units. A DataFrame's columns are matched by name."""
-        x = tables.rows("x", in_order("x", x, self.columns))
-        return _apply("x", x, self.x_shift, self.x_scale)
+        return self._inputs(x)[0]
+
+    def _inputs(self, x: ArrayLike) -> tuple[Array, Unknowns | None]:
+        def standard(inputs: Array) -> Array:
+            return _apply("x", inputs, self.x_shift, self.x_scale)
+
+        if (encoder := self.encoder) is None:
+            return standard(tables.rows("x", in_order("x", x, self.columns))), None
+        codes = encoder.read(x, self.columns)
+        inputs = standard(encoder.features(codes.values))
+        where = encoder.unknown(codes.values)[:, encoder.sources]
+        if codes.has_unknowns:
+            return inputs, Unknowns(where, standard(encoder.features(encoder.stand_ins)))
+        # A gap that shows only at run time cannot be integrated over, and must not be hidden.
+        return jnp.where(where, np.nan, inputs) if traced(x) else inputs, None
 
     def transform_y(self, y: ArrayLike) -> Array:
         """Targets in standard units, in the shape they came in; or the positions of labels."""
         if self.classes is not None:
             return encode_labels(y, self.classes)
-        y, flat = tables.targets(in_order("y", y, self.y_columns))
+        y, flat = tables.targets(in_order("y", y, self.y_columns), gaps=True)
         y = _apply("y", y, self.y_shift, self.y_scale)
         return y[:, 0] if flat else y
 
-    def _density_in_units(self, log_prob: Array) -> Array:
+    def _density_in_units(self, log_prob: Array, y: Array) -> Array:
         """A log density of standardised targets as one of targets in their own units."""
-        log = jnp.log if traced(self.y_scale) else np.log
-        return log_prob - log(self.y_scale).sum()
+        return log_prob - log_unit(self.y_scale, y)
 
     def _transform(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
         """The inputs and targets, in standard units, of the data that the scaler was made for."""
         y = (data.y - self.y_shift) / self.y_scale if self.rescales_y else data.y
         return (data.x - self.x_shift) / self.x_scale, y
+
+
+def log_unit(scale: Array, y: Array) -> Array:
+    """For each row of y, the sum of the logarithms of the scales of the targets that it has."""
+    xp: Any = jnp if traced(scale, y) else np
+    logs = xp.log(scale if traced(scale) else np.asarray(scale, float))
+    return (logs * (y == y).reshape(len(y), -1)).sum(axis=1)
 
 
 def _constant_target_scale(x: np.ndarray) -> float:
@@ -99,14 +127,19 @@ def _constant_target_scale(x: np.ndarray) -> float:
     return 0.5 ** (len(distinct) - 1)
 
 
-def _moments(table: np.ndarray, constant_scale: float) -> tuple[np.ndarray, np.ndarray]:
+def _moments(
+    table: np.ndarray, constant_scale: float, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    weights = ~np.isnan(table) * (1.0 if weights is None else weights[:, None])
+    table = filled(table)
     # Rounding alone gives a constant column a tiny spread, which must not be blown up to 1.
     size = np.abs(table).max(axis=0)
     constant = np.ptp(table, axis=0) <= 4 * np.spacing(size)
     size = np.where(size == 0, 1, size)
     centred = (table - table[0]) / size  # neither squares nor sums can overflow
-    scale = np.where(constant, constant_scale * np.maximum(size, 1), size * centred.std(axis=0))
-    return table[0] + size * centred.mean(axis=0), scale
+    mean = np.average(centred, 0, weights)
+    spread = size * np.sqrt(np.average((centred - mean) ** 2, 0, weights))
+    return table[0] + size * mean, np.where(constant, constant_scale * np.maximum(size, 1), spread)
 
 
 def _apply(name: str, table: Array, shift: np.ndarray, scale: np.ndarray) -> Array:

@@ -8,22 +8,30 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Array, ArrayLike
-from fprior_jax._data.columns import column_names, each_column
+from fprior_jax._data import frames
+from fprior_jax._data.columns import column_names
 
 
-def _numbers(name: str, value: ArrayLike) -> Array:
-    if not hasattr(value, "columns"):
+def numbers(name: str, value: ArrayLike) -> Array:
+    if not frames.is_table(value):
         return checks.numeric(name, value)
-    found = [checks.numeric(f"column {c!r} of {name}", v) for c, v in each_column(name, value)]
-    return np.stack(found, axis=1) if found else np.empty((len(value), 0))
+    found = frames.read_columns(name, value)
+    for column in found:
+        if column.kind != "number":
+            whole = f"Column {column.name!r} of {name}" if hasattr(value, "columns") else name
+            frames.check_numbers(whole, column)
+    values = [frames.as_quantity(name, column, "number") for column in found]
+    if not hasattr(value, "columns"):
+        return values[0]
+    return np.stack(values, axis=1) if found else np.empty((len(value), 0))
 
 
-def rows(name: str, value: ArrayLike, keep: Array | None = None) -> Array:
+def rows(name: str, value: ArrayLike, keep: Array | None = None, gaps: bool = False) -> Array:
     """A finite, non-empty array of rows; a vector is one column.
 
-    Rows outside the mask `keep` may hold anything, and become zero.
+    Rows outside the mask `keep` may hold anything, and become zero. `gaps` lets NaN through.
     """
-    array = _numbers(name, value)
+    array = numbers(name, value)
     if array.ndim == 0 or array.size == 0:
         raise ValueError(
             f"{name} has shape {array.shape}, which holds no rows of data. "
@@ -34,8 +42,8 @@ def rows(name: str, value: ArrayLike, keep: Array | None = None) -> Array:
         same_length(name, array, "mask", keep)
         where: Any = jnp.where if traced(array, keep) else np.where
         array = where(keep.reshape(-1, *[1] * (array.ndim - 1)), array, 0)
-    if not traced(array) and not np.isfinite(array).all():
-        row, column, *_ = np.argwhere(~np.isfinite(array))[0].tolist()
+    if not traced(array) and (wrong := np.isinf(array) if gaps else ~np.isfinite(array)).any():
+        row, column, *_ = np.argwhere(wrong)[0].tolist()
         label = (column_names(name, value) or range(array.shape[1]))[column]
         raise ValueError(
             f"{name} has a NaN (missing) or infinite value in row {row}, column {label!r}. "
@@ -47,7 +55,7 @@ def rows(name: str, value: ArrayLike, keep: Array | None = None) -> Array:
 def working(name: str, array: Array) -> Array:
     """Finite floats in the working precision, which must be able to hold them and their detail."""
     dtype = float_type()
-    if not traced(array) and (size := max(-array.min(), array.max())) > 1e6:
+    if not traced(array) and (size := np.fmax.reduce(np.abs(array), axis=None)) > 1e6:
         if size > np.finfo(dtype).max:
             raise ValueError(f"{name} has values too large for {dtype}. Rescale it.")
         error = np.abs(array.astype(dtype) - array).max(axis=0)
@@ -67,12 +75,14 @@ def same_length(name: str, array: Array, other_name: str, other: Array) -> None:
         )
 
 
-def targets(y: ArrayLike, keep: Array | None = None) -> tuple[Array, bool]:
-    """`y` as (rows, outputs), and whether it was given as a vector."""
-    array = rows("y", y, keep)
+def targets(y: ArrayLike, keep: Array | None = None, gaps: bool = False) -> tuple[Array, bool]:
+    """`y` as (rows, outputs), and whether it was a vector. `gaps` lets some of several be NaN."""
+    array = numbers("y", y)
+    flat = array.ndim == 1
+    array = rows("y", y, keep, gaps=gaps and array.ndim == 2 and array.shape[1] > 1)
     if array.ndim > 2:
         raise ValueError(f"y must be (rows,) or (rows, outputs), but has shape {array.shape}.")
-    return array, _numbers("y", y).ndim == 1
+    return array, flat
 
 
 def mask(value: ArrayLike | None) -> Array | None:
@@ -85,3 +95,21 @@ def mask(value: ArrayLike | None) -> Array | None:
     if not traced(array) and not array.any():
         raise ValueError("mask leaves no rows. Set it to True for the rows to use.")
     return array != 0
+
+
+def weights(value: ArrayLike | None, count: int, keep: Array | None = None) -> Array | None:
+    """`sample_weight` as a vector for so many rows, with zeros outside the mask `keep`."""
+    if value is None:
+        return None
+    if numbers("sample_weight", value).shape not in ((count,), (count, 1)):
+        raise ValueError(
+            f"sample_weight has shape {np.shape(value)}, but there are {count} rows. Give one "
+            "number for each row."
+        )
+    array = rows("sample_weight", value, keep)
+    if not traced(array) and (array.min() < 0 or not array.any()):
+        raise ValueError(
+            "sample_weight must be at least 0 in every row, and not zero in all, but its least is "
+            f"{array.min():g}. A weight is the number of times that its row counts."
+        )
+    return array[:, 0]

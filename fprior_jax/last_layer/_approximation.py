@@ -33,9 +33,17 @@ class Approximation(NamedTuple):
 
 
 def approximate(
-    likelihood: Likelihood, units: np.ndarray, gains: np.ndarray, offset: np.ndarray, y: np.ndarray
+    likelihood: Likelihood,
+    units: np.ndarray,
+    gains: np.ndarray,
+    offset: np.ndarray,
+    y: np.ndarray,
+    counts: np.ndarray,
 ) -> Approximation:
-    """For the outputs `offset + gains * (units @ weights)`, with N(0, 1) on the weights."""
+    """For the outputs `offset + gains * (units @ weights)`, with N(0, 1) on the weights.
+
+    `counts` says how many times each row counts.
+    """
     with host_float64():
         likelihood = in_double(likelihood)
         own = np.asarray(ravel_pytree(likelihood.init(y.shape[1]))[0], float)
@@ -43,7 +51,7 @@ def approximate(
 
         def terms(weights: np.ndarray, own: np.ndarray) -> Any:
             outputs = offset + gains * (units @ weights)
-            return jax.device_get(_expected_terms(likelihood, own, outputs, spread, y))
+            return jax.device_get(_expected_terms(likelihood, own, outputs, spread, y, counts))
 
         curvatures = terms(weights, own)[3]
         for round_ in range(_NUM_ROUNDS):
@@ -101,7 +109,7 @@ def _climbed(
 
 @jax.jit
 def _expected_terms(
-    likelihood: Likelihood, own: Array, outputs: Array, spread: Array, y: Array
+    likelihood: Likelihood, own: Array, outputs: Array, spread: Array, y: Array, counts: Array
 ) -> tuple[Array, Array, Array, Array]:
     """The log likelihood, its slopes in the outputs and in `own`, and each output's curvature."""
     unravel, count = ravel_pytree(likelihood.init(y.shape[1]))[1], outputs.shape[1]
@@ -111,7 +119,7 @@ def _expected_terms(
 
     def total(outputs: Array, own: Any) -> Array:
         def at(node: Any) -> Array:
-            return likelihood._row_log_probs(unravel(own), outputs + node * spread, y).sum()
+            return likelihood._row_log_probs(unravel(own), outputs + node * spread, y) @ counts
 
         return jax.vmap(at)(nodes).mean() + likelihood.log_prior(unravel(own))
 

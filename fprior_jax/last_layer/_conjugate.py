@@ -37,12 +37,18 @@ class Regression(NamedTuple):
     sizes: np.ndarray  # each rotated unit's sum of squares
     products: np.ndarray  # of each with y, (units, outputs)
     squares: np.ndarray  # of y, (outputs,)
-    num_rows: int
+    num_rows: float  # each counted by its weight
     carried: np.ndarray  # the mean variance of each unit before the rotation, then the residual's
 
     @classmethod
     def of(
-        cls, basis: Basis, x: np.ndarray, y: np.ndarray, noise_variance: float, shocks: Any = None
+        cls,
+        basis: Basis,
+        x: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        noise_variance: float,
+        shocks: Any = None,
     ) -> "Regression":
         """What the units miss at a row counts as more noise there (Snelson and Ghahramani 2006)."""
         count = basis.sizes[0]
@@ -51,13 +57,14 @@ class Regression(NamedTuple):
         for rows, mean, units, lacking in informed_pieces(basis, x, shocks):
             lacking = np.maximum(lacking, 0)
             carried += np.append(np.einsum("ij,ij->j", units, units), lacking.sum()) / len(x)
-            trust = (1 + lacking[:, None] / noise_variance) ** -0.5
+            trust = (1 / weights[rows, None] + lacking[:, None] / noise_variance) ** -0.5
             units, residuals = trust * units, trust * (y[rows] - mean)
             gram += units.T @ units
             products += units.T @ residuals
             squares += np.sum(residuals**2, axis=0)
         sizes, rotation = np.linalg.eigh(gram)
-        return cls(rotation, np.maximum(sizes, 0), rotation.T @ products, squares, len(x), carried)
+        sums = rotation.T @ products, squares, weights.sum()
+        return cls(rotation, np.maximum(sizes, 0), *sums, carried)
 
     def moments(self, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of the rotated weights, (..., units, outputs), under noise (..., outputs)."""

@@ -43,6 +43,7 @@ class Evidence(Component):
         variances: The known part of each residual's noise.
         log_noise: The prior mean of the logarithm of any further noise, (outputs,); or None.
         present: 1 for a row of data, and 0 for one that only pads the shape.
+        weights: How many times each row counts, or None for once.
     """
 
     kernel: Kernel
@@ -54,6 +55,7 @@ class Evidence(Component):
     present: Array
     num_pins: int = static()
     num_blocks: int = static(default=1)
+    weights: Array | None = None
 
     @property
     def size(self) -> int:
@@ -78,20 +80,25 @@ class Evidence(Component):
         def of_block(rows: dict[str, Array]) -> Array:
             return self.replace(**rows, num_blocks=1)._log_evidence(shocks)
 
-        rows = {name: getattr(self, name) for name in ("x", "residuals", "variances", "present")}
+        names = "x", "residuals", "variances", "present", "weights"
+        rows = {name: getattr(self, name) for name in names}
         blocks = jax.tree.map(lambda a: a.reshape(self.num_blocks, -1, *a.shape[1:]), rows)
         return jax.lax.map(of_block, blocks).sum() - shocks @ shocks / 2
 
     def _log_evidence(self, shocks: Array) -> Array:
         covariance, pins = self.covariance(shocks), slice(self.num_pins)
         noise = jnp.where(self.present[:, None], self.noise_at(shocks), 1)
+        repeats: Any = 0
+        if self.weights is not None:  # the copies of a row also say that its noise is small
+            repeats = -jnp.sum((self.weights[:, None] - 1) * jnp.log(noise + 1e-300)) / 2
+            noise = noise / self.weights[:, None]
 
         def one_output(column: tuple[Array, Array]) -> Array:
             residuals, total = column[0], covariance + jnp.diag(column[1])
             of_pins = _log_density(total[pins, pins], residuals[pins]) if pins.stop else 0
             return _log_density(total, residuals) - of_pins
 
-        return jax.lax.map(one_output, (self.residuals.T, noise.T)).sum()
+        return jax.lax.map(one_output, (self.residuals.T, noise.T)).sum() + repeats
 
 
 @jax.custom_jvp

@@ -50,7 +50,7 @@ def draw_exactly(
     weights: list[np.ndarray] = []
     noises, carried = [], []
     for own, white in zip(kernels, np.split(standard, len(kernels)), strict=True):
-        regression = Regression.of(basis, rows.x, y, noise_variance, own)
+        regression = Regression.of(basis, rows.x, y, rows.weights, noise_variance, own)
         if not weights:
             first = regression
         noises.append(_noise(regression, likelihood, random.random((len(white), outputs))))

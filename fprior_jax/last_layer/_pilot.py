@@ -25,6 +25,7 @@ class Rows(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     offset: np.ndarray
+    weights: np.ndarray  # how many times each row counts
 
 
 class Pilot(NamedTuple):
@@ -58,6 +59,9 @@ def pilot(basis: KernelUnits, likelihood: Any, rows: Rows) -> Pilot:
     for _ in range(1 if len(basis.anchors) or len(y) <= MAX_WHOLE else _NUM_ROUNDS):
         blocks = blocks_of(rows.x / basis.reach)
         evidence = evidence_of(basis, rows.x[blocks], y[blocks], variances[blocks], log_noise)
+        if np.any(rows.weights != 1):
+            pins = np.ones((len(blocks), evidence.num_pins))
+            evidence = evidence.replace(weights=np.hstack([pins, rows.weights[blocks]]).ravel())
         mode = most_probable(evidence, _starts(basis, evidence) if mode is None else [mode])
         basis = at_mode(basis, mode, rows.x)
     return Pilot(float(evidence.noise_at(mode)[-1].min()), evidence, mode)
@@ -126,7 +130,7 @@ def _approximate_pilot(basis: KernelUnits, likelihood: Likelihood, rows: Rows) -
         variances, patterns = np.linalg.eigh(np.nan_to_num(np.asarray(covariance)))
         units = patterns * np.sqrt(np.maximum(variances, 0))
         offset = rows.offset + np.pad(mean, ((0, 0), (0, len(basis.gains) - count)))
-        near = approximate(likelihood, units, np.asarray(basis.gains), offset, rows.y)
+        near = approximate(likelihood, units, np.asarray(basis.gains), offset, rows.y, rows.weights)
         curvatures = np.maximum(near.curvatures[:, :count], 1e-300)
         if basis.spreads is not None:
             observed = mean + near.outputs[:, :count] + near.slopes[:, :count] / curvatures

@@ -22,7 +22,7 @@ from fprior_jax.last_layer._pilot import Pilot, Rows, is_conjugate, pilot
 from fprior_jax.last_layer._posterior import LastLayerPosterior
 from fprior_jax.last_layer._whitened import draw_by_chains
 from fprior_jax.likelihoods import Likelihood
-from fprior_jax.likelihoods._base import check_likelihood
+from fprior_jax.likelihoods._base import check_likelihood, refuse
 from fprior_jax.networks import Network
 from fprior_jax.networks._basis import RESIDUAL, SHOCKS, WEIGHTS, basis_of
 from fprior_jax.networks._kernel_units import KernelUnits
@@ -103,7 +103,7 @@ def last_layer_posterior(
         "batch_size": batch_size,
         "mesh": None,
     }
-    parts = key, network, likelihood, x, y, exposure
+    parts = key, network, likelihood, x, y, exposure, None
     posterior = solve(*parts, options, sampler, Checkpoint(None, 0), progress).posterior
     if count := posterior._num_divergent():
         warnings.warn(divergence_message(count), FitWarning, stacklevel=2)
@@ -117,6 +117,7 @@ def solve(
     x: ArrayLike,
     y: ArrayLike,
     exposure: ArrayLike | None,
+    weights: np.ndarray | None,
     options: dict[str, Any],
     resumes_with: Any,
     saver: Checkpoint,
@@ -127,7 +128,9 @@ def solve(
     The posterior's `state` suits `resumes_with`, or if that is None `sample_posterior`'s default.
     """
     shape, (table, flat) = (options["num_chains"], options["num_draws"]), tables.targets(y)
-    rows = checked_rows(network._inputs(x), likelihood, network.num_outputs, table, exposure)
+    rows = checked_rows(
+        network._inputs(x), likelihood, network.num_outputs, table, exposure, weights
+    )
     check_fits("The draws", 4 * math.prod(shape) * network._layout.size, "Lower num_draws.")
     basis: Any = in_double(basis_of(network)).replace(rotation=None)
     first = pilot(basis, likelihood, rows) if isinstance(basis, KernelUnits) else Pilot(math.inf)
@@ -175,14 +178,26 @@ def solve(
 
 
 def checked_rows(
-    x: Array, likelihood: Likelihood, num_outputs: int, y: Array, exposure: ArrayLike | None
+    x: Array,
+    likelihood: Likelihood,
+    num_outputs: int,
+    y: Array,
+    exposure: ArrayLike | None,
+    weights: np.ndarray | None,
 ) -> Rows:
     """x is relative to the basis's origin already, and y is a table."""
     tables.same_length("x", x, "y", y)
     likelihood._check(num_outputs, y)
+    needs = "a network shaped by its target needs every target"
+    refuse(y, y != y, needs, "Fit each target alone, or pass hidden= to match a network.")
     offset = likelihood._offset(exposure, x)
     offset = np.zeros((len(x), 1)) if offset is None else np.asarray(offset)
-    return Rows(np.asarray(x, float).reshape(len(x), -1), np.asarray(y, float), offset)
+    return Rows(
+        np.asarray(x, float).reshape(len(x), -1),
+        np.asarray(y, float),
+        offset,
+        np.ones(len(x)) if weights is None else weights,
+    )
 
 
 def _kernel_params(basis: Any, shocks: np.ndarray | None, total: int) -> dict[str, np.ndarray]:

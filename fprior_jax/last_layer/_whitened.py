@@ -40,7 +40,7 @@ def draw_by_chains(
     carried = np.append(np.mean(units**2, axis=0), np.maximum(lacking, 0).mean())
     offset = rows.offset + np.pad(mean, ((0, 0), (0, len(gains) - mean.shape[1])))
 
-    near = approximate(likelihood, units, gains, offset, rows.y)
+    near = approximate(likelihood, units, gains, offset, rows.y, rows.weights)
     curvatures = gains**2 * near.curvatures
     rotation = np.linalg.eigh(units.T @ (curvatures.mean(axis=1, keepdims=True) * units))[1]
     units, centre = units @ rotation, rotation.T @ near.weights
@@ -54,6 +54,7 @@ def draw_by_chains(
         "init": {"steps": np.zeros_like(centre), **network._fixed},
         "state": None,
         "mask": None,
+        "sample_weight": None if np.all(rows.weights == 1) else rows.weights,
     }
     plan = Plan.checked(key, network, rounded(prior), likelihood, units, rows.y, **start, **options)
     problem = plan.problem.replace(offset=rounded(offset + near.outputs))

@@ -46,6 +46,7 @@ class Likelihood(Component):
 
     rescale_y: ClassVar[bool | None] = None
     _takes_exposure: ClassVar[bool] = False
+    _takes_gaps: ClassVar[bool] = False  # whether some of a row's targets may be NaN
 
     def num_outputs(self, num_targets: int) -> int:
         """How many outputs the network needs for a `y` with this many columns."""
@@ -76,6 +77,14 @@ class Likelihood(Component):
     def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray | None:
         """y (rows, targets) on the scale of the function, roughly, if that scale is known."""
         return None
+
+    def _adapted(self, y: np.ndarray, weights: np.ndarray | None) -> Self:
+        """With any units of its own set from y (rows, targets), unless they are set already."""
+        return self
+
+    def _exactly(self, prediction: Any) -> Prediction:
+        """Its prediction, with any limits or outcomes restored that `jit` rounded to float32."""
+        return prediction
 
     def _sized(self, unit: np.ndarray) -> Self:
         """With any noise that it infers expected to suit a `_linked` y of this spread."""
@@ -136,6 +145,9 @@ class Likelihood(Component):
                 f"likelihood needs {needed} for a y with {y.shape[1]} columns. "
                 f"Build the network with num_outputs={needed}."
             )
+        if not self._takes_gaps:
+            needs = f"the {type(self).__name__} likelihood needs every target"
+            refuse(y, y != y, needs, "Drop such rows, or leave the likelihood to fit.")
         # Tracing raises if a setting does not fit y, or if a user's own `log_prob` is amiss.
         jax.eval_shape(
             lambda outputs, y: self._row_log_probs(self.init(y.shape[1]), outputs, y),
@@ -154,6 +166,12 @@ class Likelihood(Component):
             "what likelihood.predict returns", prediction, Prediction, "a subclass of it"
         )
         return prediction
+
+
+def refuse(y: Array, wrong: Array, needs: str, remedy: str) -> None:
+    if not traced(y) and np.any(wrong):
+        row = int(np.argwhere(wrong)[0, 0])
+        raise ValueError(f"y holds {y[wrong][0]:g} in row {row}, but {needs}. {remedy}")
 
 
 def check_likelihood(likelihood: Any) -> None:
@@ -180,8 +198,8 @@ class DensityPrediction(Prediction):
             else encode_labels(y, self.classes)
         )
         _, _, num_points, num_outputs = self._shape()
-        table = tables.targets(y)[0]
-        table = observed(table, (), num_points, table.shape[1])
+        table = tables.targets(y, gaps=True)[0]
+        table = observed(table, (), num_points, table.shape[1], gaps=True)
         self.likelihood._check(num_outputs, table)
         return self._over_draws(tables.working("y", table))
 

@@ -15,11 +15,12 @@ from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key, Scalar
 from fprior_jax.likelihoods._base import Likelihood, Params
 from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.prediction._law import Law
 
 _LOG_NOISE_MEAN, LOG_NOISE_STD = -1.5, 2.0
 
 
-def _per_target(name: str, value: Array, num_targets: int) -> None:
+def per_target(name: str, value: Array, num_targets: int) -> None:
     if value.shape not in ((), (num_targets,)):
         raise ValueError(
             f"{name} has {len(value)} entries but y has {num_targets} columns. "
@@ -35,6 +36,7 @@ class AdditiveNoise(Likelihood):
     """Noise added to the network's function: Gaussian, or Student's t if there is a `df`."""
 
     rescale_y: ClassVar[bool | None] = True
+    _takes_gaps: ClassVar[bool] = True
     _unit: Array | None = dataclasses.field(default=None, kw_only=True)  # y's size; None for 1
 
     def _split(self, params: Params, outputs: Array) -> tuple[Array, Array]:
@@ -66,12 +68,21 @@ class AdditiveNoise(Likelihood):
         start = self.init(num_targets)
         if "log_noise" not in start:
             return start
-        shocks = jax.random.normal(key, (num_targets,))
+        shocks = jax.random.normal(key, start["log_noise"].shape)
         return start | {"log_noise": self._log_noise_mean() + LOG_NOISE_STD * shocks}
 
     def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
         functions, log_scale = self._split(params, outputs)
-        return noise_log_prob(y - functions, log_scale, getattr(self, "df", None)).sum(axis=-1)
+        df = getattr(self, "df", None)
+        if y.shape[-1] == 1:  # a row whose only target is missing is no row
+            return noise_log_prob(y - functions, log_scale, df).sum(axis=-1)
+        terms = noise_log_prob(jnp.where(jnp.isnan(y), 0, y) - functions, log_scale, df)
+        return jnp.where(jnp.isnan(y), 0, terms).sum(axis=-1)
+
+    def _law(self, params: Params, outputs: Array) -> Law:
+        functions, log_scale = self._split(params, outputs)
+        log_scale = jnp.broadcast_to(log_scale, functions.shape)
+        return Law(jnp.zeros(()), functions[None], log_scale[None], getattr(self, "df", None))
 
     def predict(self, params: Params, outputs: Array, flat: bool) -> RegressionPrediction:
         functions, log_scale = self._split(params, outputs)
@@ -95,7 +106,7 @@ class SameNoise(AdditiveNoise):
         name, scale = self._given()
         if scale is None:
             return super().init(num_targets)
-        _per_target(name, scale, num_targets)
+        per_target(name, scale, num_targets)
         return {}
 
     def _split(self, params: Params, outputs: Array) -> tuple[Array, Array]:
@@ -169,10 +180,13 @@ class Heteroscedastic(AdditiveNoise):
         return 2 * num_targets
 
     def init(self, num_targets: int) -> Params:
-        _per_target("min_std", self.min_std, num_targets)
+        per_target("min_std", self.min_std, num_targets)
         return super().init(num_targets)
 
     def _split(self, params: Params, outputs: Array) -> tuple[Array, Array]:
         functions, noise = jnp.split(outputs, 2, axis=-1)
         log_std = params["log_noise"][..., None, :] + self.sensitivity * noise
-        return functions, jnp.logaddexp(2 * jnp.log(self.min_std), 2 * log_std) / 2
+        return functions, self._floored(log_std)
+
+    def _floored(self, log_std: Array) -> Array:
+        return jnp.logaddexp(2 * jnp.log(self.min_std), 2 * log_std) / 2

@@ -9,20 +9,13 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._core.numerics import noise_log_prob
 from fprior_jax._core.records import saved
-from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
-from fprior_jax.likelihoods._base import Likelihood, Params
-from fprior_jax.likelihoods._noise import SameNoise, _per_target
+from fprior_jax.likelihoods._base import Likelihood, Params, refuse
+from fprior_jax.likelihoods._noise import SameNoise, per_target
 from fprior_jax.prediction import CountPrediction, LogNormalPrediction
 from fprior_jax.prediction._counts import count_log_prob
 
 _LOG_DISPERSION_MEAN, _LOG_DISPERSION_STD = -1.0, 2.0
-
-
-def _refuse(y: Array, wrong: Array, needs: str, remedy: str) -> None:
-    if not traced(y) and np.any(wrong):
-        row = int(np.argwhere(wrong)[0, 0])
-        raise ValueError(f"y holds {y[wrong][0]:g} in row {row}, but {needs}. {remedy}")
 
 
 class CountLikelihood(Likelihood):
@@ -49,7 +42,7 @@ class CountLikelihood(Likelihood):
     def _check(self, num_outputs: int, y: Array) -> None:
         needs = f"the {type(self).__name__} likelihood needs counts: whole numbers from 0 up"
         remedy = "For rates, pass the counts with exposure=; for amounts, use LogNormal."
-        _refuse(y, (y < 0) | (y != y.round()), needs, remedy)
+        refuse(y, (y < 0) | (y % 1 > 0), needs, remedy)
         super()._check(num_outputs, y)
 
 
@@ -88,7 +81,7 @@ class NegativeBinomial(CountLikelihood):
     def init(self, num_targets: int) -> Params:
         if self.dispersion is None:
             return {"log_dispersion": jnp.zeros(num_targets)}
-        _per_target("dispersion", self.dispersion, num_targets)
+        per_target("dispersion", self.dispersion, num_targets)
         return {}
 
     def log_prior(self, params: Params) -> Array:
@@ -115,6 +108,7 @@ class LogNormal(SameNoise):
     """
 
     rescale_y: ClassVar[bool | None] = False
+    _takes_gaps: ClassVar[bool] = False
     noise_std: ArrayLike | None = None
 
     def _given(self) -> tuple[str, Array | None]:
@@ -131,5 +125,5 @@ class LogNormal(SameNoise):
 
     def _check(self, num_outputs: int, y: Array) -> None:
         remedy = "Drop such rows; for counts, use Poisson or NegativeBinomial."
-        _refuse(y, y <= 0, "the LogNormal likelihood needs positive amounts", remedy)
+        refuse(y, y <= 0, "the LogNormal likelihood needs positive amounts", remedy)
         super()._check(num_outputs, y)

@@ -196,7 +196,9 @@ class Matcher(Component):
         return self.target if self._frame is None else standard_target(self.target, self._frame)
 
     def _draws(self, key: Key, free: PyTree, x: Array) -> Array:
-        network = self.network if self._frame is None else self.network.replace(_stage=None)
+        network = (
+            self.network if self._frame is None else self.network.replace(_stage=self._frame.detail)
+        )
         prior = self.prior._tuned(free).replace(_frame=None)
         draws = sample_functions(key, network, prior, x, self.num_samples)
         return draws[..., : self.num_outputs]

@@ -1,31 +1,33 @@
-"""What the user passed to `fit`, checked, and the data read as those arguments ask."""
+"""What the user passed to `fit`, checked."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fprior_jax import measurement
 from fprior_jax._core import checks
-from fprior_jax._core.types import ArrayLike, PyTree
-from fprior_jax._data import tables
-from fprior_jax._data.columns import check_places, column_names
-from fprior_jax._data.dataset import Dataset
+from fprior_jax._core.types import PyTree
 from fprior_jax.kernels import Kernel
-from fprior_jax.likelihoods import Gaussian, Likelihood
+from fprior_jax.likelihoods import Likelihood
 from fprior_jax.likelihoods._base import check_likelihood
-from fprior_jax.likelihoods._classes import ClassLikelihood
-from fprior_jax.likelihoods._noise import AdditiveNoise
-from fprior_jax.likelihoods._positive import CountLikelihood
 from fprior_jax.networks import Network
+from fprior_jax.networks._basis import RESIDUAL, WEIGHTS
+from fprior_jax.networks._layout import by_path
 from fprior_jax.networks._network import check_network
 from fprior_jax.sampling import SamplingState
-from fprior_jax.targets._base import check_columns
 
 SAMPLING_OPTIONS = "sampler", "num_chains", "num_burnin", "num_draws", "thinning", "batch_size"
 _RUNNING_OPTIONS = "mesh", "checkpoint_seconds"  # these do not change the result
 _UNSET = {"match": True, "standardize": True, "effort": 1.0}
+
+
+class Inherited(NamedTuple):
+    """The shapes of a perceptron that was passed, or of its prior or its chains."""
+
+    num_rows: int | None  # of the first layer; None for a network shaped by its target
+    num_outputs: int = 0
+    likelihood: dict[str, Any] | None = None  # the chains' parameters for it
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -41,6 +43,7 @@ class Arguments:
     distance: Any
     likelihood: Likelihood | None
     monotonic: Any
+    columns: Any
     match: bool
     standardize: bool
     calibrate: bool | None
@@ -66,42 +69,32 @@ class Arguments:
         if isinstance(self.target, Kernel):
             raise TypeError("target is a kernel. Pass the process: fp.targets.GP(kernel).")
 
+    @property
+    def states_no_function(self) -> bool:
+        """Whether the network and its prior are left to `fit`, which may then suit them to x."""
+        return self.network is self.prior is self.target is None
+
+    @property
+    def inherited(self) -> Inherited | None:
+        """`fit` suits its defaults to these, as they may come from a fit to other data."""
+        position = getattr(getattr(self.state, "sampler", None), "position", None)
+        layout = getattr(self.network or self.prior, "_layout", None)
+        if layout is not None:
+            shapes = {leaf.path: leaf.shape for leaf in layout.sampled}
+        elif isinstance(position, dict):
+            shapes = {path: np.shape(leaf)[1:] for path, leaf in position["network"].items()}
+        else:
+            shapes = {path: np.shape(leaf) for path, leaf in by_path(self.init)[0].items()}
+        if WEIGHTS in shapes and RESIDUAL in shapes:
+            return Inherited(None)
+        layers = [shapes.get(f"Dense_{depth}/kernel") for depth in range(len(shapes))]
+        if not (kernels := [shape for shape in layers if shape]):
+            return None
+        own = position["likelihood"] if isinstance(position, dict) else None
+        return Inherited(kernels[0][0], kernels[-1][-1], own)
+
     def passed(self) -> dict[str, Any]:
         """Those that differ from `fit`'s signature, by name."""
         named = {k: v for k, v in vars(self).items() if k != "sampling" and v is not None}
         changed = {k: v for k, v in named.items() if k not in _UNSET or v != _UNSET[k]}
         return changed | {k: "None" if v is None else v for k, v in self.sampling.items()}
-
-
-def describe(
-    x: ArrayLike, y: ArrayLike, mask: ArrayLike | None, exposure: ArrayLike | None, given: Arguments
-) -> Dataset:
-    """Read the data, with y as labels or as numbers; and the arguments that are tables too."""
-    of_labels = isinstance(given.likelihood, ClassLikelihood)
-    task = given.task or ("classification" if of_labels else "regression")
-    checks.one_of("task", task, ("regression", "classification"))
-    classify = task == "classification"
-    if (
-        isinstance(given.likelihood, ClassLikelihood | AdditiveNoise | CountLikelihood)
-        and of_labels != classify
-    ):
-        raise ValueError(
-            f"likelihood is {type(given.likelihood).__name__}, which does not suit task={task!r}. "
-            "Labels need Bernoulli or Categorical, and numbers one of the others."
-        )
-    if not classify and any(isinstance(first, str) for first in np.asarray(y, object).flat[:1]):
-        raise ValueError('y holds text. If these are labels, pass task="classification".')
-    data = Dataset.read(x, y, labels=classify, mask=mask)
-    tables.same_length("x", data.x, "y", data.y)
-    check_columns(given.target, data.columns, data.y_columns)
-    if hasattr(given.points, "shape"):
-        check_places("points", column_names("points", given.points), data.columns)
-        given.points = measurement.fixed(given.points)
-    if exposure is None:
-        return data
-    keep = tables.mask(mask)
-    offset = (given.likelihood or Gaussian())._offset(
-        exposure, data.x if keep is None else keep, keep
-    )
-    kept = slice(None) if keep is None else np.asarray(keep)
-    return dataclasses.replace(data, exposure=np.exp(np.asarray(offset))[kept, 0])

@@ -7,9 +7,10 @@ import numpy as np
 from fprior_jax import measurement
 from fprior_jax._core.precision import rounded
 from fprior_jax._core.trees import adopt
+from fprior_jax._data.dataset import filled
 from fprior_jax.last_layer._pilot import at_mode, is_conjugate, pilot, raw_mean
 from fprior_jax.last_layer._solve import checked_rows
-from fprior_jax.likelihoods import Likelihood
+from fprior_jax.likelihoods import Bounded, Likelihood, Ordinal
 from fprior_jax.matching._units import (
     COMFORTABLE,
     far_from_unit,
@@ -36,7 +37,7 @@ def linked(case: Case, likelihood: Likelihood, y: np.ndarray) -> np.ndarray | No
     """y as a table on the scale of the function, if the likelihood knows that scale."""
     exposure = case.data.exposure
     offset = None if exposure is None else np.log(exposure)[:, None]
-    return likelihood._linked(y.reshape(len(y), -1), offset)
+    return likelihood._linked(filled(y.reshape(len(y), -1)), offset)
 
 
 def spread_of(values: np.ndarray) -> np.ndarray:
@@ -56,17 +57,20 @@ def shaped_network(
     """The network that is the target, if there is one. `sizes` counts its targets and outputs."""
     given, defaults = case.given, case.defaults
     points = None if given.points is None else measurement._typical(given.points)
-    if (belief := Belief.of(given.target)) is None:
+    if (belief := Belief.of(case.belief)) is None:
         units = curve_units(given.target, x, *sizes, points)
         return None if units is None else units.network(x.shape[1:])
     basis = kernel_units(belief, x, *sizes, y_shift)
     relative = rounded(x.reshape(len(x), -1) - basis.origin)
-    rows = checked_rows(relative, likelihood, sizes[1], y.reshape(len(y), -1), case.data.exposure)
+    rows = checked_rows(
+        relative, likelihood, sizes[1], y.reshape(len(y), -1), case.data.exposure, case.data.weights
+    )
     first, limit = pilot(basis, likelihood, rows), defaults.max_units
     basis = at_mode(basis, first.mode, rows.x)
     if not is_conjugate(likelihood) or "sampler" in given.sampling:
         limit = int(np.clip(defaults.max_sampled_size // len(x), 64, limit))
     noise_variance = first.noise_variance / (1 if first.evidence is None else _NOISE_MARGIN)
+    noise_variance /= rows.weights.mean()
     return with_anchors(basis, x, noise_variance, limit, points).network(x.shape[1:])
 
 
@@ -116,7 +120,7 @@ def _data_frame(
 ) -> Frame | None:
     """The default target describes functions of unit size."""
     level, scale = np.zeros(num_targets), np.ones(num_targets)
-    if y is not None:
+    if y is not None and not isinstance(likelihood, Bounded | Ordinal):  # those are of unit size
         mean, spread = y.mean(axis=0), y.std(axis=0)
         spread = np.where(spread > 0, spread, 1)
         if (

@@ -1,13 +1,13 @@
-"""A check of intervals on held-out rows, and the one factor that mends them.
+"""Calibration on held-out rows. It changes intervals and sets of classes, and nothing else."""
 
-On a large table with hardly any noise, every draw keeps an error of its own, which it takes for
-noise. The mean over draws cancels much of that error, and so the mixture is too wide.
-"""
+from typing import Any
 
 import numpy as np
 
-from fprior_jax.prediction import CountPrediction, LogNormalPrediction, RegressionPrediction
-from fprior_jax.prediction._regression import Moments
+from fprior_jax._core.types import Array, ArrayLike
+from fprior_jax.classification import ClassPrediction
+from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.prediction._conformal import Conformal
 
 _LEVEL = 0.9
 
@@ -17,26 +17,28 @@ def held_out(num_rows: int, count: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(num_rows) < count
 
 
-def stretch(prediction: RegressionPrediction, y: np.ndarray) -> float:
-    """The factor that makes the intervals cover, or 1 if they do within three standard errors."""
-    mean, (low, high) = np.asarray(prediction.mean()), np.asarray(prediction.interval(_LEVEL))
-    needed = np.abs(y - mean) / np.abs(np.where(y > mean, high, low) - mean)
-    if abs(np.mean(needed <= 1) - _LEVEL) < 3 * np.sqrt(_LEVEL * (1 - _LEVEL) / len(y)):
-        return 1.0
-    return float(np.clip(np.quantile(needed, _LEVEL), 0.1, 10))
+def check_can_calibrate(name: str, prediction: Any) -> None:
+    if not isinstance(prediction, RegressionPrediction | ClassPrediction):
+        raise ValueError(
+            f"{name} needs a likelihood that predicts a RegressionPrediction or a ClassPrediction, "
+            f"but this one gives a {type(prediction).__name__}. Leave it out."
+        )
 
 
-def stretched(prediction: RegressionPrediction, factor: float) -> RegressionPrediction:
-    mean = prediction.values.mean(axis=(0, 1))
-    values = mean + factor * (prediction.values - mean)
-    moments = prediction.moments
-    if moments is not None:
-        means = mean + factor * (moments.means - mean)
-        moments = Moments(means, factor * moments.spreads, factor * moments.noise)
-    return prediction.replace(values=values, noise=factor * prediction.noise, moments=moments)
+def calibration_of(prediction: Any, y: ArrayLike, training: Any) -> Conformal | Array:
+    """From the predictions at held-out and at training rows. For classes, the sorted scores."""
+    if isinstance(prediction, ClassPrediction):
+        return np.sort(-np.asarray(prediction.log_prob(y), float))
+    return Conformal.of(prediction, prediction._observed(y), training)
 
 
-def can_stretch(prediction: object) -> bool:
-    """Counts and positive amounts would leave their support."""
-    bounded = isinstance(prediction, CountPrediction | LogNormalPrediction)
-    return isinstance(prediction, RegressionPrediction) and not bounded
+def clearly_misses(prediction: RegressionPrediction, y: ArrayLike) -> bool:
+    """Whether 90% intervals miss 90% by three standard errors, for some target.
+
+    Where y has few values, the ends of an interval hold more than their share, and rightly so.
+    """
+    table, y = prediction.replace(flat=False), prediction._observed(y)
+    low, high = table.interval(_LEVEL)
+    margin = 3 * np.sqrt(_LEVEL * (1 - _LEVEL) / len(y))
+    closed, open_ = np.mean((low <= y) & (y <= high), 0), np.mean((low < y) & (y < high), 0)
+    return bool(np.any((closed < _LEVEL - margin) | (open_ > _LEVEL + margin)))

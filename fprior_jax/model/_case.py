@@ -2,10 +2,15 @@
 
 import dataclasses
 import functools
+from typing import Any
 
+import numpy as np
+
+from fprior_jax import targets
 from fprior_jax._data.dataset import Dataset
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._defaults import Defaults, Regime
+from fprior_jax.model._findings import Findings, findings
 from fprior_jax.networks._monotone import signs_of
 
 
@@ -38,13 +43,36 @@ class Case:
         """1, -1 or 0 for each input; empty if there is no direction to keep."""
         if self.given.monotonic is None:
             return ()
-        signs = signs_of("monotonic", self.given.monotonic, self.data.columns, self.data.x[0].size)
-        return signs if any(signs) else ()
+        data, encoder = self.data, self.data.encoder
+        count = data.x[0].size if encoder is None else len(encoder.kinds)
+        signs = signs_of("monotonic", self.given.monotonic, data.columns, count)
+        if not any(signs) or encoder is None:
+            return signs if any(signs) else ()
+        for place in np.flatnonzero(signs):
+            if encoder.kinds[place] == "category":
+                raise ValueError(
+                    f"monotonic names {(data.columns or range(count))[place]!r}, whose levels have "
+                    "no order. Give their order as a list in columns=."
+                )
+        own = [signs[place] for place in encoder.quantities]
+        return (*own, *[0] * (len(encoder.sources) - len(own)))
+
+    @functools.cached_property
+    def findings(self) -> Findings:
+        return findings(self.data, self.given, self.defaults, is_free=not self.directions)
+
+    @functools.cached_property
+    def belief(self) -> Any:
+        """The target that was stated; or a vague GP if the table suits one; or None."""
+        if self.given.target is not None or not self.findings.is_smooth:
+            return self.given.target
+        kernel = targets.vague_gp(self.data.x.shape[1]).kernel
+        return targets.HierarchicalGP(kernel, spread=self.defaults.gp_spread)
 
     @property
     def may_shape(self) -> bool:
-        """Whether a target is stated, and nothing asks for another network or for matching."""
+        """Whether there is a belief, and nothing asks for another network or for matching."""
         given = self.given
         parts = given.network, given.hidden, given.prior, given.distance
         is_plain = given.match and all(part is None for part in parts) and not self.directions
-        return self.defaults.honours_beliefs and given.target is not None and is_plain
+        return self.defaults.honours_beliefs and is_plain and self.belief is not None

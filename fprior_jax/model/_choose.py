@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from fprior_jax import distances, likelihoods, networks, priors, samplers, targets
 from fprior_jax._core.trees import adopt
-from fprior_jax._data.dataset import Dataset
+from fprior_jax._data.dataset import Dataset, filled
 from fprior_jax._data.scaler import Scaler
 from fprior_jax.last_layer._pilot import is_conjugate
 from fprior_jax.last_layer._solve import DEFAULT_SAMPLER
@@ -23,8 +23,12 @@ from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._calibration import held_out
 from fprior_jax.model._case import Case
 from fprior_jax.model._defaults import Defaults
+from fprior_jax.model._observation import default_likelihood
 from fprior_jax.model._recipe import Recipe
+from fprior_jax.model._survey import detailed_inputs
 from fprior_jax.networks import Network
+from fprior_jax.networks._detail import Detail, detail_of
+from fprior_jax.networks._frame import Frame
 from fprior_jax.posterior import FitWarning
 from fprior_jax.samplers._stock import StockNUTS
 from fprior_jax.sampling._plan import default_num_chains
@@ -52,14 +56,16 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         shaped = _beliefs.shaped_network(case, likelihood, x, y, sizes, y_shift)
     if shaped is None:
         likelihood, sizes = _observation_model(case, y, network, shaped=False)
-        network = network or _network(case, sizes[1])
+        is_default, network = network is None, network or _network(case, sizes[1])
         network = _beliefs.framed_network(case, network, likelihood, x, y, sizes[0], y_shift)
+        network = _with_detail(case, network, x, sizes[0]) if is_default else network
     network = cast(Network, shaped or network)
     prior = given.prior
     if prior is None:
         prior = priors.gaussian(network).replace(_frame=None if shaped is None else shaped._stage)
+    by_row = {"exposure": data.exposure, "sample_weight": data.weights}
     return Recipe(
-        given=tuple(sorted([*given.passed(), *["exposure"] * (data.exposure is not None)])),
+        given=tuple(sorted([*given.passed(), *(k for k, v in by_row.items() if v is not None)])),
         num_rows=len(x),
         scaler=scaler,
         network=network,
@@ -67,7 +73,9 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         prior=prior,
         **_matching(case, shaped is not None),
         matched_outputs=sizes[0],
-        input_factors=_input_factors(case, likelihood, x[sampled], y, sampled),
+        input_factors=None
+        if shaped
+        else _input_factors(case, network, likelihood, x[sampled], y, sampled),
         scale_shape=defaults.scale_shape,
         gibbs_every=defaults.gibbs_every,
         **(_sampling(case) if shaped is None else _last_layer_sampling(case, likelihood)),
@@ -83,25 +91,26 @@ def _check_directions(case: Case) -> None:
             "monotonic needs a table, with numbers or two classes in y. Leave it out for images "
             "or for more classes."
         )
-    if case.given.calibrate:
-        raise ValueError("calibrate would stretch the draws, and break monotonic. Pass only one.")
 
 
 def _scaler(case: Case, network: Network | None) -> Scaler:
     standardize = bool(case.given.standardize)
     codes = False if network is None else network._codes(case.data.x)
     rescale_y = standardize and not case.has_labels and _may_rescale_y(case.given.likelihood)
+    rescale_y &= case.given.likelihood is not None or not case.findings.keeps_units
     scaler = Scaler._for(case.data, inputs=np.logical_not(codes) & standardize, targets=rescale_y)
     if standardize or not _float32_blurs_y(case):
         return scaler
-    return scaler.replace(y_shift=np.atleast_1d(case.data.y.mean(axis=0)), rescales_y=True)
+    return scaler.replace(y_shift=np.atleast_1d(np.nanmean(case.data.y, axis=0)), rescales_y=True)
 
 
 def _float32_blurs_y(case: Case) -> bool:
     """Whether y has so large an offset that it must be taken out, and out of the target too."""
     given, y = case.given, case.data.y
     is_additive = not case.has_labels and (given.likelihood or likelihoods.Gaussian()).rescale_y
+    is_additive = is_additive and not case.findings.keeps_units
     follows = given.match and (given.target is None or Belief.of(given.target) is not None)
+    y = filled(y)
     blurs = np.any(np.abs(y.mean(axis=0)) > 1e3 * y.std(axis=0)) and np.any(np.ptp(y, axis=0))
     return bool(case.defaults.honours_beliefs and is_additive and follows and blurs)
 
@@ -110,7 +119,8 @@ def _observation_model(
     case: Case, y: np.ndarray, network: Network | None, shaped: bool
 ) -> tuple[Likelihood, tuple[int, int]]:
     """The likelihood, with the number of outputs that the target describes, and that it needs."""
-    likelihood = case.given.likelihood or _likelihood(case, y, network, shaped)
+    likelihood = case.given.likelihood or default_likelihood(case, y, network, shaped)
+    likelihood = likelihood._adapted(y.reshape(len(y), -1), case.data.weights)
     count = _num_outputs(case, likelihood, network)
     likelihood._check(count, y.reshape(len(y), -1))
     values = _beliefs.linked(case, likelihood, y)
@@ -141,29 +151,6 @@ def _may_rescale_y(likelihood: Likelihood | None) -> bool:
     return likelihood._has_predict() and bool(likelihood.rescale_y)
 
 
-def _likelihood(case: Case, y: np.ndarray, network: Network | None, shaped: bool) -> Likelihood:
-    """For numbers, input-dependent noise, unless the network has no outputs for it."""
-    outputs, defaults = None if network is None else network.num_outputs, case.defaults
-    if case.data.classes is not None:
-        one_logit = len(case.data.classes) == 2 and outputs in (None, 1)
-        return likelihoods.Bernoulli() if one_logit else likelihoods.Categorical()
-    if shaped or outputs not in (None, 2 * case.data.num_targets):
-        return likelihoods.Gaussian()
-    return likelihoods.Heteroscedastic(
-        sensitivity=defaults.large_sensitivity if case.is_large else defaults.small_sensitivity,
-        min_std=[_noise_floor(column) for column in y.reshape(len(y), -1).T],
-        df=defaults.noise_df,
-    )
-
-
-def _noise_floor(y: np.ndarray) -> float:
-    """On a few repeated values, a density above 1 / spacing would be a spike, not a forecast."""
-    values, counts = np.unique(y, return_counts=True)
-    tied = 1 < len(values) < len(y) / 2 and counts.max() > len(y) / 20
-    spacing = np.diff(values).min() if tied else 0
-    return max(spacing / math.sqrt(2 * math.pi), 1e-3 * (y.std() or 1))
-
-
 def _num_outputs(case: Case, likelihood: Likelihood, network: Network | None) -> int:
     """How many the likelihood needs."""
     if case.data.classes is None or not isinstance(likelihood, ClassLikelihood):
@@ -185,7 +172,7 @@ def _network(case: Case, num_outputs: int) -> Network:
     activation = defaults.label_activation if case.has_labels else defaults.activation
     hidden = case.regime.hidden if case.given.hidden is None else case.given.hidden
     if not case.has_images:
-        return networks.mlp(shape[1], hidden, num_outputs, activation)
+        return networks.mlp(shape[1] + case.findings.waves.size, hidden, num_outputs, activation)
     if len(shape) > 4:
         raise ValueError(f"x has shape {shape}, which is no table or images. Pass a network.")
     return networks.cnn(
@@ -193,12 +180,25 @@ def _network(case: Case, num_outputs: int) -> Network:
     )
 
 
+def _with_detail(case: Case, network: Network, x: np.ndarray, num_targets: int) -> Network:
+    """The default network, fed by the cosines that its first layer has room for."""
+    if not (waves := case.findings.waves).size:
+        return network
+    frame = network._stage if isinstance(network._stage, Frame) else None
+    inputs = detailed_inputs(x, case.data.quantities)
+    inputs = inputs if len(inputs) else np.arange(x.shape[1])
+    standard = x if frame is None else (x - frame.origin) / frame.x_scale
+    detail = detail_of(frame) or Detail.of(standard, inputs, *waves)
+    stage = detail if frame is None else frame.replace(detail=detail)
+    return network.replace(_stage=stage, input_shape=x.shape[1:])
+
+
 def _matching(case: Case, shaped: bool) -> dict[str, Any]:
     given, regime = case.given, case.regime
     sizes = {"num_points": regime.num_points, "uniform_share": regime.uniform_share}
     unmatched = sizes | {"target": None, "distance": None, "points": None, "matching_steps": 0}
     if shaped or not given.match:
-        return unmatched | {"target": given.target if shaped else None}
+        return unmatched | {"target": case.belief if shaped else None}
     target = _target(case) if given.target is None else adopt("target", given.target, "sample")
     return sizes | {
         "target": target if case.defaults.honours_beliefs else as_first_released(target),
@@ -212,6 +212,8 @@ def _target(case: Case) -> targets.Target:
     """The paper's vague GP. The pixels of an image share one lengthscale."""
     kernel: Any = targets.vague_gp(case.data.x[0].size).kernel
     lengthscale = kernel.lengthscale[0] if case.has_images else kernel.lengthscale
+    if not case.has_images:  # the inputs that one column is spread over count as one
+        lengthscale = lengthscale * np.sqrt(len(set(case.data.sources)) / case.data.x.shape[1])
     kernel = kernel.replace(
         lengthscale=lengthscale / case.regime.lengthscale_divisor,
         variance=case.regime.logit_variance if case.has_labels else kernel.variance,
@@ -220,24 +222,37 @@ def _target(case: Case) -> targets.Target:
 
 
 def _input_factors(
-    case: Case, likelihood: Likelihood, x: np.ndarray, y: np.ndarray, rows: np.ndarray
+    case: Case,
+    network: Network,
+    likelihood: Likelihood,
+    x: np.ndarray,
+    y: np.ndarray,
+    rows: np.ndarray,
 ) -> np.ndarray | None:
     """None, unless scales are inferred. They are not if the user had a say in the prior."""
     given = case.given
-    if case.has_images or not (
-        given.match and given.network is given.prior is given.target is None
-    ):
+    if case.has_images or not (given.match and given.states_no_function):
         return None
-    values = np.eye(y.max() + 1)[y] if case.has_labels else _beliefs.linked(case, likelihood, y)
-    return _relevance.input_factors(x, (y if values is None else values)[rows])
+    if (lengthscales := case.findings.lengthscales) is None:
+        values = np.eye(y.max() + 1)[y] if case.has_labels else _beliefs.linked(case, likelihood, y)
+        return _relevance.released_factors(x, (y if values is None else values)[rows])
+    factors = _relevance.input_factors(lengthscales, case.data.sources)
+    detail = detail_of(network._stage)
+    return factors if detail is None else np.r_[factors, factors[detail.inputs[detail.places]]]
 
 
 def _sampling(case: Case) -> dict[str, Any]:
     given, regime, defaults = case.given, case.regime, case.defaults
     temperature = regime.label_temperature if case.has_labels else 1.0
-    sampler = samplers.SGHMC(
-        regime.step_size, temperature=temperature, clip=defaults.clip, anneal=regime.anneal
-    )
+    # The less noise y has, the more a minibatch's noise heats the chains. Small steps cool them.
+    is_batched = regime.batch_size is not None
+    share = np.clip(case.findings.noise / defaults.quiet_noise, 0.2, 1) if is_batched else 1
+    settings: dict[str, Any] = {
+        "temperature": temperature,
+        "clip": defaults.clip,
+        "anneal": regime.anneal / share,
+    }
+    sampler = samplers.SGHMC(regime.step_size * share, **settings)
     sampler = adopt("sampler", given.sampling.get("sampler", sampler), "init", "step")
     burnin, thinning = regime.num_burnin, regime.thinning
     if isinstance(sampler, StockNUTS):
@@ -274,10 +289,11 @@ def _last_layer_sampling(case: Case, likelihood: Likelihood) -> dict[str, Any]:
 
 def _num_held_out(case: Case) -> int:
     given, num_rows = case.given, len(case.data.x)
-    if given.calibrate and case.has_labels:
-        raise ValueError("calibrate is for regression. Leave it out when classifying.")
     if given.calibrate and num_rows < 400:
-        raise ValueError(f"calibrate needs at least 400 rows, but x has {num_rows}. Leave it out.")
+        raise ValueError(
+            f"calibrate needs at least 400 rows, but x has {num_rows}. "
+            "Hold some out yourself, and pass them to model.conformalize."
+        )
     by_default = case.is_large and not case.has_labels and given.network is given.likelihood is None
     by_default &= not (case.may_shape or case.directions)  # nothing automatic alters a belief
     calibrate = by_default if given.calibrate is None else given.calibrate

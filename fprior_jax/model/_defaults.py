@@ -44,6 +44,15 @@ class Defaults:
     nuts_thinning: int
     max_held_out: int
     honours_beliefs: bool  # shape the network by its target, or else match in the user's units
+    adapts_to_tables: bool  # at all: the next five can each be switched off, for the ablation
+    finds_labels: bool  # among numbers that repeat
+    finds_detail: bool
+    shapes_targets: bool  # as positive, limited or of few values
+    num_components: int  # of noise that has several modes
+    tries_gp: bool
+    gp_spread: float
+    quiet_noise: float  # under this share of y's spread, steps on minibatches shrink
+    least_tied_floor: float  # under the noise, as a share of y's spread
     max_units: int
     max_sampled_size: int  # rows times units, if the last layer needs a Markov chain
     last_layer_burnin: int
@@ -110,9 +119,20 @@ FIRST_RELEASE = Defaults(
     nuts_thinning=2,
     max_held_out=250,
     honours_beliefs=False,
+    adapts_to_tables=False,
+    finds_labels=True,
+    finds_detail=True,
+    shapes_targets=True,
+    num_components=4,
+    tries_gp=True,
+    gp_spread=2.0,
+    quiet_noise=0.05,
+    least_tied_floor=1e-3,
     max_units=2048,
     max_sampled_size=20_000_000,
     last_layer_burnin=150,
 )
 
-CURRENT = dataclasses.replace(FIRST_RELEASE, honours_beliefs=True)  # change a default here
+CURRENT = dataclasses.replace(
+    FIRST_RELEASE, honours_beliefs=True, adapts_to_tables=True, least_tied_floor=0.02
+)  # change a default here

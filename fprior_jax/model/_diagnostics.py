@@ -12,7 +12,7 @@ from fprior_jax.posterior import DivergenceError, Posterior, divergence_message
 from fprior_jax.posterior import (
     FitWarning as FitWarning,  # pickles of the first release name it here
 )
-from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.prediction import OrdinalPrediction, RegressionPrediction, ShapedPrediction
 
 _MAX_ROWS = 500
 _MAX_RHAT = 1.5
@@ -135,7 +135,7 @@ def _residuals(prediction: Any, y: np.ndarray) -> np.ndarray | None:
         probs = np.asarray(prediction.probs())
         errors = (y == np.arange(probs.shape[1])) - probs
         return errors / np.sqrt(np.mean(probs * (1 - probs)) + 0.01)
-    if isinstance(prediction, RegressionPrediction):
+    if isinstance(prediction, RegressionPrediction) and prediction.units is None:
         # Units make the summaries NumPy arrays, so that nothing more has to compile.
         prediction = prediction.replace(units=(np.zeros(()), np.ones(())))
     if not (hasattr(prediction, "mean") and hasattr(prediction, "std")):
@@ -143,14 +143,15 @@ def _residuals(prediction: Any, y: np.ndarray) -> np.ndarray | None:
     mean, std = (
         np.asarray(part).reshape(len(y), -1) for part in (prediction.mean(), prediction.std())
     )
-    if not np.all(np.median(std, axis=0) < 1e3 * (1 + np.abs(y).max(axis=0))):
+    if not np.all(np.median(std, axis=0) < 1e3 * (1 + np.abs(np.nan_to_num(y)).max(axis=0))):
         raise DivergenceError(
             "The chains diverged: their predictions spread far beyond the range of y. "
             "Lower the sampler's step_size (try a tenth of it), or give it clip=10."
         )
     # Under heavy-tailed noise, outliers are no sign of a poor fit.
-    limit = np.inf if getattr(prediction, "df", None) is None else 3
-    return np.clip((y - mean) / std, -limit, limit)
+    is_shaped = isinstance(prediction, ShapedPrediction | OrdinalPrediction)
+    limit = 3 if is_shaped or getattr(prediction, "df", None) is not None else np.inf
+    return np.clip(np.nan_to_num((y - mean) / np.maximum(std, 1e-300)), -limit, limit)
 
 
 def _pattern(x: np.ndarray, residuals: np.ndarray) -> float:

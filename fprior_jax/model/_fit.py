@@ -1,5 +1,6 @@
 """`fit`: describe the data, choose a recipe, match, sample and check."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,8 +18,9 @@ from fprior_jax.likelihoods import Likelihood
 from fprior_jax.matching._fidelity import measure
 from fprior_jax.matching._match import run_matcher
 from fprior_jax.model import _calibration, _defaults
-from fprior_jax.model._arguments import Arguments, describe
+from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._choose import choose, default_mesh
+from fprior_jax.model._describe import describe
 from fprior_jax.model._diagnostics import Diagnostics, diagnose, subset
 from fprior_jax.model._model import Model
 from fprior_jax.model._prior_draws import prior_draws
@@ -49,6 +51,8 @@ def fit(
     distance: distances.Distance | None = None,
     likelihood: Likelihood | None = None,
     monotonic: Mapping[Any, int] | None = None,
+    columns: Mapping[Any, Any] | None = None,
+    sample_weight: ArrayLike | None = None,
     exposure: ArrayLike | None = None,
     prior_only: bool = False,
     match: bool = True,
@@ -73,9 +77,11 @@ def fit(
 
     Args:
         key: A random key.
-        x: Inputs, (rows, inputs) or (rows,): an array, a list or a DataFrame. Images are
-            (rows, height, width) or (rows, height, width, colours).
-        y: Targets, (rows,) or (rows, outputs); or labels of any one type, (rows,).
+        x: Inputs, (rows, inputs) or (rows,): an array, a list, or a pandas, Polars or Arrow
+            table, with any text, dates and gaps. Images are (rows, height, width) or (rows, height,
+            width, colours).
+        y: Targets, (rows,) or (rows, outputs); or labels of any one type, (rows,). Some of a
+            row's targets may be missing; a row with none is left out.
         task: "regression" or "classification". By default the first, unless `likelihood` is
             one for labels.
         network: By default an MLP that suits the number of rows, or a CNN for images.
@@ -86,17 +92,21 @@ def fit(
             rows, to labels and to images.
         points: Where to match; `measurement.around_data(x)` by default.
         distance: What to match by; `distances.Energy()` by default, which needs no critic.
-        likelihood: `Heteroscedastic` by default; `Gaussian()` for a shaped network, or if yours has
+        likelihood: By default `Heteroscedastic`, or `Ordinal`, `Bounded`, `Mixture` and
+            `Correlated` where y calls for them; `Gaussian()` for a shaped network, or if yours has
             only as many outputs as `y`. For labels, `Bernoulli` or `Categorical`.
         monotonic: Directions that every draw keeps at every input, such as `{"price": -1}`: by a
             column's name or position, 1 to rise and -1 to fall.
+        columns: Overrules how columns are read, such as `{"postcode": "category"}`: "number",
+            "date", "duration", "category", "ordered", "ignore", or a list of levels in order.
+        sample_weight: How many times each row counts. A weight of 0 leaves it out.
         exposure: For counts, a number or one for each row, which multiplies the rate.
         prior_only: Stop before sampling, so that the model predicts from its prior.
         match: False uses `prior` as it is.
         standardize: Whether to standardise x and, if the likelihood allows it, y.
-        calibrate: Keep a twentieth of the rows, at most 250, out of the fit, and rescale the
-            predictions if their 90% intervals clearly miss 90% there. By default this is done
-            for regression on over 2,000 rows with the default network and likelihood.
+        calibrate: Keep a twentieth of the rows, at most 250, out of the fit, and conformalize
+            the intervals or the sets of classes on them. By default, regression on over 2,000 rows
+            does so if its 90% intervals clearly miss 90% there.
         effort: Multiplies the length of the chains: below 1 for speed, above for accuracy.
         mask: Booleans (rows,). Rows marked False are left out of everything, whatever they hold.
         init: One parameter tree at which all chains start, such as `model.posterior.draw()`.
@@ -111,8 +121,8 @@ def fit(
         A `Model`, which predicts in the data's own units.
 
     Warns:
-        FitWarning: If the prior misses a target that you stated, the chains disagree, one strays
-            or diverges, or the model underfits.
+        FitWarning: If the data have wild values, copied rows or missing targets, the prior misses
+            a target that you stated, the chains disagree or diverge, or the model underfits.
 
     Raises:
         DivergenceError: If a chain blows up.
@@ -145,6 +155,7 @@ def fit(
         distance=distance,
         likelihood=likelihood,
         monotonic=monotonic,
+        columns=columns,
         match=match,
         standardize=standardize,
         calibrate=calibrate,
@@ -156,15 +167,19 @@ def fit(
     saver = Checkpoint(checkpoint, sampling.get("checkpoint_seconds", 10.0))
 
     # Describe.
-    data = describe(x, y, mask, exposure, given)
+    defaults = _defaults.FIRST_RELEASE if saver.is_version_1() else _defaults.CURRENT
+    rows = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
+    data = describe(x, y, rows, given, defaults)
     saver.open(lambda: given.passed() | {"key": key} | _digests(data))
 
     # Choose. Both stages are built now, so that a mistake shows before any wait.
-    recipe = _recipe(data, given, saver)
+    recipe = _recipe(data, given, defaults, saver)
     x, y = recipe.scaler._transform(data)
     held = recipe._held_out()
     mesh = sampling.get("mesh", default_mesh())
-    sample = sampling_stage(recipe, key, x, y, data.exposure, given, mesh, saver, progress)
+    sample = sampling_stage(
+        recipe, key, dataclasses.replace(data, x=x, y=y), given, mesh, saver, progress
+    )
     matcher = recipe._matcher(x)
 
     # Match.
@@ -189,19 +204,35 @@ def fit(
     diagnostics = diagnostics.replace(fidelity=fidelity)
     for problem in diagnostics.problems():
         warnings.warn(problem, FitWarning, stacklevel=2)
-    stretch = _calibration.stretch(posterior.predict(x[held]), y[held]) if held.any() else 1.0
-    checked = x[subset(len(x))]
-    return Model(prior, posterior, recipe.scaler, history, diagnostics, stretch, checked, recipe)
+    checked = x[~held][subset(int(np.sum(~held)))]
+    model = Model(prior, posterior, recipe.scaler, history, diagnostics, 1.0, checked, recipe)
+    return _calibrated(model, x, data, held, always=bool(calibrate))
+
+
+def _calibrated(
+    model: Model, x: np.ndarray, data: Dataset, held: np.ndarray, always: bool
+) -> Model:
+    """On the held-out rows that have every target. x is standardised."""
+    held = held & ~np.isnan(data.y.reshape(len(x), -1)).any(axis=1)
+    if not held.any():
+        return model
+    y = data.y[held] if model.classes is None else model.classes[data.y[held]]
+    exposure = None if data.exposure is None else data.exposure[held]
+    prediction = model.posterior.predict(x[held], exposure=exposure)._decoded(model.scaler)
+    if always or _calibration.clearly_misses(prediction, y):
+        return model._conformalized(prediction, y, exposure)
+    return model
 
 
 def _digests(data: Dataset) -> dict[str, str]:
-    columns = {"x": data.x, "y": data.y, "exposure": data.exposure}
+    columns = {"x": data.x, "y": data.y, "exposure": data.exposure, "sample_weight": data.weights}
     return {name: digest(values) for name, values in columns.items() if values is not None}
 
 
-def _recipe(data: Dataset, given: Arguments, saver: Checkpoint) -> Recipe:
+def _recipe(
+    data: Dataset, given: Arguments, defaults: _defaults.Defaults, saver: Checkpoint
+) -> Recipe:
     """A run that is resumed keeps the recipe that it began with, whatever today's defaults are."""
-    defaults = _defaults.FIRST_RELEASE if saver.version == 1 else _defaults.CURRENT
     recipe = saver.saved_recipe() or choose(data, given, defaults)
     saver.keep_recipe(recipe)
     return recipe

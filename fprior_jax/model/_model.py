@@ -1,5 +1,6 @@
 """The fitted model."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,16 +11,20 @@ from fprior_jax._core.component import Component
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._data.encoder import Codes
 from fprior_jax._data.labels import class_array
 from fprior_jax._data.scaler import Scaler
 from fprior_jax.likelihoods._noise import SameNoise
-from fprior_jax.model import _calibration, _summary
+from fprior_jax.model import _calibration, _explanations, _summary
 from fprior_jax.model._diagnostics import Diagnostics
+from fprior_jax.model._explanations import Dependence, Importance
 from fprior_jax.model._prior_draws import prior_draws
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.networks import Network
 from fprior_jax.posterior import Posterior
+from fprior_jax.prediction import RegressionPrediction
 from fprior_jax.prediction._base import precise
+from fprior_jax.prediction._conformal import Conformal, Stretch
 
 
 @saved(prior="part")
@@ -30,12 +35,12 @@ class Model(Component):
         prior: The matched prior. Where the recipe infers scales, it is a hierarchical one whose
             typical `scales` are the matched ones.
         posterior: The draws, which act on standardised data unless `standardize` was False.
-        scaler: The standardisation.
+        scaler: The standardisation, and how each column was read.
         history: The distance to the target at each step of matching, if there was any. For a
             network shaped by its target, it is the root mean square error as each unit is added.
         diagnostics: The checks behind `fit`'s warnings.
-        stretch: The factor by which `predict` widens each distribution about its mean. It is 1
-            unless `calibrate` found the intervals too wide or too narrow.
+        stretch: A factor by which intervals are widened about the mean. It is 1, except in a
+            calibrated model from a version 1 file.
         recipe: Every choice that `fit` made. It is None in a model from a version 1 file.
     """
 
@@ -47,6 +52,7 @@ class Model(Component):
     stretch: float
     _x: np.ndarray  # the standardised rows that the diagnostics were measured on
     recipe: Recipe | None = None
+    _conformal: Conformal | Array | None = None  # for classes, the sorted scores
 
     @property
     def network(self) -> Network:
@@ -83,7 +89,8 @@ class Model(Component):
         It works on arrays under `jit`, `vmap` and `grad`, in JAX's working precision.
 
         Args:
-            x: The points, in the form of the inputs that were fitted.
+            x: The points, in the form of the inputs that were fitted. A new level or a gap is no
+                error, and widens the prediction.
             exposure: For counts, a number or one for each point. By default it is 1.
 
         Returns:
@@ -95,11 +102,97 @@ class Model(Component):
             slopes = jax.grad(lambda x: model.predict(x).mean().sum())(jnp.array([0.0, 5.0]))
             ```
         """
-        prediction = self.posterior.predict(self.scaler.transform_x(x), exposure=exposure)
-        is_stretched = traced(self.stretch) or self.stretch != 1
-        if is_stretched and _calibration.can_stretch(prediction):
-            prediction = _calibration.stretched(prediction, self.stretch)
-        return prediction._decoded(self.scaler)
+        prediction = self.posterior._predict(*self.scaler._inputs(x), exposure)
+        prediction = prediction._decoded(self.scaler)
+        if self._conformal is not None:
+            return prediction.replace(_calibration=self._conformal)
+        if type(prediction) is RegressionPrediction and (traced(self.stretch) or self.stretch != 1):
+            return prediction.replace(_calibration=Stretch(self.stretch))
+        return prediction
+
+    def encode(self, x: ArrayLike) -> Codes:
+        """A table with text, dates or gaps as a pytree, which `predict` takes under `jit`.
+
+        Its `values` have one number for each cell, so `grad` gives a slope for each numeric column.
+        """
+        if self.scaler.encoder is None:
+            raise ValueError("The model reads only arrays of numbers. Pass those to predict.")
+        return self.scaler.encoder.read(x, self.scaler.columns)
+
+    def conformalize(
+        self, x: ArrayLike, y: ArrayLike, *, exposure: ArrayLike | None = None
+    ) -> "Model":
+        """The same model, with intervals or sets of classes calibrated on rows that it never saw.
+
+        If new rows are exchangeable with these n, then `interval(level)` or `sets(level)` holds y
+        with a probability of at least `level`, for any level up to n / (n + 1), however wrong the
+        model is. That is an average over inputs. Draws, quantiles and densities do not change.
+
+        Args:
+            x, y: The held-out rows.
+            exposure: For counts, theirs.
+
+        Example:
+            ```python
+            model = fp.fit(key, x[::2], y[::2], effort=0.2).conformalize(x[1::2], y[1::2])
+            low, high = model.predict([0.0, 5.0]).interval(0.9)
+            ```
+
+        References:
+            - Romano, Patterson and Candès (2019), *Conformalized Quantile Regression*.
+            - Sadinle, Lei and Wasserman (2019), *Least Ambiguous Set-Valued Classifiers*.
+        """
+        prediction = self.predict(x, exposure=exposure)
+        _calibration.check_can_calibrate("conformalize", prediction)
+        return self._conformalized(prediction, y, exposure)
+
+    def _conformalized(self, prediction: Any, y: ArrayLike, exposure: ArrayLike | None) -> "Model":
+        usual = None if exposure is None else float(np.median(exposure))
+        training = self.posterior.predict(self._x, exposure=usual)._decoded(self.scaler)
+        return self.replace(_conformal=_calibration.calibration_of(prediction, y, training))
+
+    def importance(self, key: Key, x: ArrayLike, *, num_rows: int = 300) -> Importance:
+        """How much each column matters, under each draw: its total Sobol index.
+
+        That is half the mean squared change in the function when the column is taken from another
+        row, over the function's variance. Columns that move together share their credit, and wide
+        bands then show that the data cannot tell which of them matters.
+
+        Args:
+            key: A random key.
+            x: Rows like the training rows.
+            num_rows: How many of them to use.
+
+        Returns:
+            An `Importance`, which prints as a table and which `fp.plots.importance` draws.
+
+        Example:
+            ```python
+            print(model.importance(key, x))
+            ```
+        """
+        return _explanations.importance(self, key, x, num_rows)
+
+    def partial_dependence(
+        self, x: ArrayLike, column: Hashable, *, grid: ArrayLike | None = None, num_rows: int = 100
+    ) -> Dependence:
+        """The mean prediction over rows as one column is set to each of some values, by draw.
+
+        Args:
+            x: Rows like the training rows.
+            column: Its name or its position.
+            grid: The values. By default 25 over the column's range, or its 20 commonest levels.
+            num_rows: How many rows to average over.
+
+        Returns:
+            A `Dependence`, with `mean` and `interval`, which `fp.plots.partial_dependence` draws.
+
+        Example:
+            ```python
+            fp.plots.partial_dependence(model.partial_dependence(x, 0))
+            ```
+        """
+        return _explanations.partial_dependence(self, x, column, grid, num_rows)
 
     def prior_predictive(
         self, key: Key, x: ArrayLike, *, exposure: ArrayLike | None = None, num_draws: int = 400
@@ -123,7 +216,7 @@ class Model(Component):
             ```
         """
         draws = self._prior_draws(key, (1, checks.count("num_draws", num_draws)))
-        return draws.predict(self.scaler.transform_x(x), exposure=exposure)._decoded(self.scaler)
+        return draws._predict(*self.scaler._inputs(x), exposure)._decoded(self.scaler)
 
     def _prior_draws(self, key: Key, shape: tuple[int, int]) -> Posterior:
         parts = self.network, self.prior, self.posterior.likelihood
@@ -138,8 +231,9 @@ class Model(Component):
 
     def _draw_log_probs(self, x: ArrayLike, y: ArrayLike, exposure: ArrayLike = None) -> Array:
         """Each draw's log likelihood of each row, (chains, draws, rows), in y's units."""
-        standard = self.scaler.transform_x(x), self.scaler.transform_y(y)
-        return self.scaler._density_in_units(self.posterior._draw_log_probs(*standard, exposure))
+        y = self.scaler.transform_y(y)
+        density = self.posterior._predict(*self.scaler._inputs(x), exposure, density_only=True)
+        return self.scaler._density_in_units(density._draw_log_probs(y), y)
 
     def __repr__(self) -> str:
         return f"<Model of {self.scaler.x_shift.size} inputs: see .summary()>"

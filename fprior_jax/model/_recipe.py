@@ -91,7 +91,7 @@ class Recipe(Component):
             points = measurement.around_data(x - origin, **sizes)
             points = points if frame is None else measurement._Shifted(points, origin)
         if isinstance(frame, Frame) and "target" not in self.given:  # the default is of unit size
-            network, points = network.replace(_stage=None), StandardPoints(points, frame)
+            network, points = network.replace(_stage=frame.detail), StandardPoints(points, frame)
         prior = (
             self.prior.replace(_frame=None) if isinstance(self.prior, priors.Prior) else self.prior
         )

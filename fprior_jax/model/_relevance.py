@@ -12,39 +12,56 @@ _MAX_ROWS, _NUM_STEPS = 300, 40
 _IRRELEVANT = 4  # an input seems not to matter if its lengthscale is this many times the usual one
 
 
-def input_factors(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def lengthscales(x: np.ndarray, y: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """The most probable ones of an RBF GP on the first rows, under log-normal priors.
+
+    x is standardised, and inputs that come from one column share theirs. Those that never vary get
+    an infinite one.
+    """
+    x, y, found = x[:_MAX_ROWS], _standard(y[:_MAX_ROWS]), np.full(x.shape[1], np.inf)
+    varying = np.ptp(x, axis=0) > 0  # a constant's std can round to more than 0
+    if not varying.any():
+        return found
+    columns, groups = np.unique(sources[varying], return_inverse=True)
+    centre = np.r_[np.full(len(columns), np.log(2 * len(columns)) / 2), 0, -1]
+    logs, steps, signs = centre.copy(), np.full_like(centre, 0.2), np.zeros_like(centre)
+    groups = np.r_[groups, len(columns), len(columns) + 1]
+    for _ in range(_NUM_STEPS * bool(y.size)):  # Rprop: a step grows while its sign stays
+        with host_float64():
+            gradient = np.bincount(groups, _evidence_gradient(logs[groups], x[:, varying], y))
+        previous, signs = signs, np.sign(gradient - (logs - centre) / 1.5**2)
+        steps = np.minimum(steps * np.where(signs == previous, 1.2, 0.6), 0.5)
+        logs = logs + signs * steps
+    found[varying] = np.exp(logs[groups[:-2]])
+    return found
+
+
+def input_factors(lengthscales: np.ndarray, sources: np.ndarray) -> np.ndarray:
     """By how much to shrink the scale of each input's weights.
 
-    All are 1 unless over a quarter of the inputs seem not to matter: a few such cost a network
+    All are 1 unless over a quarter of the columns seem not to matter: a few such cost a network
     little, and a GP on few rows can miss a small effect.
     """
-    rows = np.random.default_rng(0).permutation(len(x))[:_MAX_ROWS]
-    x, y, found = x[rows], y[rows].reshape(len(rows), -1), np.ones(x.shape[1])
-    varying = np.ptp(x, axis=0) > 0  # a constant's std can round to more than 0
-    if varying.any() and (y := _standard(y)).size:
-        ratios = lengthscales(_standard(x), y) / np.sqrt(2 * varying.sum())
-        if np.mean(ratios > _IRRELEVANT) > 0.25:
-            # Err low: sampling soon raises a scale that the data need, but lowers one slowly.
-            found[varying] = 0.3 * np.maximum(ratios, 1) ** -1.5
+    known, found = np.isfinite(lengthscales), np.ones(len(lengthscales))
+    first = np.unique(sources[known], return_index=True)[1]
+    ratios = lengthscales[known] / np.sqrt(2 * max(len(first), 1))
+    if np.sum(ratios[first] > _IRRELEVANT) > len(first) / 4:
+        # Err low: sampling soon raises a scale that the data need, but lowers one slowly.
+        found[known] = 0.3 * np.maximum(ratios, 1) ** -1.5
     return found
+
+
+def released_factors(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The same from y as it is, by which a version 1 checkpoint resumes."""
+    rows = np.random.default_rng(0).permutation(len(x))[:_MAX_ROWS]
+    x, y, sources = x[rows], y[rows].reshape(len(rows), -1), np.arange(x.shape[1])
+    x[:, np.ptp(x, axis=0) > 0] = _standard(x)
+    return input_factors(lengthscales(x, y, sources), sources)
 
 
 def _standard(table: np.ndarray) -> np.ndarray:
     table = table[:, np.ptp(table, axis=0) > 0]
     return (table - table.mean(axis=0)) / table.std(axis=0)
-
-
-def lengthscales(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The most probable ones of an RBF GP, under log-normal priors."""
-    centre = np.r_[np.full(x.shape[1], np.log(2 * x.shape[1]) / 2), 0, -1]
-    logs, steps, signs = centre.copy(), np.full_like(centre, 0.2), np.zeros_like(centre)
-    for _ in range(_NUM_STEPS):  # Rprop: a step grows while its gradient keeps its sign
-        with host_float64():
-            gradient = np.asarray(_evidence_gradient(logs, x, y))
-        previous, signs = signs, np.sign(gradient - (logs - centre) / 1.5**2)
-        steps = np.minimum(steps * np.where(signs == previous, 1.2, 0.6), 0.5)
-        logs = logs + signs * steps
-    return np.exp(logs[:-2])
 
 
 @jax.jit

@@ -9,9 +9,10 @@ from jax.sharding import Mesh
 
 from fprior_jax._core.precision import rounded
 from fprior_jax._core.types import Key
+from fprior_jax._data.dataset import Dataset
 from fprior_jax.last_layer._solve import solve
 from fprior_jax.model._arguments import SAMPLING_OPTIONS, Arguments
-from fprior_jax.model._calibration import can_stretch
+from fprior_jax.model._calibration import check_can_calibrate
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.posterior import Posterior
 from fprior_jax.sampling._plan import Plan
@@ -25,24 +26,28 @@ Sampled = tuple[Posterior, np.ndarray | None, float | None]
 def sampling_stage(
     recipe: Recipe,
     key: Key,
-    x: np.ndarray,
-    y: np.ndarray,
-    exposure: np.ndarray | None,
+    data: Dataset,
     given: Arguments,
     mesh: Mesh | None,
     saver: Checkpoint,
     progress: bool,
 ) -> Callable[[Key, Any], Sampled]:
-    """Check everything now, and return the function that samples, given a key and the prior."""
+    """Check everything now, and return the function that samples, given a key and the prior.
+
+    `data` is standardised.
+    """
     network, likelihood, kept = recipe.network, recipe.likelihood, ~recipe._held_out()
-    x, y, exposure = x[kept], y[kept], None if exposure is None else exposure[kept]
+    x, y = data.x[kept], data.y[kept]
+    exposure, weights = (
+        None if part is None else part[kept] for part in (data.exposure, data.weights)
+    )
     options: dict[str, Any] = {name: getattr(recipe, name) for name in SAMPLING_OPTIONS}
     options["mesh"] = mesh
     if mesh is not None and getattr(mesh, "is_multi_process", False):
         saver.refuse("on several hosts")
 
     def draw_last_layer(key: Key, prior: Any) -> Sampled:
-        parts = key, network, likelihood, x, y, exposure, options
+        parts = key, network, likelihood, x, y, exposure, weights, options
         posterior, history, missed = solve(*parts, given.sampling.get("sampler"), saver, progress)
         return posterior, rounded(history), missed
 
@@ -57,12 +62,10 @@ def sampling_stage(
             "state": given.state,
             "mask": None,
             "exposure": exposure,
+            "sample_weight": weights,
         }
         plan = Plan.checked(key, network, prior, likelihood, x, y, **start, **options)
     prediction = likelihood._trial_prediction(network.num_outputs, y.reshape(len(y), -1))
-    if recipe.num_held_out and not can_stretch(prediction):
-        raise ValueError(
-            "calibrate needs a likelihood that predicts a RegressionPrediction of a function plus "
-            "noise. Leave it out."
-        )
+    if recipe.num_held_out:
+        check_can_calibrate("calibrate", prediction)
     return draw_last_layer if recipe._is_shaped else run

@@ -1,16 +1,20 @@
 """A recipe and a fit's outcome in words."""
 
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from fprior_jax import likelihoods
 from fprior_jax._core.records import RECORDS
 from fprior_jax._core.types import Array
+from fprior_jax._data.reading import in_words
+from fprior_jax.matching._units import needed
 from fprior_jax.networks import Network
 from fprior_jax.networks._basis import basis_of
 from fprior_jax.networks._builtin import CNN, MLP
 from fprior_jax.networks._curve_units import SimulatedUnits
+from fprior_jax.networks._detail import detail_of
 from fprior_jax.networks._frame import Frame
 from fprior_jax.networks._kernel_units import KernelUnits
 from fprior_jax.networks._stage import Formula
@@ -48,10 +52,12 @@ def recipe_lines(recipe: "Recipe") -> Lines:
     drawing = [("sampler", named(recipe.sampler)), ("chains", chains)]
     return [
         ("data", _data(recipe)),
+        *_columns(recipe),
         ("network", outline(recipe.network)),
+        *_detail(recipe),
         *_directions(recipe),
         *_frame(recipe),
-        ("likelihood", named(recipe.likelihood) + _noise_in_words(recipe)),
+        ("likelihood", _likelihood(recipe)),
         *_matching(recipe),
         ("scales", _scales(recipe)),
         *(drawing if recipe.sampler is not None else [("sampler", "none: the draws are exact")]),
@@ -75,6 +81,9 @@ def outcome_lines(model: "Model") -> Lines:
     elif isinstance(prediction, RegressionPrediction):
         noise = np.median(prediction.replace(flat=False).noise_std(), 0) * model.scaler.y_scale
         lines.append(("noise", f"median standard deviation {_numbers(noise)}"))
+        if "ties" in model.posterior.likelihood_params:
+            pairs = cast(Any, prediction).correlation()[np.tril_indices(len(noise), -1)]
+            lines.append(("", f"correlations {_numbers(pairs)}"))
     mixing = "too few draws to check"
     if model.diagnostics.chain_deviations is None and model.recipe is not None:
         mixing = "exact" if model.diagnostics.rhat else "from the prior alone"
@@ -82,7 +91,11 @@ def outcome_lines(model: "Model") -> Lines:
         ess = np.median(prediction.ess())
         mixing = f"median R-hat {model.diagnostics.rhat:.2f}, median ESS {ess:.0f}"
     lines.append(("posterior", f"{chains} chains x {draws} draws, {mixing}"))
-    if model.stretch != 1:
+    if model._conformal is not None:
+        scores: Any = model._conformal
+        count = len(scores.scores[0] if model.classes is None else scores)
+        lines.append(("calibration", f"conformal, on {count:,} held-out rows"))
+    elif model.stretch != 1:
         lines.append(("calibration", f"widths times {model.stretch:.2f}"))
     return lines + [("warning", problem) for problem in model.diagnostics.problems()]
 
@@ -102,7 +115,7 @@ def _match_in_words(model: "Model") -> str:
 
 def _directions(recipe: "Recipe") -> Lines:
     directions = getattr(recipe.network.module, "directions", ())
-    names = recipe.scaler.columns or [f"input {i}" for i in range(len(directions))]
+    names = _input_names(recipe)
     words = [
         f"{'rises' if d > 0 else 'falls'} with {n}"
         for n, d in zip(names, directions, strict=False)
@@ -112,7 +125,7 @@ def _directions(recipe: "Recipe") -> Lines:
 
 
 def _frame(recipe: "Recipe") -> Lines:
-    if not isinstance(frame := recipe.network._stage, Frame):
+    if not isinstance(frame := recipe.network._stage, Frame) or needed(frame) is None:
         return []
     is_level = isinstance(frame.trend, Formula) and frame.trend.mean is None
     mean = _numbers(frame.trend.level) if is_level else "the target's mean"  # type: ignore[attr-defined]
@@ -136,10 +149,47 @@ def outline(network: Network) -> str:
     if not isinstance(module, MLP | CNN):
         return f"{shape}, {size}"
     if isinstance(module, MLP):
-        shape = "-".join(map(str, (*network.input_shape, *module.hidden, network.num_outputs)))
+        shape = "-".join(map(str, (_first_width(network), *module.hidden, network.num_outputs)))
     else:
         shape += f", filters {list(module.channels)}, then dense {list(module.hidden)}"
     return f"{shape}, {getattr(module.activation, '__name__', module.activation)} units, {size}"
+
+
+def _first_width(network: Network) -> int:
+    return next(leaf.shape[0] for leaf in network._layout.leaves if leaf.path == "Dense_0/kernel")
+
+
+def _input_names(recipe: "Recipe") -> list[str]:
+    """For each input of the network, the column that it comes from."""
+    scaler = recipe.scaler
+    sources = range(scaler.x_shift.size) if scaler.encoder is None else scaler.encoder.sources
+    return [str(scaler.columns[i]) if scaler.columns else f"input {i}" for i in sources]
+
+
+def _columns(recipe: "Recipe") -> Lines:
+    """Columns that were read alike share a line. Unnamed plain numbers need none."""
+    if (encoder := recipe.scaler.encoder) is None:
+        return []
+    groups: dict[str, list[str]] = {}
+    for place, name in enumerate(recipe.scaler.columns or range(len(encoder.kinds))):
+        groups.setdefault(in_words(encoder, place), []).append(str(name))
+    if list(groups) == ["number"] and not recipe.scaler.columns:
+        return []
+    lines = [f"{_listed(names, 30)}: {words}" for words, names in groups.items()]
+    return [("columns" * (index == 0), line) for index, line in enumerate(lines)]
+
+
+def _listed(names: list[str], most: int = _MAX_LISTED) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def _detail(recipe: "Recipe") -> Lines:
+    if (detail := detail_of(recipe.network._stage)) is None:
+        return []
+    names, count = _input_names(recipe), int(detail.frequencies.max())
+    return [
+        ("detail", f"{count} cosines of the rank of {_listed([names[i] for i in detail.inputs])}")
+    ]
 
 
 def _data(recipe: "Recipe") -> str:
@@ -159,18 +209,44 @@ def _data(recipe: "Recipe") -> str:
     return text
 
 
-def _noise_in_words(recipe: "Recipe") -> str:
+def _likelihood(recipe: "Recipe") -> str:
+    """A default one comes with what it says about y."""
     noise: Any = recipe.likelihood
-    if "likelihood" in recipe.given or not hasattr(noise, "min_std"):
-        return ""
-    floor = _numbers(noise.min_std * recipe.scaler.y_scale)
-    ties = ", because y has ties" * bool(np.any(noise.min_std > 2e-3) and recipe.scaler.rescales_y)
-    return f": Student's t noise that varies with x, with a floor of {floor} in y's units{ties}"
+    if "likelihood" in recipe.given:
+        return named(noise)
+    if isinstance(noise, likelihoods.Ordinal):
+        values = [f"{value:g}" for value in np.asarray(noise.outcomes)]
+        return f"Ordinal: y has few values, each with its probability: {_listed(values)}"
+    words, has_units = [], not isinstance(noise, likelihoods.Bounded)
+    if not has_units:
+        for limit in (noise.low, noise.high):
+            words += [f"y piles up at {_numbers(limit)}"] * bool(np.isfinite(limit).any())
+        words += [f"y is skewed, with effects that multiply below {_numbers(noise.knee)}"] * bool(
+            np.any(noise.knee)
+        )
+        noise = noise.noise
+    if isinstance(noise, likelihoods.Correlated):
+        words, noise = [*words, "the targets' noise is correlated"], noise.noise
+    if not isinstance(noise, likelihoods.Heteroscedastic):
+        return named(noise)
+    modes = (
+        f"a mixture of {noise.num_components} " if isinstance(noise, likelihoods.Mixture) else ""
+    )
+    words.append(f"the noise is {modes}Student's t, and varies with x")
+    if has_units:
+        ties = ", because y has ties" * bool(
+            np.any(noise.min_std > 2e-3) and recipe.scaler.rescales_y
+        )
+        floor = _numbers(noise.min_std * recipe.scaler.y_scale)
+        words[-1] += f", with a floor of {floor} in y's units{ties}"
+    name = named(noise) if noise is recipe.likelihood else class_name(recipe.likelihood)
+    return f"{name}: {'; '.join(words)}"
 
 
 def _matching(recipe: "Recipe") -> Lines:
     if not recipe.matching_steps:
-        return [("target", named(recipe.target))] * recipe._is_shaped + [("matching", "none")]
+        why = ", as y seems smooth, with even Gaussian noise" * ("target" not in recipe.given)
+        return [("target", named(recipe.target) + why)] * recipe._is_shaped + [("matching", "none")]
     points = "your points"
     if recipe.points is None:
         points = f"{recipe.num_points} points, {recipe.uniform_share:.0%} of them uniform"
@@ -185,12 +261,11 @@ def _scales(recipe: "Recipe") -> str:
     factors = np.asarray(recipe.input_factors)
     if np.all(factors == 1):
         return text
-    names = recipe.scaler.columns or [f"input {i}" for i in range(len(factors))]
-    listed = [f"{names[i]} {factors[i]:.2g}" for i in np.argsort(-factors, kind="stable")]
-    more = ", ..." * (len(listed) > _MAX_LISTED)
-    return (
-        f"{text}, times its relevance to y in a quick GP: {', '.join(listed[:_MAX_LISTED])}{more}"
-    )
+    by_column = dict(zip(_input_names(recipe), factors, strict=False))
+    listed = [
+        f"{name} {by_column[name]:.2g}" for name in sorted(by_column, key=lambda n: -by_column[n])
+    ]
+    return f"{text}, times its relevance to y in a quick GP: {_listed(listed)}"
 
 
 def _numbers(values: Array) -> str:

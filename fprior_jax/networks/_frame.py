@@ -13,6 +13,7 @@ from fprior_jax._core.precision import precise_rows
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array, PyTree
 from fprior_jax.kernels import Kernel
+from fprior_jax.networks._detail import Detail
 from fprior_jax.networks._stage import Forward, Pins, Stage, Trend
 
 _TILT = 1e-3  # keeps a monotone network from being flat between two pins
@@ -33,6 +34,7 @@ class Frame(Stage):
         kernel: What spreads the correction at the pins. It is None for a monotone network, which
             is shifted to one pin, or in one input stretched between several.
         direction: That of the monotone network's one input, if there are several pins.
+        detail: Further inputs for the network, made from the standardised ones, or None.
     """
 
     x_scale: Array
@@ -41,6 +43,11 @@ class Frame(Stage):
     pins: Pins | None = None
     kernel: Kernel | None = None
     direction: int = static(default=0)
+    detail: Detail | None = None
+
+    def standard(self, x: Array) -> Array:
+        """What the network takes."""
+        return x / self.x_scale if self.detail is None else self.detail.features(x / self.x_scale)
 
     def mean(self, x: Array) -> Array:
         mean = self.trend.mean_at(x.reshape(len(x), -1), self.origin.ravel())
@@ -51,7 +58,7 @@ class Frame(Stage):
         if self.kernel is not None:
             parts = self.kernel, self.pins, self.origin.ravel()
             shares = precise_rows(_shares, parts, x.reshape(len(x), -1))
-        return _Features(x / self.x_scale, self.mean(x), shares)
+        return _Features(self.standard(x), self.mean(x), shares)
 
     def outputs(self, forward: Forward, params: PyTree, features: _Features) -> Array:
         def unpinned(x: Array, mean: Array) -> tuple[Array, Array]:
@@ -64,7 +71,7 @@ class Frame(Stage):
         values, others = unpinned(features.x, features.mean)
         if (pins := self.pins) is not None:
             x = jnp.reshape(pins.x, (-1, *self.origin.shape))
-            at_pins = unpinned(x / self.x_scale, self.mean(x))[0]
+            at_pins = unpinned(self.standard(x), self.mean(x))[0]
             if self.direction:
                 values = _stretched(values, at_pins, pins.y)
             elif features.shares is None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.types import Array
+from fprior_jax._data.columns import position_of
 from fprior_jax.networks import _activations
 from fprior_jax.networks._builtin import MLP, describe
 from fprior_jax.networks._network import Network, check_network
@@ -99,18 +100,11 @@ def signs_of(name: str, given: Any, columns: tuple[Any, ...], num_inputs: int) -
     checks.instance(name, given, Mapping, '{"price": -1} or {0: 1}')
     signs: dict[int, int] = {}
     for column, sign in given.items():
-        is_position = isinstance(column, int | np.integer) and not isinstance(column, bool)
-        if column not in columns and not (is_position and -num_inputs <= column < num_inputs):
-            known = f"the columns {list(columns)}" if columns else f"{num_inputs} unnamed columns"
-            raise ValueError(
-                f"{name} names {column!r}, but x has {known}. Use a name of a DataFrame's column, "
-                f"or a position from 0 to {num_inputs - 1}."
-            )
+        position = position_of(name, column, columns, num_inputs)
         if isinstance(sign, bool) or np.ndim(sign) or sign not in (-1, 0, 1):
             raise ValueError(
                 f"{name}[{column!r}] is {sign!r}. Use 1 to rise, -1 to fall, or 0 for neither."
             )
-        position = columns.index(column) if column in columns else column % num_inputs
         if signs.setdefault(position, int(sign)) != sign:
             raise ValueError(f"{name} gives input {position} two directions. Keep one.")
     return tuple(signs.get(position, 0) for position in range(num_inputs))

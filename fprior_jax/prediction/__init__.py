@@ -3,13 +3,17 @@
 from fprior_jax.prediction._base import Prediction, RescaledPrediction
 from fprior_jax.prediction._counts import CountPrediction
 from fprior_jax.prediction._lognormal import LogNormalPrediction
+from fprior_jax.prediction._ordinal import OrdinalPrediction
 from fprior_jax.prediction._regression import GaussianPrediction, RegressionPrediction
+from fprior_jax.prediction._shaped import ShapedPrediction
 
 __all__ = [
     "CountPrediction",
     "GaussianPrediction",
     "LogNormalPrediction",
+    "OrdinalPrediction",
     "Prediction",
     "RegressionPrediction",
     "RescaledPrediction",
+    "ShapedPrediction",
 ]

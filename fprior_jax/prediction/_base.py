@@ -102,8 +102,8 @@ class RescaledPrediction(Prediction):
         return self._located(self.standardized.functions[..., : len(self._scaler.y_scale)])
 
     def log_prob(self, y: ArrayLike) -> Array:
-        log_prob = self.standardized.log_prob(self._scaler.transform_y(y))
-        return self._scaler._density_in_units(log_prob)
+        y = self._scaler.transform_y(y)
+        return self._scaler._density_in_units(self.standardized.log_prob(y), y)
 
     def cdf(self, y: ArrayLike) -> Array:
         return self.standardized.cdf(self._scaler.transform_y(y))
@@ -131,9 +131,11 @@ class RescaledPrediction(Prediction):
         return self._stretched(values) + self._scaler.y_shift
 
 
-def observed(y: ArrayLike, columns: tuple[Any, ...], num_points: int, num_targets: int) -> Array:
+def observed(
+    y: ArrayLike, columns: tuple[Any, ...], num_points: int, num_targets: int, gaps: bool = False
+) -> Array:
     """The targets of a prediction's points, as (points, targets), checked."""
-    table = tables.targets(in_order("y", y, columns))[0]
+    table = tables.targets(in_order("y", y, columns), gaps=gaps)[0]
     if table.shape != (num_points, num_targets):
         raise ValueError(
             f"y has {len(table)} rows of {table.shape[1]}, but the prediction has {num_points} "

@@ -171,15 +171,11 @@ class CountPrediction(RegressionPrediction):
 
     def cdf(self, y: ArrayLike) -> Array:
         """The probability of a new count of at most y, which may be one number for all."""
-        if np.ndim(y) == 0:
-            y = checks.real("y", y) + np.zeros(self._shape()[2:])
-        return self._precise_summary(_Counts.cdf, self._observed(y))
+        return self._precise_summary(_Counts.cdf, self._observed(self._everywhere_or_each(y)))
 
-    def quantile(self, q: ArrayLike) -> Array:
-        q = checks.real("q", q, 0, 1, max_ndim=1)
-        if q.ndim:
-            return super().quantile(q)
-        return self._precise_summary(_Counts.quantile, q + np.zeros(self._shape()[2:]))
+    def _quantile(self, q: Array) -> Array:
+        table = self.replace(flat=False)
+        return table._precise_summary(_Counts.quantile, q + np.zeros(self._shape()[2:]))
 
     def crps(self, y: ArrayLike) -> Array:
         return self._precise_summary(_Counts.crps, self._observed(y))
@@ -208,6 +204,9 @@ class CountPrediction(RegressionPrediction):
     def _components(self) -> tuple[Array, Array]:
         log_rates, dispersions = super()._components()
         return log_rates if self.offset is None else log_rates + self.offset, dispersions
+
+    def _possible(self, low: Array, high: Array) -> tuple[Array, Array]:
+        return abs(-low.clip(0) // 1), high // 1
 
     def _expected(self) -> Array:
         return jnp.exp(self._components()[0]).reshape(self._shape())

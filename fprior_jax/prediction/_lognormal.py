@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr
 
-from fprior_jax._core import checks
 from fprior_jax._core.numerics import safe_sqrt
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
@@ -35,14 +34,12 @@ class LogNormalPrediction(RegressionPrediction):
         return xp.where(positive.all(axis=1), super().log_prob(logs) - logs.sum(axis=1), -np.inf)
 
     def cdf(self, y: ArrayLike) -> Array:
-        if np.ndim(y) == 0:
-            y = checks.real("y", y) + np.zeros(self._shape()[2:])
-        _, logs, positive = self._logs(y)
+        _, logs, positive = self._logs(self._everywhere_or_each(y))
         return super().cdf(logs) * self._shaped(positive)
 
-    def quantile(self, q: ArrayLike) -> Array:
-        logs = super().quantile(q)  # which comes back here for each of a vector's levels
-        return logs if np.ndim(q) else (np if isinstance(logs, np.ndarray) else jnp).exp(logs)
+    def _quantile(self, q: Array) -> Array:
+        logs = super()._quantile(q)
+        return (np if isinstance(logs, np.ndarray) else jnp).exp(logs)
 
     def crps(self, y: ArrayLike) -> Array:
         return self._summary(_crps, self._observed(y))
@@ -54,6 +51,9 @@ class LogNormalPrediction(RegressionPrediction):
         y = self._observed(y)
         xp: Any = jnp if traced(self, y) or self.units is None else np
         return xp, xp.log(xp.where(y > 0, y, 1)), y > 0
+
+    def _possible(self, low: Array, high: Array) -> tuple[Array, Array]:
+        return low.clip(0), high
 
     def _expected(self) -> Array:
         return jnp.exp(self.values + self.noise**2 / 2)

@@ -1,4 +1,4 @@
-"""Summaries of an equal mixture at one point, of Gaussians or of Student's t distributions.
+"""Summaries of a mixture at one point, of Gaussians or of Student's t distributions.
 
 `y` and `tail` are (outputs,).
 """
@@ -19,6 +19,7 @@ class Mixture(NamedTuple):
     noise: Array
     standard: StandardNoise
     spreads: Array | None  # of the function within each component, under Gaussian noise
+    weights: Array | int = 1  # which average to 1; only `cdf` and `quantile` take unequal ones
 
     @property
     def scales(self) -> Array:
@@ -48,11 +49,12 @@ def _log_probs(parts: Mixture, y: Array) -> Array:
 
 
 def log_prob(parts: Mixture, y: Array) -> Array:
-    return logsumexp(_log_probs(parts, y).sum(axis=1)) - jnp.log(len(parts.means))
+    terms = jnp.where(jnp.isnan(y), 0, _log_probs(parts, jnp.where(jnp.isnan(y), 0, y)))
+    return logsumexp(terms.sum(axis=1)) - jnp.log(len(parts.means))
 
 
 def cdf(parts: Mixture, y: Array) -> Array:
-    return parts.standard.cdf((y - parts.means) / parts.scales).mean(axis=0)
+    return jnp.mean(parts.weights * parts.standard.cdf((y - parts.means) / parts.scales), axis=0)
 
 
 def quantile(parts: Mixture, tail: Array) -> Array:
@@ -81,7 +83,7 @@ def quantile(parts: Mixture, tail: Array) -> Array:
     root = jax.lax.stop_gradient((bounds[0] + bounds[1]) / 2)
     # A zero whose derivative is the root's, by the implicit function theorem.
     error = cdf(parts, root) - level
-    density = jax.lax.stop_gradient(jnp.exp(_log_probs(parts, root)).mean(axis=0))
+    density = jax.lax.stop_gradient(jnp.mean(parts.weights * jnp.exp(_log_probs(parts, root)), 0))
     return sign * (root - (error - jax.lax.stop_gradient(error)) / jnp.maximum(density, 1e-30))
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,8 @@ from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.random import student_t
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
-from fprior_jax._data.scaler import Scaler
+from fprior_jax._data.columns import position_of
+from fprior_jax._data.scaler import Scaler, log_unit
 from fprior_jax.prediction import _mixture
 from fprior_jax.prediction._base import Prediction, observed, precise
 from fprior_jax.prediction._noise import standard_noise
@@ -33,7 +34,8 @@ class RegressionPrediction(Prediction):
     """At each point, an equal mixture of one Gaussian, or one t, for each posterior draw.
 
     Summaries have the shape of the `y` that was fitted: (points,) or (points, outputs). Those
-    of `Model.predict` are float64 NumPy arrays in y's own units.
+    of `Model.predict` are float64 NumPy arrays in y's own units. Of several outputs, `target`
+    picks one.
 
     Args:
         values: Each draw's function values, (chains, draws, points, outputs).
@@ -53,6 +55,7 @@ class RegressionPrediction(Prediction):
     units: tuple[Array, Array] | None = None
     columns: tuple[Any, ...] = static(default=())
     moments: Moments | None = None
+    _calibration: Any = None  # what `interval` defers to
 
     @property
     def functions(self) -> Array:
@@ -76,18 +79,14 @@ class RegressionPrediction(Prediction):
         return self._shaped(self._stretch(self._per_point(_mixture.noise)))
 
     def log_prob(self, y: ArrayLike) -> Array:
-        """The mixture's log density (points,) at y; several outputs count jointly."""
-        log_prob = self._per_point(_mixture.log_prob, self._to_standard(y))
-        if self.units is None:
-            return log_prob
-        log = jnp.log if traced(self.units) else np.log
-        return precise(log_prob) - log(precise(self.units[1])).sum()
+        """The mixture's log density (points,) at y. Several outputs count jointly, less any NaN."""
+        y = self._to_standard(y, gaps=True)
+        return self._density_in_units(self._per_point(_mixture.log_prob, y), y)
 
     def cdf(self, y: ArrayLike) -> Array:
         """The probability of a new observation below y, which may be one number for all."""
-        if np.ndim(y) == 0:
-            y = checks.real("y", y) + np.zeros(self._shape()[2:])
-        return self._shaped(self._per_point(_mixture.cdf, self._to_standard(y)))
+        y = self._to_standard(self._everywhere_or_each(y))
+        return self._shaped(self._per_point(_mixture.cdf, y))
 
     def quantile(self, q: ArrayLike) -> Array:
         """The mixture's q-quantile. A vector of levels adds a leading axis."""
@@ -95,12 +94,17 @@ class RegressionPrediction(Prediction):
         if q.ndim:
             stack = jnp.stack if self.units is None or traced(self, q) else np.stack
             return stack([self.quantile(level) for level in q])
-        tails = q - (q > 0.5) + np.zeros(self._shape()[2:])  # before any rounding to float32
-        return self._shaped(self._from_standard(self._per_point(_mixture.quantile, tails)))
+        return self._shaped(self._quantile(q))
 
     def interval(self, level: ArrayLike = 0.9) -> tuple[Array, Array]:
-        """The central interval that holds a new observation with probability `level`."""
+        """The central interval that holds a new observation with probability `level`.
+
+        If the model was calibrated on held-out rows, this is its conformal interval.
+        """
         level = checks.real("level", level, 0, 1)
+        if self._calibration is not None:
+            low, high = self._calibration.interval(self, level)
+            return self._shaped(low), self._shaped(high)
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
     def crps(self, y: ArrayLike) -> Array:
@@ -111,6 +115,35 @@ class RegressionPrediction(Prediction):
         """New observations, with a leading axis. Each follows one function, plus noise."""
         num_samples = checks.count("num_samples", num_samples)
         return self._shaped(self._from_standard(self._sample(checks.key(key), num_samples)))
+
+    def target(self, name: Any) -> Self:
+        """The prediction of one output, by its column's name or its position."""
+        place = position_of("name", name, self.columns, count := self._shape()[3])
+
+        def pick(leaf: Array) -> Array:
+            return leaf[..., place, None] if np.shape(leaf)[-1:] == (count,) else leaf
+
+        return self._picked(pick)
+
+    def _picked(self, pick: Callable[[Any], Any]) -> Self:
+        return jax.tree.map(pick, self).replace(flat=True, columns=())
+
+    def _quantile(self, q: Array) -> Array:
+        """At one level, (points, outputs)."""
+        return self._from_standard(self._per_point(_mixture.quantile, self._tails(q)))
+
+    def _possible(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """The ends of an interval, each moved in to a value that y can take."""
+        return low, high
+
+    def _tails(self, q: Array) -> Array:
+        return q - (q > 0.5) + np.zeros(self._shape()[2:])  # before any rounding to float32
+
+    def _everywhere_or_each(self, y: ArrayLike) -> ArrayLike:
+        return y if np.ndim(y) else checks.real("y", y) + np.zeros(self._shape()[2:])
+
+    def _density_in_units(self, log_prob: Array, y: Array) -> Array:
+        return log_prob if self.units is None else precise(log_prob) - log_unit(self.units[1], y)
 
     def _decoded(self, scaler: Scaler) -> "RegressionPrediction":
         return self.replace(units=(scaler.y_shift, scaler.y_scale), columns=scaler.y_columns)
@@ -161,12 +194,12 @@ class RegressionPrediction(Prediction):
         picks = jax.random.randint(pick_key, (num_samples,), 0, len(means))
         return self._around(noise_key, means[picks], scales[picks])
 
-    def _observed(self, y: ArrayLike) -> Array:
+    def _observed(self, y: ArrayLike, gaps: bool = False) -> Array:
         """y as (points, outputs), checked."""
-        return observed(y, self.columns, *self._shape()[2:])
+        return observed(y, self.columns, self._shape()[2], self._shape()[3], gaps)
 
-    def _to_standard(self, y: ArrayLike) -> Array:
-        y = self._observed(y)
+    def _to_standard(self, y: ArrayLike, gaps: bool = False) -> Array:
+        y = self._observed(y, gaps)
         return y if self.units is None else (y - precise(self.units[0])) / precise(self.units[1])
 
     def _from_standard(self, values: Array) -> Array:

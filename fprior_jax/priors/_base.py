@@ -13,6 +13,7 @@ from fprior_jax._core.component import Component, static
 from fprior_jax._core.memory import check_fits
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
+from fprior_jax.networks._detail import detail_of
 from fprior_jax.networks._frame import Frame
 from fprior_jax.networks._layout import Flat, Layout, Leaf
 from fprior_jax.networks._network import Network, check_network, network_for
@@ -157,6 +158,8 @@ def _first_layer(network: Network, per_input: bool | str) -> str:
         checks.one_of("per_input", per_input, matrices)
         return per_input
     fitting = [path for path, shape in matrices.items() if shape[:1] == network.input_shape]
+    if detail_of(network._stage) is not None:  # it widens the first layer
+        return "Dense_0/kernel"
     if len(fitting) != 1 and "Dense_0/kernel" not in fitting:
         raise ValueError(
             "per_input is True, but it is unclear which weights meet the inputs. Give their path "

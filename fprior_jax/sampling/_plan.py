@@ -80,6 +80,7 @@ class Plan:
         state: SamplingState | None,
         mesh: Mesh | None,
         exposure: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> "Plan":
         key, sampler = checks.key(key), as_sampler(sampler)
         default = default_num_chains(state)
@@ -91,7 +92,9 @@ class Plan:
             checks.instance("mesh", mesh, Mesh, "jax.make_mesh((jax.device_count(),), ('chains',))")
         if state is not None and init is not None:
             raise ValueError("init and state both say where the chains start; pass only one.")
-        problem = Problem.checked(network, prior, likelihood, x, y, mask, batch_size, exposure)
+        problem = Problem.checked(
+            network, prior, likelihood, x, y, mask, batch_size, exposure, sample_weight
+        )
         problem = problem.replace(batch_size=None) if sampler.exact else problem
         if init is not None:
             network._layout.flatten(init, "init")

@@ -12,6 +12,7 @@ from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.memory import check_fits
 from fprior_jax._core.numerics import in_pieces
+from fprior_jax._core.tracing import float_type
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax._data import tables
 from fprior_jax._run.process import num_cores
@@ -41,6 +42,7 @@ class Problem(Component):
     flat: bool = static()
     offset: Array | None = None  # added to the outputs, (rows, 1) or (rows, outputs)
     features: PyTree = None  # if the network has a stage, what that makes of x
+    weights: Array | None = None  # how many times each row counts; 0 outside the mask
 
     @classmethod
     def checked(
@@ -53,12 +55,15 @@ class Problem(Component):
         mask: ArrayLike | None,
         batch_size: int | None,
         exposure: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> "Problem":
         mask = tables.mask(mask)
+        weights = None if sample_weight is None else tables.weights(sample_weight, len(x), mask)
+        mask = mask if weights is None else weights > 0
         network = network_for(network, x, mask)
         prior = prior_for(network, prior)
         network = prior.framed(network)
-        x, (y, flat) = network._inputs(x, mask), tables.targets(y, mask)
+        x, (y, flat) = network._inputs(x, mask), tables.targets(y, mask, gaps=True)
         tables.same_length("x", x, "y", y)
         check_likelihood(likelihood)
         likelihood._check(network.num_outputs, y)
@@ -76,7 +81,9 @@ class Problem(Component):
             size = len(x) * (network._width if basis_of(network) else x[0].size)
             check_fits("The network's units", size, "Use fp.last_layer_posterior, or fewer rows.")
             features = _features(network, x)
-        return problem.replace(offset=likelihood._offset(exposure, x, mask), features=features)
+        offset = likelihood._offset(exposure, x, mask)
+        weights = None if weights is None else weights.astype(float_type())
+        return problem.replace(offset=offset, features=features, weights=weights)
 
     def with_prior(self, prior: Any) -> "Problem":
         prior = prior_for(self.network, prior)
@@ -101,9 +108,12 @@ class Problem(Component):
         return self.prior._layout.rescaled(position["network"]), position["likelihood"]
 
     def draw_batches(self, key: Key, num_batches: int) -> Array | None:
-        """Row numbers, (batches, batch size), drawn with replacement."""
+        """Row numbers, (batches, batch size), drawn with replacement, by any weights."""
         if self.batch_size is None:
             return None
+        if self.weights is not None:
+            shape = num_batches, self.batch_size
+            return jax.random.choice(key, len(self.x), shape, p=self.weights).astype(jnp.int32)
         rows = jax.random.randint(key, (num_batches, self.batch_size), 0, self.num_rows, jnp.int32)
         if self.kept is None:
             return rows
@@ -118,6 +128,8 @@ class Problem(Component):
         """The log posterior up to a constant, estimated from `rows` if they are given."""
         batch = self if rows is None else self._batch(rows)
         weight = None if rows is None else jnp.maximum(self.num_rows / len(rows), 1)
+        if rows is not None and self.weights is not None:
+            weight = self.weights.sum() / len(rows)
         log_prior = partial((prior or self.prior)._log_density, position["network"])
         return batch._log_joint(self.params(position), position["likelihood"], log_prior, weight)
 
@@ -126,7 +138,7 @@ class Problem(Component):
             lambda a: a.at[rows].get(mode="promise_in_bounds"),
             (self.x, self.y, self.mask, self.offset, self.features),
         )
-        return self.replace(x=x, y=y, mask=mask, offset=offset, features=features)
+        return self.replace(x=x, y=y, mask=mask, offset=offset, features=features, weights=None)
 
     def _log_joint(
         self, params: PyTree, own: Params, log_prior: Callable[[], Array], weight: Array | None
@@ -136,6 +148,7 @@ class Problem(Component):
         outputs = self.network._outputs(params, self.x if self.features is None else self.features)
         outputs = outputs if self.offset is None else outputs + self.offset
         terms = self.likelihood._row_log_probs(own, outputs, self.y)
+        terms = terms if self.weights is None else terms * self.weights
         fit = jnp.sum(terms if self.mask is None else jnp.where(self.mask, terms, 0))
         fit = fit if weight is None else fit * weight
         return fit + log_prior() + self.likelihood.log_prior(own)

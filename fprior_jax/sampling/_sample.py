@@ -36,6 +36,7 @@ def sample_posterior(
     thinning: int = 200,
     batch_size: int | None = 32,
     mask: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
     exposure: ArrayLike | None = None,
     init: PyTree | None = None,
     state: SamplingState | None = None,
@@ -55,7 +56,7 @@ def sample_posterior(
         prior: A prior over its parameters, such as `match_prior(...).prior`.
         likelihood: One of `fp.likelihoods`.
         x: Inputs, (rows, inputs). They are used as given, so standardise them first.
-        y: Targets, (rows,) or (rows, outputs); likewise.
+        y: Targets, (rows,) or (rows, outputs); likewise. Some of several may be NaN.
         sampler: One of `fp.samplers`; `SGHMC()` by default.
         num_chains: Independent chains: 4, or as many as `state` has.
         num_burnin: Steps to discard, during which the sampler adapts: 2000, or 0 with `state`.
@@ -63,6 +64,7 @@ def sample_posterior(
         thinning: Steps from one draw to the next.
         batch_size: Rows for each gradient. None, or at least all the rows, uses each row once.
         mask: Booleans (rows,). Rows marked False are left out, whatever they hold.
+        sample_weight: How many times each row counts. Minibatches draw rows in proportion.
         exposure: For counts, a number or one for each row, which multiplies the rate.
         init: One parameter tree at which all chains start, in place of random ones.
         state: Continue from an earlier posterior's `state`, on the same data or on new.
@@ -108,13 +110,12 @@ def sample_posterior(
         "state": state,
     }
     saver = Checkpoint(checkpoint, checkpoint_seconds)
-    plan = Plan.checked(
-        key, network, prior, likelihood, x, y, mask=mask, mesh=mesh, exposure=exposure, **options
-    )
+    by_row: dict[str, Any] = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
+    plan = Plan.checked(key, network, prior, likelihood, x, y, mesh=mesh, **by_row, **options)
     if not plan.on_host:
         saver.refuse("under jit or vmap, or on several hosts")
     rows = {"x": plan.problem.x, "y": plan.problem.y, "mask": plan.problem.mask}
-    rows["exposure"] = plan.problem.offset
+    rows |= {"exposure": plan.problem.offset, "sample_weight": plan.problem.weights}
     options |= {"num_chains": plan.num_chains, "state": plan.state}
     saver.open(lambda: parts | options | jax.tree.map(digest, rows))
     posterior = run_chains(plan, saver, progress)._named(x, y)

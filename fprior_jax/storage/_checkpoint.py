@@ -44,6 +44,12 @@ class Checkpoint:
         if self.path is not None:
             raise ValueError(f"checkpoint cannot be used {where}. Use state= and fp.save there.")
 
+    def is_version_1(self) -> bool:
+        """Whether its file is there, and from the first release. This may come before `open`."""
+        return bool(
+            self.path and self.path.is_file() and _archive.read(self.path)[0]["version"] == 1
+        )
+
     def open(self, arguments: Callable[[], dict[str, Any]]) -> None:
         """Read the file, if there is one, and check that its call had these arguments."""
         if self.path is None:

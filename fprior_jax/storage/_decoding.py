@@ -14,6 +14,7 @@ from fprior_jax._core.types import Array
 from fprior_jax._data.columns import plain
 from fprior_jax.networks import Network, _builtin
 from fprior_jax.networks._basis import Basis
+from fprior_jax.networks._detail import detail_of
 from fprior_jax.networks._layout import Layout, Leaf
 from fprior_jax.networks._monotone import MonotoneMLP
 from fprior_jax.storage import _names
@@ -120,7 +121,10 @@ class Decoder:
         if isinstance(stage, Basis):
             network = stage.network(shape)
         elif function is None:
-            network = self._network_code(builtin, shape)
+            detail = detail_of(stage)  # which widens what the code takes
+            inner = shape if detail is None else (shape[0] + np.shape(detail.places)[-1],)
+            network = self._network_code(builtin, inner)
+            network = network if detail is None else network.replace(input_shape=shape)
         else:
             network = Network(self.decode(function), layout, {}, _tokens=tokens)
         network = network.replace(_layout=layout, _fixed=self.decode(fixed), _stage=stage)

@@ -26,8 +26,8 @@ def rename(old: str, new: str) -> Step:
 
 MIGRATIONS: list[dict[str, list[Step]]] = [
     {  # from version 1 to 2
-        "Model": [gain("recipe", None)],
-        "Scaler": [gain("rescales_y", True)],
+        "Model": [gain("recipe", None), gain("conformal", None)],
+        "Scaler": [gain("rescales_y", True), gain("encoder", None)],
         "Diagnostics": [
             gain("chain_deviations", None),
             gain("num_divergent", 0),

@@ -7,7 +7,6 @@ import pytest
 from helpers import KEY, SMALL_FIT, X, Y, assert_same, coefficients, small_fit
 
 import fprior_jax as fp
-from fprior_jax.model import _calibration
 
 pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
 UNITS = np.array([100.0, 0.5])
@@ -86,52 +85,7 @@ def test_a_wrong_start_is_named_before_anything_compiles(linear_model, compiled)
     assert compiled["programs"] == 0
 
 
-@pytest.mark.parametrize(("stated", "bounds"), [(0.25, (1.5, 2.5)), (0.5, (1, 1)), (2, (0.2, 0.3))])
-def test_calibration_mends_intervals_on_new_rows_from_rows_that_were_not_sampled(stated, bounds):
-    random = np.random.default_rng(0)
-    x = random.normal(size=(7000, 2))
-    y = x @ [1.0, -0.5] + 0.5 * random.normal(size=7000)
-    options = {"standardize": False, "num_burnin": 1500, "batch_size": 200, "calibrate": True}
-    model = small_fit(x[:5000], y[:5000], likelihood=fp.likelihoods.Gaussian(stated), **options)
-    assert bounds[0] <= model.stretch <= bounds[1]
-    assert model.recipe.num_held_out == 250
-    assert ("widths times" in model.summary()) == (stated != 0.5)
-    covered = fp.metrics.coverage(model.predict(x[5000:]), y[5000:])
-    assert abs(covered - 0.9) < 3 * np.sqrt(0.09 * (1 / 250 + 1 / 2000))
-    # Rows that are held out reach the stretch, and not the draws.
-    spoiled = np.where(model.recipe._held_out(), 1e3, y[:5000])
-    other = small_fit(x[:5000], spoiled, likelihood=model.recipe.likelihood, **options)
-    assert_same(other.posterior, model.posterior)
-    assert other.stretch == 10
-
-
-def test_a_stretch_widens_the_functions_and_the_noise_about_the_mean(linear_model):
-    plain, wide = (linear_model.replace(stretch=s).predict(X) for s in (1.0, 3.0))
-    np.testing.assert_allclose(wide.mean(), plain.mean(), atol=1e-5)
-    np.testing.assert_allclose(wide.epistemic_std(), 3 * plain.epistemic_std(), rtol=1e-4)
-    np.testing.assert_allclose(wide.noise_std(), 3 * plain.noise_std(), rtol=1e-5)
-    # LOO is about the posterior, which a stretch does not change.
-    scores = (linear_model.replace(stretch=s)._draw_log_probs(X, Y) for s in (1.0, 3.0))
-    np.testing.assert_array_equal(*scores)
-
-
-@pytest.mark.parametrize("factor", [0.3, 1, 2])
-def test_calibration_finds_how_much_too_wide_the_intervals_are(factor):
-    y = 5 + factor * np.random.default_rng(0).normal(size=4000)
-    prediction = fp.RegressionPrediction(np.full((1, 2, 4000, 1), 5.0), np.ones(()), flat=True)
-    found = _calibration.stretch(prediction, y)
-    assert found == (1 if factor == 1 else pytest.approx(factor, rel=4.5 * 0.88 / np.sqrt(4000)))
-    np.testing.assert_allclose(_calibration.stretched(prediction, found).std(), found, rtol=1e-6)
-
-
 @pytest.mark.parametrize(("distinct", "scale"), [(1, 5), (2, 2.5), (11, 5 / 1024), (40, 5e-9)])
 def test_a_target_that_never_varies_is_known_better_with_each_distinct_row(distinct, scale):
     x = np.tile(np.arange(distinct), 3)
     assert fp.model.Scaler.of(x, np.full(len(x), 5.0)).y_scale == pytest.approx(scale)
-
-
-def test_calibration_leaves_a_skewed_prediction_that_is_right_alone():
-    centres, random = np.array([0.0, 0, 0, 8]), np.random.default_rng(0)
-    y = -random.choice(centres, 4000) + random.normal(size=4000)
-    values = np.broadcast_to(-centres[None, :, None, None], (1, 4, 4000, 1))
-    assert _calibration.stretch(fp.RegressionPrediction(values, np.ones(()), flat=True), y) == 1

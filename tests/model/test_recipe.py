@@ -33,11 +33,14 @@ def chosen(monkeypatch):
 
     monkeypatch.setattr(Plan, "checked", lambda *a, **k: plans.append(checked(*a, **k)))
     monkeypatch.setattr(_fit, "sampling_stage", stop)
-    monkeypatch.setattr(_relevance, "lengthscales", lambda x, y: np.array([1.0, 200.0]))
+    monkeypatch.setattr(
+        _relevance, "lengthscales", lambda x, y, _: np.r_[1.0, np.full(x.shape[1] - 1, 200.0)]
+    )
 
     def recipe(x, y=None, fit=lambda *args, **options: fp.fit(KEY, *args, **options), **options):
+        noisy = np.reshape(x, (len(x), -1))[:, 0] + np.random.default_rng(1).normal(size=len(x))
         with pytest.raises(Chosen):
-            fit(x, np.reshape(x, (len(x), -1))[:, 0] if y is None else y, **options)
+            fit(x, noisy if y is None else y, **options)
         recipe.plan = recipes[-1][1]
         return recipes[-1][0]
 
@@ -143,8 +146,10 @@ def test_hidden_on_an_estimator_changes_the_widths_and_nothing_else(chosen, kind
 
 
 def test_the_recipe_tells_of_choices_that_a_user_would_not_expect(chosen):
-    text = words(chosen(pd.DataFrame(LARGE, columns=["size", "age"]), np.round(5 * LARGE[:, 0])))
-    assert "Student's t noise" in text
+    y = np.round(5 * LARGE[:, 0] + RANDOM.normal(size=2001))
+    assert "Ordinal: y has few values" in words(chosen(LARGE, y))
+    text = words(chosen(pd.DataFrame(LARGE, columns=["size", "age"]), np.column_stack([y, -y])))
+    assert "the targets' noise is correlated; the noise is Student's t" in text
     assert "floor of 0.399 in y's units, because y has ties" in text
     assert "relevance to y in a quick GP: size 0.3, age 0.0003" in text
     assert "100 rows, to calibrate" in text
@@ -153,7 +158,7 @@ def test_the_recipe_tells_of_choices_that_a_user_would_not_expect(chosen):
 
 
 def test_every_argument_that_bears_on_the_result_identifies_a_checkpoint():
-    digested = {"key", "x", "y", "mask", "exposure"}
+    digested = {"key", "x", "y", "mask", "sample_weight", "exposure"}
     ignored = digested | {"checkpoint", "progress", "prior_only"}
     assert set(inspect.signature(fp.fit).parameters) - ignored == set(
         inspect.signature(_fit.Arguments).parameters

@@ -1,0 +1,204 @@
+"""A table's columns as the numbers that a network takes.
+
+`read` turns each column into one number for each row, on the host. `features` is differentiable
+JAX, and spreads those numbers over the network's inputs.
+"""
+
+import contextlib
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike
+from fprior_jax._data import frames, tables
+from fprior_jax._data.columns import column_names, positions
+
+UNUSED = ("empty", "constant", "identifier", "irrelevant", "ignore")
+WITH_LEVELS = ("category", "ordered")
+GAP, NEW = -1, -2  # the codes of a missing level, and of one that was not seen
+
+
+class Codes(Component):
+    """A table as one number for each cell, which `predict` takes under `jit`, `vmap` and `grad`.
+
+    Attributes:
+        values: (rows, columns). Numbers are as they were, dates are days since 1970, durations
+            are days, and a level is its position among the column's levels.
+        has_unknowns: Whether some cell is a gap or a level that the fit knows nothing about.
+    """
+
+    values: Array
+    has_unknowns: bool = static(default=False)
+
+
+class Unknowns(NamedTuple):
+    """Which inputs are not known (rows, inputs), and values for draws to try (count, inputs)."""
+
+    where: Array
+    stand_ins: Array
+
+
+@saved()
+class Pooled(NamedTuple):
+    """A column, its codes in rising order, and (1 + codes, inputs): first for any other code."""
+
+    column: Any
+    keys: Array
+    table: Array
+
+
+def entries_of(xp: Any, codes: Array, keys: Array) -> Array:
+    """Each code's row of a `Pooled` table. A number matches even after rounding to float32."""
+    keys = xp.asarray(keys)
+    nearest = xp.searchsorted((keys[1:] + keys[:-1]) / 2, codes)
+    return xp.where(abs(codes - keys[nearest]) <= 2e-7 * abs(keys[nearest]), nearest + 1, 0)
+
+
+@saved()
+class Encoder(Component):
+    """How `fit` read a table. The inputs are five blocks, whose columns the first array names.
+
+    Attributes:
+        kinds: For each column, "number", "date", "duration", "category" or "ordered"; or why it
+            is not used: "empty", "constant", "identifier", "irrelevant" or "ignore".
+        levels: For each column, its levels as text.
+        quantities, fills, limits: Columns that are taken as a number, the value that stands in a
+            gap, and (2, columns) the range beyond which values are compressed.
+        flagged: Columns with an input that marks their gaps.
+        cyclic, cycles: Columns of dates, with (2, inputs) a period in days and a phase.
+        indicated, indicators: Columns with an input that marks one level, and that level.
+        pooled: Columns with inputs that are looked up by level: its estimated effect on y, and
+            how uncertain that is.
+        knows_gaps: For each column, whether the fit saw enough gaps to learn what they mean.
+        stand_ins: (count, columns) values like those of the data. Each draw of the function takes
+            one in place of a new level, or of a gap in any other column.
+    """
+
+    kinds: tuple[str, ...] = static()
+    levels: tuple[tuple[str, ...], ...] = static()
+    quantities: Array
+    fills: Array
+    limits: Array
+    flagged: Array
+    cyclic: Array
+    cycles: Array
+    indicated: Array
+    indicators: Array
+    pooled: tuple[Pooled, ...]
+    knows_gaps: Array
+    stand_ins: Array
+
+    @property
+    def sources(self) -> Array:
+        """The column that each input comes from."""
+        xp: Any = jnp if traced(self) else np
+        pooled = (xp.full(own.table.shape[1], own.column) for own in self.pooled)
+        return xp.concatenate([self.quantities, self.flagged, self.cyclic, self.indicated, *pooled])
+
+    @property
+    def keeps_columns(self) -> bool:
+        """Whether the inputs are the columns, one for one."""
+        return np.array_equal(self.sources, np.arange(len(self.kinds))) and not any(self.levels)
+
+    def scales(self, spreads: np.ndarray) -> np.ndarray:
+        """What to divide inputs with these spreads by, so that a rare level is not blown up."""
+        is_quantity = np.arange(len(spreads)) < len(self.quantities)
+        is_alone = np.bincount(self.sources)[self.sources] == 1
+        return np.select([is_quantity, is_alone], [spreads, 0.5], 1.0)
+
+    def read(self, x: ArrayLike, names: tuple[Hashable, ...], name: str = "x") -> Codes:
+        """The codes of a table, whose columns are matched to `names` if both have names."""
+        if isinstance(x, Codes):
+            return x
+        if traced(x):
+            if any(self.levels):
+                raise TypeError(
+                    f"{name} is traced, but the model has columns of levels. Outside jit, call "
+                    "codes = model.encode(table), and pass those."
+                )
+            return Codes(self._checked(name, tables.rows(name, x)))
+        columns = frames.read_columns(name, x)
+        if names and (own := column_names(name, x)):
+            unused = [kind in UNUSED for kind in self.kinds]
+            columns = [columns[place] for place in positions(name, own, names, unused)]
+        self._checked(name, np.empty((len(columns[0].values) if columns else 0, len(columns))))
+        parts = zip(columns, self.kinds, self.levels, strict=True)
+        values = np.column_stack([codes_of(name, *part) for part in parts])
+        has_gaps = np.isnan(values).any() or np.any(values[:, self._has_levels] < 0)
+        return Codes(values, bool(has_gaps and (traced(self) or self.unknown(values).any())))
+
+    def _checked(self, name: str, table: Array) -> Array:
+        if table.shape[1:] != (count := len(self.kinds),) or not len(table):
+            raise ValueError(
+                f"{name} has shape {table.shape}, but the model was fitted on {count} columns. "
+                f"Pass an array of shape (rows, {count}); one point is one row."
+            )
+        return table
+
+    def unknown(self, codes: Array) -> Array:
+        """Which cells hold a new level, or a gap whose meaning the fit could not learn."""
+        xp: Any = jnp if traced(self, codes) else np
+        is_gap = xp.where(self._has_levels, codes == GAP, xp.isnan(codes))
+        return (is_gap & ~self.knows_gaps) | (self._has_levels & (codes == NEW))
+
+    @property
+    def _has_levels(self) -> np.ndarray:
+        return np.array([kind == "category" for kind in self.kinds])
+
+    def features(self, codes: Array) -> Array:
+        """The network's inputs, (rows, inputs), before standardisation."""
+        xp: Any = jnp if traced(self, codes) else np
+        codes = xp.asarray(codes)
+        values = codes[:, self.quantities]
+        values = xp.where(xp.isnan(values), self.fills, values)
+        # Beyond the limits, a value levels off within one more width of the ordinary range.
+        (low, high), inner = self.limits, xp.clip(values, *self.limits)
+        width = xp.where(xp.isfinite(high), high - low, 1)
+        days, (period, phase) = codes[:, self.cyclic], self.cycles
+        waves = xp.cos(2 * np.pi * (xp.nan_to_num(days) % period / period - phase))
+        return xp.hstack(
+            [
+                inner + width * xp.tanh((values - inner) / width),
+                xp.isnan(codes[:, self.flagged]),
+                xp.where(xp.isnan(days), 0, waves),
+                codes[:, self.indicated] == self.indicators,
+                *(xp.asarray(t)[entries_of(xp, codes[:, c], keys)] for c, keys, t in self.pooled),
+            ]
+        )
+
+
+def codes_of(name: str, column: frames.Column, kind: str, levels: tuple[str, ...]) -> np.ndarray:
+    """One column as numbers, given how it is to be read."""
+    if kind in UNUSED:
+        return np.zeros(len(column.values))
+    if kind in WITH_LEVELS:
+        return _level_codes(frames.as_levels(column), kind, levels)
+    values = frames.as_quantity(name, column, kind)
+    if np.isinf(values).any():
+        raise ValueError(
+            f"{name} has an infinite value in row {np.isinf(values).argmax()}, column "
+            f"{column.name!r}. Replace it by a number, or by NaN to mark it as missing."
+        )
+    return values
+
+
+def _level_codes(column: frames.Column, kind: str, levels: tuple[str, ...]) -> np.ndarray:
+    """A file may have turned the level "007" into 7, or True into 1.0, so numbers match too."""
+    places = {_as_number(level): place for place, level in enumerate(levels)}
+    places |= {level: place for place, level in enumerate(levels)}
+    new = NEW if kind == "category" else np.nan  # which has no place in the order
+    found = [places.get(level, places.get(_as_number(level), new)) for level in column.levels]
+    gap = next((p for p, level in enumerate(levels) if frames.is_gap(level)), np.nan)
+    gap = GAP if kind == "category" else gap
+    return np.where(np.isnan(column.values), gap, frames.looked_up(column, found))
+
+
+def _as_number(text: str) -> Hashable:
+    with contextlib.suppress(ValueError):
+        return frames.number(text)
+    return text

@@ -1,0 +1,222 @@
+"""Deciding how to read each column of a table, from its training rows."""
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fprior_jax._core import checks
+from fprior_jax._data import frames
+from fprior_jax._data.columns import position_of
+from fprior_jax._data.effects import Effects, level_effects
+from fprior_jax._data.encoder import GAP, UNUSED, WITH_LEVELS, Encoder, Pooled, codes_of, entries_of
+from fprior_jax._data.wild import wild
+
+KINDS = ("number", "date", "duration", "category", "ordered", "ignore")
+MAX_INDICATORS = 64  # for one column. With more levels, their effects are pooled
+PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}
+_WHY_UNUSED = {"ignore": "as you asked", "irrelevant": "no effect found in so few rows"}
+_MIN_GAPS = 20  # from which a fit can learn what a gap means
+_NUM_STAND_INS = 50
+_MIN_REPEATS, _MIN_SHARE = 3, 0.05  # for a number to be read as a label too
+_NAMES_AN_ID = re.compile(r"(.*[\W_])?(?i:id|uuid|index)|.*[a-z](Id|ID)|Unnamed: \d+|")
+
+
+def overruled(given: Any, names: tuple[Hashable, ...], count: int) -> dict[int, Any]:
+    """`fit`'s `columns`, checked, by position."""
+    if given is None:
+        return {}
+    checks.instance("columns", given, Mapping, '{"postcode": "category"}')
+    for column, kind in given.items():
+        if not isinstance(kind, list | tuple):
+            checks.one_of(f"columns[{column!r}], unless it is a list of levels,", kind, KINDS)
+    return {position_of("columns", column, names, count): kind for column, kind in given.items()}
+
+
+def choose_encoder(
+    columns: list[frames.Column],
+    weights: np.ndarray,
+    told: dict[int, Any],
+    *,
+    adapt: bool,
+    plain: Sequence[int] = (),
+) -> tuple[Encoder, np.ndarray]:
+    """The encoder, as far as x alone decides it, and the codes of the training rows.
+
+    Args:
+        columns, weights: The table, and how many times each row counts.
+        told: How to read some of its columns, by position.
+        adapt: Whether to compress wild values and add cycles to dates. A stated part forbids it.
+        plain: Columns that must stay one rising input, as they have a direction.
+    """
+    read = [_kind_and_levels(c, told.get(place), adapt) for place, c in enumerate(columns)]
+    kinds, levels = map(tuple, zip(*read, strict=True))
+    codes = np.column_stack([codes_of("x", c, *own) for c, own in zip(columns, read, strict=True)])
+    order = list(range(len(columns)))
+    if adapt and set(kinds) != {"number"}:  # released programs count on the order of numbers
+        kinds = tuple(map(_or_why_unused, kinds, codes.T))
+        if isinstance(columns[0].name, str):
+            order.sort(key=lambda place: str(columns[place].name))
+    if all(kind in UNUSED for kind in kinds):
+        reasons = ", ".join(f"{c.name!r}: {k}" for c, k in zip(columns, kinds, strict=True))
+        raise ValueError(f"x has no column to learn from ({reasons}). Overrule one with columns=.")
+    categories = [place for place in order if kinds[place] == "category"]
+    gaps = np.where(np.isin(np.arange(len(kinds)), categories), codes == GAP, np.isnan(codes))
+    quantities = [place for place in order if kinds[place] not in (*UNUSED, "category")]
+    dates = [p for p in quantities if adapt and kinds[p] == "date" and p not in plain]
+    cycles = [(p, period, s) for p in dates for period in _periods(codes[:, p]) for s in (0, 0.25)]
+    marks = [(p, level) for p in categories for level in _indicated(codes[:, p], weights)]
+    cyclic, indicated = np.reshape(cycles, (-1, 3)).T, np.reshape(marks, (-1, 2)).T
+    encoder = Encoder(
+        kinds,
+        tuple(() if kind in UNUSED else own for kind, own in zip(kinds, levels, strict=True)),
+        quantities=np.array(quantities, np.int32),
+        fills=np.array([np.median(_present(codes[:, place])) for place in quantities]),
+        limits=np.reshape([_limits(codes[:, place], adapt) for place in quantities], (-1, 2)).T,
+        flagged=np.array([p for p in quantities if 0 < gaps[:, p].mean() < 1], np.int32),
+        cyclic=cyclic[0].astype(np.int32),
+        cycles=cyclic[1:],
+        indicated=indicated[0].astype(np.int32),
+        indicators=indicated[1].astype(float),
+        pooled=(),
+        knows_gaps=weights @ gaps >= _MIN_GAPS,
+        stand_ins=_stand_ins(codes, kinds, order),
+    )
+    return encoder, codes
+
+
+def with_effects(
+    encoder: Encoder,
+    codes: np.ndarray,
+    quantities: list[int],
+    y: np.ndarray,
+    weights: np.ndarray,
+) -> tuple[Encoder, np.ndarray]:
+    """With the effects on y of categories of many levels, and of `quantities` that act as labels.
+
+    It returns the inputs of the training rows too, which differ from what `features` would give.
+    """
+    inputs = np.asarray(encoder.features(codes))
+    categories = [place for place, kind in enumerate(encoder.kinds) if kind == "category"]
+    keys = {place: np.unique(_present(codes[:, place])) for place in categories + quantities}
+    keys = {place: own for place, own in keys.items() if len(own) > MAX_INDICATORS}
+    # Replicates of a design repeat all their numbers together, which makes none of them a label.
+    most = len(np.unique(inputs, axis=0)) / _MIN_REPEATS if keys else 0
+    keys = {place: own for place, own in keys.items() if place in categories or len(own) < most}
+    while keys:
+        groups = np.array([entries_of(np, codes[:, place], own) for place, own in keys.items()])
+        found = dict(zip(keys, level_effects(groups, inputs, y, weights), strict=True))
+        if not (idle := [p for p in keys if p in quantities and not _acts_as_label(found[p])]):
+            pooled = tuple(Pooled(p, keys[p], found[p].by_level) for p in keys)
+            inputs = np.hstack([inputs, *(own.by_row for own in found.values())])
+            return encoder.replace(pooled=pooled), inputs
+        keys = {place: own for place, own in keys.items() if place not in idle}
+    return encoder, inputs
+
+
+def _acts_as_label(effects: Effects) -> bool:
+    """Whether each value has an effect of its own, which its neighbours do not share."""
+    own = effects.by_level[1:, :-1]
+    return effects.share > _MIN_SHARE and np.sum(own[1:] * own[:-1]) < 0.4 * np.sum(own**2)
+
+
+def _kind_and_levels(column: frames.Column, told: Any, adapt: bool) -> tuple[str, tuple[str, ...]]:
+    if isinstance(told, list | tuple):
+        return "ordered", _listed_levels(column, told)
+    kind = told or (frames.kind_of_text("x", column) if column.kind == "text" else column.kind)
+    if told is None and _identifies_rows(column, kind, adapt):
+        return "identifier", ()
+    if kind not in WITH_LEVELS:
+        return kind, ()
+    if kind == "ordered" and column.kind in ("text", "category"):
+        raise ValueError(
+            f"columns says that {column.name!r} is ordered, but not in which order. Give its "
+            f"levels as a list, from low to high: they are {list(column.levels[:10])}."
+        )
+    column = frames.as_levels(column)
+    seen = sorted(column.levels[place] for place in frames.used_levels(column))
+    return kind, column.levels if kind == "ordered" else tuple(seen)
+
+
+def _listed_levels(column: frames.Column, told: Sequence[Any]) -> tuple[str, ...]:
+    levels = tuple(dict.fromkeys(map(frames.level_text, told)))
+    lost = np.isnan(codes_of("x", column, "ordered", levels)) & ~np.isnan(column.values)
+    if lost.any():
+        column = frames.as_levels(column)
+        raise ValueError(
+            f"columns lists the levels of {column.name!r}, but lacks "
+            f"{column.levels[int(column.values[lost.argmax()])]!r}. Add it in its place."
+        )
+    return levels
+
+
+def _identifies_rows(column: frames.Column, kind: str, adapt: bool) -> bool:
+    """A level for each row; or whole numbers that never repeat, under a name such as "id"."""
+    values = column.values[~np.isnan(column.values)]
+    if len(values) < max(10, len(column.values) / 2) or len(np.unique(values)) < len(values):
+        return False
+    is_named = isinstance(column.name, str) and bool(_NAMES_AN_ID.fullmatch(column.name))
+    is_whole = adapt and kind == "number" and bool(np.all(values == values.round()))
+    return kind == "category" or (is_whole and is_named)
+
+
+def _or_why_unused(kind: str, codes: np.ndarray) -> str:
+    if kind in UNUSED or len(np.unique(codes)) > 1:
+        return kind
+    return "empty" if np.isnan(codes[0]) or (kind == "category" and codes[0] == GAP) else "constant"
+
+
+def _present(values: np.ndarray) -> np.ndarray:
+    return np.zeros(1) if np.isnan(values).all() else values[~np.isnan(values)]
+
+
+def _limits(values: np.ndarray, adapt: bool) -> tuple[float, float]:
+    if not (adapt and (found := wild(values)).any()):
+        return -np.inf, np.inf
+    return np.nanmin(values[~found]), np.nanmax(values[~found])
+
+
+def _periods(days: np.ndarray) -> list[float]:
+    """Those of the calendar that the dates go round twice, in steps of under a third."""
+    days = np.unique(_present(days))
+    step = np.diff(days).min(initial=np.inf)
+    return [period for period in PERIODS.values() if 3 * step < period < np.ptp(days) / 2]
+
+
+def _indicated(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The levels that get an input: one of two, all of a few, or the common ones of many."""
+    levels, places = np.unique(codes, return_inverse=True)
+    if len(levels) <= MAX_INDICATORS:
+        return levels[1:] if len(levels) == 2 else levels
+    return levels[np.bincount(places, weights) > weights.sum() / MAX_INDICATORS]
+
+
+def _stand_ins(codes: np.ndarray, kinds: tuple[str, ...], order: list[int]) -> np.ndarray:
+    """Evenly spread quantiles of each column, shuffled. A new level is like any known one."""
+    random, found = np.random.default_rng(0), np.zeros((_NUM_STAND_INS, len(kinds)))
+    shares = (np.arange(_NUM_STAND_INS) + 0.5) / _NUM_STAND_INS
+    for place in order:
+        values = _present(codes[:, place])
+        values = np.unique(values) if kinds[place] == "category" else np.sort(values)
+        found[:, place] = values[(random.permutation(shares) * len(values)).astype(int)]
+    return found
+
+
+def in_words(encoder: Encoder, place: int) -> str:
+    """How one column is read."""
+    kind, count = encoder.kinds[place], len(encoder.levels[place])
+    if kind in UNUSED:
+        return f"not used ({_WHY_UNUSED.get(kind, kind)})"
+    words = [f"{kind}, {count:,} levels" if count else kind]
+    if place in encoder.flagged or np.any(encoder.indicators[encoder.indicated == place] == GAP):
+        words.append("gaps marked")
+    if np.isfinite(encoder.limits[:, encoder.quantities == place]).any():
+        words.append("wild values drawn in")
+    periods = encoder.cycles[0, encoder.cyclic == place]
+    words += [
+        f"time of {name}" for name, days in PERIODS.items() if np.isclose(periods, days).any()
+    ]
+    if any(own.column == place for own in encoder.pooled):
+        words.append(f"with a pooled effect for each {'level' if count else 'value'}")
+    return ", ".join(words)

@@ -1,0 +1,121 @@
+"""The likelihood for a target with few values."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import ndtri
+
+from fprior_jax._core import checks
+from fprior_jax._core.numerics import noise_log_prob
+from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import traced
+from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax.likelihoods._base import Likelihood, Params, refuse
+from fprior_jax.prediction import OrdinalPrediction, Prediction
+from fprior_jax.prediction._ordinal import LOG_UNLISTED, Latent, places_of
+
+_PRIORS = {"log_noise": (-1.5, 2.0), "log_gaps": (0.0, 0.5)}  # means and standard deviations
+_MIN_SCALE = 2e-3
+_NUM_GAPS = 10  # factors on the widths of cells. Of more cells, neighbours share one
+
+
+@saved()
+class Ordinal(Likelihood):
+    """One target with few values, such as a rating or a step, scored by their probabilities.
+
+    y is the value whose cell holds f plus logistic noise. The cuts between the cells are inferred,
+    around those at which a standard normal f would give each value its share of the data. The
+    network has two outputs: f, and one on which the noise depends.
+
+    Args:
+        outcomes: Every value that y can take, rising.
+        sensitivity: As for `Heteroscedastic`.
+
+    References:
+        - McCullagh (1980), *Regression Models for Ordinal Data*.
+    """
+
+    rescale_y: ClassVar[bool | None] = False
+    outcomes: ArrayLike
+    _: dataclasses.KW_ONLY
+    sensitivity: ArrayLike = 0.3
+    _cuts: Array | None = None
+
+    def __post_init__(self) -> None:
+        outcomes = checks.real("outcomes", self.outcomes, max_ndim=1)
+        if outcomes.size < 2 or not (traced(outcomes) or np.all(np.diff(outcomes) > 0)):
+            raise ValueError(f"outcomes must be two or more rising numbers, but got {outcomes}.")
+        self._set(outcomes=outcomes, sensitivity=checks.positive("sensitivity", self.sensitivity))
+
+    def num_outputs(self, num_targets: int) -> int:
+        if num_targets != 1:
+            raise ValueError(f"Ordinal takes one target, but y has {num_targets}. Fit each alone.")
+        return 2
+
+    def init(self, num_targets: int) -> Params:
+        return {"log_noise": jnp.zeros(1), "log_gaps": jnp.zeros(_NUM_GAPS)}
+
+    def log_prior(self, params: Params) -> Array:
+        terms = (
+            noise_log_prob(v - _PRIORS[k][0], np.log(_PRIORS[k][1])) for k, v in params.items()
+        )
+        return sum((term.sum() for term in terms), jnp.zeros(()))
+
+    def _draw_params(self, key: Key, num_targets: int) -> Params:
+        start = self.init(num_targets)
+        return {
+            name: _PRIORS[name][0] + _PRIORS[name][1] * jax.random.normal(own, start[name].shape)
+            for name, own in zip(start, jax.random.split(key, len(start)), strict=True)
+        }
+
+    def _typical_cuts(self) -> Array:
+        count = len(self.outcomes)
+        return ndtri(np.arange(1, count) / count) if self._cuts is None else self._cuts
+
+    def _latent(self, params: Params, outputs: Array) -> Latent:
+        cuts, log_noise = jnp.asarray(self._typical_cuts()), params["log_noise"]
+        runs = np.arange(len(cuts) - 1) * _NUM_GAPS // max(len(cuts) - 1, 1)
+        widening = jnp.diff(cuts) * jnp.expm1(params["log_gaps"][..., runs])
+        moves = jnp.cumulative_sum(widening, axis=-1, include_initial=True)
+        # The cut nearest to zero stays, since f can move in its place.
+        moves -= moves[..., jnp.abs(cuts).argmin(), None]
+        scale = _MIN_SCALE + jnp.exp(log_noise + self.sensitivity * outputs[..., 1])
+        return Latent(outputs[..., 0], scale, cuts + moves)
+
+    def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
+        places, listed = places_of(y[:, 0], self.outcomes)
+        return jnp.where(listed, self._latent(params, outputs).log_mass(places), LOG_UNLISTED)
+
+    def predict(self, params: Params, outputs: Array, flat: bool) -> OrdinalPrediction:
+        return OrdinalPrediction._of(self._latent(params, outputs), self.outcomes, flat)
+
+    def _adapted(self, y: np.ndarray, weights: np.ndarray | None) -> Self:
+        self._check(2, y)
+        places, listed = places_of(y[:, 0], self.outcomes)
+        needs = f"the outcomes of Ordinal are {self.outcomes.tolist()}"
+        refuse(y, ~listed[:, None], needs, "List every value that y can take.")
+        if self._cuts is not None:
+            return self
+        counts = np.bincount(places, weights, len(self.outcomes)).astype(float)
+        counts += 0.5 * counts.sum() / len(y)
+        first = int(places.min())
+        last = max(int(places.max()), first + 1)
+        inner = ndtri(np.cumsum(counts)[first:last] / counts.sum())
+        if not len(inner) or last == len(counts):
+            return self
+        # Beyond the data, the cells go on at their usual width.
+        gap = np.mean(np.diff(inner)) if len(inner) > 1 else 1.0
+        below, above = np.arange(first, 0, -1), np.arange(1, len(counts) - last)
+        return self.replace(_cuts=np.r_[inner[0] - gap * below, inner, inner[-1] + gap * above])
+
+    def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+        cuts = self._typical_cuts()
+        edges = np.r_[cuts[0] - 1.5, cuts, cuts[-1] + 1.5]
+        return ((edges[1:] + edges[:-1]) / 2)[places_of(y[:, 0], self.outcomes)[0], None]
+
+    def _exactly(self, prediction: Any) -> Prediction:
+        units = self.outcomes[:1], self.outcomes[-1:] - self.outcomes[:1]
+        return prediction.replace(outcomes=self.outcomes, units=units)

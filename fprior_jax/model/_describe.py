@@ -1,0 +1,234 @@
+"""`fit`'s first step: the user's data as a `Dataset`, with a warning for anything odd in it."""
+
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fprior_jax import measurement
+from fprior_jax._core import checks
+from fprior_jax._core.types import ArrayLike
+from fprior_jax._data import frames, tables, wild
+from fprior_jax._data.columns import check_places, column_names, target_names
+from fprior_jax._data.dataset import Dataset, filled, normal_scores
+from fprior_jax._data.encoder import Encoder
+from fprior_jax._data.labels import missing_labels, read_labels
+from fprior_jax._data.reading import choose_encoder, overruled, with_effects
+from fprior_jax._data.screening import screened
+from fprior_jax.likelihoods import Gaussian, Ordinal
+from fprior_jax.likelihoods._classes import ClassLikelihood
+from fprior_jax.likelihoods._noise import AdditiveNoise
+from fprior_jax.likelihoods._positive import CountLikelihood
+from fprior_jax.likelihoods._shaped import Bounded, Correlated
+from fprior_jax.model._arguments import Arguments
+from fprior_jax.model._defaults import Defaults
+from fprior_jax.networks._monotone import signs_of
+from fprior_jax.posterior import FitWarning
+from fprior_jax.targets._base import check_columns
+
+_BUILT_IN = ClassLikelihood, AdditiveNoise, CountLikelihood, Bounded, Correlated, Ordinal
+
+
+def describe(
+    x: ArrayLike,
+    y: ArrayLike,
+    rows: dict[str, ArrayLike | None],
+    given: Arguments,
+    defaults: Defaults,
+) -> Dataset:
+    """`rows` holds the mask, the sample weights and the exposure."""
+    classify, notes = _classifies(y, given), list[str]()
+    is_table = frames.is_table(x) or _num_axes(x) in (1, 2)
+    columns = frames.read_columns("x", x) if is_table else []
+    if not columns or not len(columns[0].values):
+        x = tables.rows("x", x, tables.mask(rows["mask"]))
+    keep, weights = _rows_to_use(len(columns[0].values if columns else x), rows)
+    adapt = defaults.adapts_to_tables and given.states_no_function
+    if classify:
+        keep = _without(missing_labels(y), keep, notes)
+        classes, targets = read_labels(y, keep)
+    else:
+        trims = adapt and given.likelihood is None
+        classes, (targets, keep) = None, _numbers(y, keep, trims, notes)
+        if given.task is None and np.asarray(y).dtype == bool:
+            notes.append(
+                "y holds True and False, and is fitted as the numbers 1 and 0. For a classifier, "
+                'pass task="classification"; to silence this, task="regression".'
+            )
+    names, encoder, exposure = column_names("x", x), None, None
+    weights = None if weights is None else weights[keep]
+    if columns:
+        columns = [column.rows(keep) for column in columns]
+        as_numbers = np.eye(len(classes))[targets] if classes else targets.reshape(len(targets), -1)
+        encoder, codes, inputs = _encoded(columns, names, as_numbers, weights, given, defaults)
+        notes += _wild_inputs(columns, codes, encoder, np.flatnonzero(keep))
+    elif given.columns is not None:
+        raise ValueError("columns is for tables, but x holds images. Leave it out.")
+    else:
+        codes = inputs = np.asarray(x)[keep]
+    if rows["exposure"] is not None:
+        offset = (given.likelihood or Gaussian())._offset(rows["exposure"], keep, keep)
+        exposure = np.exp(np.asarray(offset))[keep, 0]
+    data = Dataset(inputs, targets, names, target_names(y), classes, exposure, weights, encoder)
+    _check_parts(data, given)
+    for note in notes + _copies(codes.reshape(len(codes), -1), targets):
+        warnings.warn(note, FitWarning, stacklevel=3)
+    return data
+
+
+def _num_axes(x: ArrayLike) -> int:
+    try:
+        return np.ndim(x)
+    except ValueError:  # its rows differ in length, as `tables.rows` will say
+        return 0
+
+
+def _classifies(y: ArrayLike, given: Arguments) -> bool:
+    of_labels = isinstance(given.likelihood, ClassLikelihood)
+    task = given.task or ("classification" if of_labels else "regression")
+    checks.one_of("task", task, ("regression", "classification"))
+    classify = task == "classification"
+    if isinstance(given.likelihood, _BUILT_IN) and of_labels != classify:
+        raise ValueError(
+            f"likelihood is {type(given.likelihood).__name__}, which does not suit task={task!r}. "
+            "Labels need Bernoulli or Categorical, and numbers one of the others."
+        )
+    if not classify and any(isinstance(first, str) for first in np.asarray(y, object).flat[:1]):
+        raise ValueError(
+            'y holds text. If these are labels, pass task="classification"; if they are numbers, '
+            "convert them."
+        )
+    return classify
+
+
+def _rows_to_use(count: int, rows: dict[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
+    keep = np.ones(count, bool)
+    if rows["mask"] is not None:
+        keep = np.asarray(tables.mask(rows["mask"]))
+        tables.same_length("x", np.empty(count), "mask", keep)
+    if (weights := tables.weights(rows["sample_weight"], count, keep)) is None:
+        return keep, None
+    keep = keep & (np.asarray(weights) > 0)
+    return keep, None if np.all(weights[keep] == 1) else np.asarray(weights)
+
+
+def _without(missing: np.ndarray, keep: np.ndarray, notes: list[str]) -> np.ndarray:
+    tables.same_length("x", keep, "y", missing)
+    if not np.any(keep & ~missing):
+        raise ValueError("y is missing in every row. Check how it was read.")
+    if count := int(np.sum(keep & missing)):
+        notes.append(
+            f"y is missing in {count} row{'s' * (count > 1)}, first in row "
+            f"{np.argmax(keep & missing)}. Such rows are left out."
+        )
+    return keep & ~missing
+
+
+def _numbers(
+    y: ArrayLike, keep: np.ndarray, trims: bool, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The targets of the rows that have some, and those rows. A wild value may become a gap."""
+    array = tables.numbers("y", y)
+    if array.ndim and array.size:
+        tables.same_length("x", keep, "y", array)
+    table = np.array(tables.rows("y", y, keep, gaps=True))
+    if table.ndim > 2:
+        raise ValueError(f"y must be (rows,) or (rows, outputs), but has shape {table.shape}.")
+    table[~keep] = np.nan
+    keep = _without(np.isnan(table).all(axis=1), keep, notes)
+    for name, values in zip(target_names(y) or range(table.shape[1]), table.T, strict=True):
+        whole = "y" if table.shape[1] == 1 else f"Column {name!r} of y"
+        if np.isnan(values).all():
+            raise ValueError(f"{whole} is missing in every row. Drop it.")
+        if (found := wild.wild_targets(values)).any():
+            outcome = (
+                "Such values are left out. To keep them, pass a likelihood."
+                if trims
+                else "Such values are fitted as they are, and may spoil the other rows."
+            )
+            notes.append(f"{whole} has {wild.in_words(values, found, range(len(keep)))}. {outcome}")
+            values[found & trims] = np.nan
+    keep = keep & ~np.isnan(table).all(axis=1)
+    return table[keep, 0] if array.ndim == 1 else table[keep], keep
+
+
+def _encoded(
+    columns: list[frames.Column],
+    names: tuple[Any, ...],
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    given: Arguments,
+    defaults: Defaults,
+) -> tuple[Encoder, np.ndarray, np.ndarray]:
+    """The encoder, and the rows' codes and inputs. y is a table of numbers."""
+    told, earlier = overruled(given.columns, names, len(columns)), given.inherited
+    directed = np.flatnonzero(
+        signs_of(
+            "monotonic", {} if given.monotonic is None else given.monotonic, names, len(columns)
+        )
+    )
+    adapt = defaults.adapts_to_tables and given.states_no_function
+    weights = np.ones(len(y)) if weights is None else weights
+    read = functools.partial(choose_encoder, columns, weights, adapt=adapt, plain=directed.tolist())
+    encoder, codes = read(told)
+    # Columns are dropped or added by what y says of them, unless something fixes their number.
+    is_free = adapt if earlier is None else earlier.num_rows != len(encoder.sources)
+    is_free &= defaults.adapts_to_tables and given.target is None
+    if is_free and (kept := screened(np.asarray(encoder.features(codes)), filled(y))) is not None:
+        idle = set(encoder.sources.tolist()) - {*encoder.sources[kept], *told, *directed}
+        encoder, codes = read(told | dict.fromkeys(idle, "irrelevant"))
+    may_be_labels = is_free and defaults.finds_labels
+    numbers = [
+        p for p in encoder.quantities.tolist() if p not in (*told, *directed)
+    ] * may_be_labels
+    encoder, inputs = with_effects(encoder, codes, numbers, normal_scores(y), weights)
+    return encoder, codes, inputs
+
+
+def _wild_inputs(
+    columns: list[frames.Column], codes: np.ndarray, encoder: Any, rows: np.ndarray
+) -> list[str]:
+    found = [
+        f"column {columns[place].name!r} has {wild.in_words(codes[:, place], mask, rows)}"
+        for place in encoder.quantities
+        if (mask := wild.wild(codes[:, place])).any()
+    ]
+    if not found:
+        return []
+    outcome = "Such values are fitted as they are, and may spoil the other rows."
+    if np.isfinite(encoder.limits).any():
+        outcome = "Such values are drawn in towards the rest. If they mean 'missing', use NaN."
+    more = f"; and so have {len(found) - 3} more" * (len(found) > 3)
+    return [f"In x, {'; '.join(found[:3])}{more}. {outcome}"]
+
+
+def _copies(codes: np.ndarray, y: np.ndarray) -> list[str]:
+    """Rows of few values agree by chance, so they are compared with shuffled columns."""
+    table = np.nan_to_num(np.column_stack([codes, y]), nan=np.pi * 1e300)
+    if table.shape[1] > 2000:  # images
+        return []
+    counts = []
+    for rows in (table, np.random.default_rng(0).permuted(table, axis=0)):
+        counts.append(len(rows) - len({row.tobytes() for row in rows}))
+    if counts[0] <= max(10 * counts[1], len(table) / 100):
+        return []
+    return [
+        f"{counts[0]} of the {len(table)} rows are exact copies of others. Each counts as new "
+        "evidence, which narrows the intervals. Unless they are separate observations, drop them."
+    ]
+
+
+def _check_parts(data: Dataset, given: Arguments) -> None:
+    """The arguments that are tables too, or that take the table's columns by position."""
+    check_columns(given.target, data.columns, data.y_columns)
+    if hasattr(given.points, "shape"):
+        check_places("points", column_names("points", given.points), data.columns)
+        given.points = measurement.fixed(given.points)
+    shape = getattr(given.network, "input_shape", None)
+    if data.encoder and not data.encoder.keeps_columns and shape not in (None, data.x.shape[1:]):
+        raise ValueError(
+            f"network takes inputs of shape {shape}, but x has text or missing values, and is "
+            f"encoded as {data.x.shape[1]} inputs. Build the network with that many, or pass "
+            "hidden= in its place."
+        )

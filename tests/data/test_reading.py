@@ -1,0 +1,268 @@
+"""Tables as people have them: how each column is read, and that saving one changes nothing."""
+
+import datetime
+import io
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from helpers import described, shop
+
+import fprior_jax as fp
+from fprior_jax._data import wild
+from fprior_jax._data.reading import in_words
+
+pytestmark = pytest.mark.filterwarnings("error::fprior_jax.FitWarning")
+FRAME, Y = shop()
+DATA = described(FRAME, Y).data
+RANDOM = np.random.default_rng(0)
+
+
+def words(data):
+    return {name: in_words(data.encoder, place) for place, name in enumerate(data.columns)}
+
+
+def inputs(table, data=DATA):
+    return data.encoder.features(data.encoder.read(table, data.columns).values)
+
+
+def through_csv(frame, read=pd.read_csv):
+    return read(io.BytesIO(frame.to_csv(index=False).encode()))
+
+
+def through_parquet(frame):
+    return pd.read_parquet(io.BytesIO(frame.to_parquet()))
+
+
+SAVED = {
+    "csv": through_csv,
+    "csv in polars": lambda frame: through_csv(frame, pl.read_csv),
+    "parquet": through_parquet,
+    "polars": pl.from_pandas,
+    "arrow": lambda frame: pa.Table.from_pandas(frame, preserve_index=False),
+    "arrow types in pandas": lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+    "reversed": lambda frame: frame[frame.columns[::-1]],
+    "floats": lambda frame: frame.astype({"stock": float, "order_id": float, "sale": float}),
+    "text": lambda frame: frame.astype({"colour": str, "size": str}),
+    "objects": lambda frame: frame.astype(object),
+    "padded": lambda frame: frame.assign(code=" " + frame["code"] + " "),
+    "zoned": lambda frame: frame.assign(
+        day=frame["day"].dt.tz_localize("UTC").dt.tz_convert("CET")
+    ),
+}
+
+
+def test_each_kind_of_column_is_read_as_what_it_is():
+    assert words(DATA) == {
+        "price": "number",
+        "stock": "number, gaps marked",
+        "colour": "category, 2 levels, gaps marked",
+        "size": "ordered, 3 levels",
+        "code": "category, 4 levels",
+        "sale": "number, gaps marked",
+        "day": "date, gaps marked, time of week, time of year",
+        "wait": "duration, gaps marked",
+        "order_id": "not used (identifier)",
+        "note": "not used (identifier)",
+        "empty": "not used (empty)",
+        "shop": "not used (constant)",
+    }
+    codes = DATA.encoder.read(FRAME, DATA.columns).values
+    np.testing.assert_array_equal(codes[:, 3], FRAME["size"].cat.codes)
+    np.testing.assert_allclose(codes[:, 6], (FRAME["day"] - pd.Timestamp(0)).dt.days)
+    np.testing.assert_allclose(codes[:, 7], FRAME["wait"].dt.total_seconds() / 86400)
+    np.testing.assert_array_equal(inputs(FRAME), DATA.x)
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_a_table_that_was_saved_and_read_back_gives_the_same_inputs(how):
+    np.testing.assert_allclose(inputs(SAVED[how](FRAME)), DATA.x, atol=1e-9)
+    for row in range(4):  # alone, a row's columns can have other types, or be all gaps
+        np.testing.assert_allclose(
+            inputs(SAVED[how](FRAME[row : row + 1])), DATA.x[[row]], atol=1e-9
+        )
+    # Text has no order, so that must be stated again.
+    refitted = described(SAVED[how](FRAME), Y, columns={"size": ["S", "M", "L"]})
+    np.testing.assert_allclose(refitted.data.x, DATA.x, atol=1e-9)
+
+
+def test_levels_that_a_file_turned_into_numbers_are_still_known():
+    rows = FRAME["code"].isin(["007", "12"]).to_numpy()
+    saved = through_csv(FRAME[rows])
+    assert saved["code"].dtype == int
+    np.testing.assert_allclose(inputs(saved), DATA.x[rows], atol=1e-9)
+
+
+def test_columns_that_are_not_used_may_be_absent_but_no_others():
+    np.testing.assert_array_equal(inputs(FRAME.drop(columns=["note", "order_id"])), DATA.x)
+    for table in (FRAME.drop(columns="price"), FRAME.assign(more=1)):
+        with pytest.raises(ValueError, match="x has the columns"):
+            inputs(table)
+
+
+def test_rows_of_objects_and_series_are_tables_too():
+    rows = [
+        [1.5, "a", datetime.date(2020, 1, 2)],
+        [None, "b", None],
+        [3, None, datetime.date(2020, 1, 4)],
+    ]
+    assert described(rows, [1, 2, 3]).data.encoder.kinds == ("number", "category", "date")
+    for series in (
+        pd.Series(["a", "b", "a"]),
+        pl.Series(["a", "b", "a"]),
+        np.array(["a", "b", "a"]),
+    ):
+        np.testing.assert_array_equal(described(series, [1, 2, 3]).data.x, [[0], [1], [0]])
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{},5", "{}.5", "1,{}00.25", "{} %", "${}", "1 {}00", "0{}/02/2024", "{}.3.2024"]
+)
+def test_numbers_and_dates_in_text_never_silently_become_a_category(pattern):
+    frame = pd.DataFrame({"cost": [pattern.format(1 + row % 9) for row in range(40)]})
+    with pytest.raises(
+        ValueError, match=r"Column 'cost' of x holds text that looks like .*columns="
+    ):
+        described(frame, np.arange(40))
+    told = described(frame, np.arange(40), columns={"cost": "category"})
+    assert words(told.data) == {"cost": "category, 9 levels"}
+
+
+def test_one_word_among_numbers_is_named_at_fit_and_at_prediction():
+    spoiled = FRAME.astype({"price": object})
+    spoiled.loc[7, "price"] = "unknown"
+    with pytest.raises(ValueError, match=r"Column 'price' of x .* 'unknown'"):
+        described(spoiled, Y)
+    spoiled.loc[7, "price"] = "1,5"
+    with pytest.raises(ValueError, match="Column 'price' of x has the text '1,5' in row 7"):
+        inputs(spoiled)
+
+
+def test_the_user_can_overrule_any_column():
+    told = {
+        "stock": "category",
+        "price": "ignore",
+        "order_id": "number",
+        "code": ["12", "007", "A1", "B2"],
+    }
+    found = words(described(FRAME, Y, columns=told).data)
+    assert [found[name] for name in told] == [
+        f"category, {FRAME['stock'].nunique()} levels, gaps marked",
+        "not used (as you asked)",
+        "number",
+        "ordered, 4 levels",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"columns": {"cost": "number"}}, "columns names 'cost'"),
+        ({"columns": {"code": "words"}}, r"columns\['code'\].* must be one of"),
+        ({"columns": {"code": "ordered"}}, "not in which order"),
+        ({"columns": {"code": ["007", "A1"]}}, "lists the levels of 'code', but lacks"),
+        ({"columns": {"code": "number"}}, "Column 'code' of x has the text"),
+        ({"columns": dict.fromkeys(FRAME, "ignore")}, "no column to learn from"),
+        ({"network": fp.networks.mlp(12)}, r"is encoded as \d+ inputs"),
+        ({"sample_weight": np.ones(5)}, "sample_weight has shape"),
+        ({"sample_weight": np.arange(300) - 1}, "sample_weight must be at least 0"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        described(FRAME, Y, **options)
+
+
+def test_a_numeric_table_keeps_its_columns_whatever_they_hold():
+    frame = pd.DataFrame({"year": np.arange(1950, 2000), "one": 1, "a": RANDOM.normal(size=50)})
+    np.testing.assert_array_equal(described(frame, frame["a"]).data.x, frame)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_values_are_wild_only_beyond_a_jump(seed):
+    random = np.random.default_rng(seed)
+    sparse = random.exponential(size=1000) * (random.random(1000) < 0.04)
+    for ordinary in (
+        random.normal(size=200),
+        random.exponential(size=1000),
+        sparse,
+        np.arange(300) % 2,
+    ):
+        assert not wild.wild(1.0 * ordinary).any()
+    assert not wild.wild_targets(random.lognormal(0, 2.5, 1000)).any()
+    for values in (random.normal(size=200), random.lognormal(size=200), random.normal(50, 1, 200)):
+        values[[3, 9, 11]] = 1e6, 1e12, np.nan
+        assert np.flatnonzero(wild.wild_targets(values)).tolist() == [3, 9]
+
+
+def test_the_user_is_told_of_wild_values_which_leave_the_other_rows_as_they_were():
+    x, y = RANDOM.normal(size=(200, 2)), RANDOM.normal(size=200)
+    x[5, 1], y[8] = 1e9, 1e6
+    with pytest.warns(fp.FitWarning) as caught:
+        data = described(x, y, mask=np.arange(200) > 0).data
+    assert "y has 1 wild value (1e+06 in row 8" in str(caught[0].message)
+    assert "column 1 has 1 wild value (1e+09 in row 5" in str(caught[1].message)
+    rest = np.delete(data.x, 4, axis=0)
+    np.testing.assert_array_equal(rest, np.delete(x, [0, 5, 8], axis=0))
+    np.testing.assert_array_equal(data.y, np.delete(y, [0, 8]))
+    assert rest[:, 1].max() < data.x[4, 1] < rest[:, 1].max() + 1.1 * np.ptp(rest[:, 1])
+    with pytest.warns(fp.FitWarning, match="fitted as they are"):  # nothing alters a stated belief
+        data = described(x, y, target=fp.targets.GP(fp.kernels.RBF())).data
+    np.testing.assert_array_equal(np.column_stack([data.x, data.y]), np.column_stack([x, y]))
+
+
+def test_copies_a_boolean_target_and_missing_targets_each_get_a_warning():
+    x = RANDOM.normal(size=(50, 2))
+    with pytest.warns(fp.FitWarning, match="50 of the 100 rows are exact copies"):
+        described(np.tile(x, (2, 1)), np.tile(x[:, 0], 2))
+    described(
+        RANDOM.integers(3, size=(500, 2)), RANDOM.integers(2, size=500)
+    )  # these agree by chance
+    with pytest.warns(fp.FitWarning, match='task="classification"'):
+        described(x, pl.Series(x[:, 0] > 0))
+    described(x, x[:, 0] > 0, task="regression")
+    for y, task in (
+        (pd.array([1.5, None] * 25), None),
+        (["a", None, "b", np.nan, "a"] * 10, "classification"),
+    ):
+        with pytest.warns(fp.FitWarning, match="y is missing in 2. rows, first in row 1"):
+            data = described(x, pd.Series(y), task=task).data
+        np.testing.assert_array_equal(data.x, x[pd.Series(y).notna()])
+
+
+def test_thousands_of_levels_get_effects_near_the_best_possible_and_no_row_sees_its_own_y():
+    effects, levels = RANDOM.normal(size=3000), RANDOM.integers(3000, size=12_000)
+    frame = pd.DataFrame(
+        {"firm": [f"f{level}" for level in levels], "a": RANDOM.normal(size=12_000)}
+    )
+    y = effects[levels] + 3 * frame["a"] + RANDOM.normal(size=12_000)
+    data = described(frame, y).data
+    assert data.x.shape[1] == 3
+    counts = np.bincount(levels)[levels]
+    best = np.sqrt(np.mean(counts / (counts + 1)))  # the posterior mean's, at these variances
+    found = np.corrcoef(inputs(frame, data)[:, 1], effects[levels])[0, 1]
+    assert found > best - 4.5 * (1 - best**2) / np.sqrt(3000)
+    noise = RANDOM.normal(size=12_000)
+    assert abs(np.corrcoef(described(frame, noise).data.x[:, 1], noise)[0, 1]) < 4.5 / np.sqrt(6000)
+
+
+def test_a_number_gets_an_effect_for_each_value_only_if_it_acts_as_a_label():
+    grid, places = np.linspace(0, 1, 100), RANDOM.integers(100, size=1500)
+    x, noise = np.column_stack([grid[places], RANDOM.normal(size=1500)]), RANDOM.normal(size=1500)
+    data = described(x, RANDOM.normal(size=100)[places] + noise).data
+    assert [own.column for own in data.encoder.pooled] == [0]
+    np.testing.assert_array_equal(inputs(x.astype(np.float32), data)[:, 2:], inputs(x, data)[:, 2:])
+    np.testing.assert_array_equal(inputs([[0.005, 0]], data)[:, 2:], [[0, 1]])
+    for y in (noise, 3 * np.sin(40 * x[:, 0]) + noise):
+        assert not described(x, y).data.encoder.pooled
+
+
+def test_a_wide_table_keeps_the_few_columns_that_matter_unless_all_do():
+    x, noise = RANDOM.normal(size=(50, 500)), 0.1 * RANDOM.normal(size=50)
+    data = described(x, x[:, [3, 70, 400]] @ [2, -1.5, 1] + noise).data
+    assert data.encoder.sources.tolist() == [3, 70, 400]
+    x += RANDOM.normal(size=(50, 1))
+    for y in (noise, x.mean(axis=1) + noise):
+        assert described(x, y).data.x.shape == (50, 500)
