@@ -1,5 +1,6 @@
 """A posterior as ArviZ data."""
 
+import warnings
 import zlib
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data.columns import in_order
 from fprior_jax.model import Model
-from fprior_jax.posterior import Posterior
+from fprior_jax.posterior import FitWarning, Posterior
 from fprior_jax.priors._scaled import _FlatPrior
 from fprior_jax.programs import Samples
 
@@ -63,6 +64,13 @@ def to_arviz(
     recipe = result.recipe if isinstance(result, Model) else None
     if y is not None and exposure is None and recipe and "exposure" in recipe.given:
         raise ValueError("The model was fitted with an exposure. Pass that of y as exposure= too.")
+    if y is not None and recipe and recipe.scaler.encoder and recipe.scaler.encoder.pooled:
+        warnings.warn(
+            "The model has pooled effects of levels, which have seen every training row's y. So "
+            "LOO on those rows is optimistic; compare models on held-out rows.",
+            FitWarning,
+            stacklevel=2,
+        )
     if isinstance(result, Model | Posterior):
         groups, dims = _of_network(result, x, y, exposure), _DIMS
     elif isinstance(result, Samples) and result.sample_stats is not None and x is None:

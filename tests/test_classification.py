@@ -94,8 +94,7 @@ def test_labels_of_any_type_come_back_as_they_were(names):
 @pytest.mark.parametrize(
     ("y", "options", "message"),
     [
-        (["a", None] * 12, {}, "None in row 1"),
-        (["a", np.nan] * 12, {}, "nan in row 1"),
+        ([None, np.nan] * 12, {}, "y is missing in every row"),
         (["a", 1] * 12, {}, "mixes text and numbers"),
         (["a"] * 24, {}, "only one class"),
         (Y, {}, "continuous"),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from fprior_jax._core.types import ArrayLike
 
+INDEX = re.compile(r"|index|Unnamed: \d+|__index_level_\d+__")  # a saved DataFrame's row labels
 _NAMES = {False: "columns", True: "column_names"}  # an Arrow table's `columns` are its arrays
 
 
@@ -66,7 +68,8 @@ def positions(
     # A file turns every name into text.
     order = [places.get(own, places.get(str(own), -1)) for own in map(plain, columns)]
     lacks = any(place < 0 and not spare for place, spare in zip(order, unused, strict=True))
-    if lacks or not set(order) >= set(range(len(names))):
+    others = set(range(len(names))) - set(order)
+    if lacks or not all(INDEX.fullmatch(str(names[place])) for place in others):
         raise ValueError(
             f"{name} has the columns {list(names)}, but the model was fitted on "
             f"{list(columns)}. Rename or select them to match."

@@ -4,7 +4,6 @@
 JAX, and spreads those numbers over the network's inputs.
 """
 
-import contextlib
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -176,8 +175,9 @@ def codes_of(name: str, column: frames.Column, kind: str, levels: tuple[str, ...
     """One column as numbers, given how it is to be read."""
     if kind in UNUSED:
         return np.zeros(len(column.values))
+    frames.check_readable(column)
     if kind in WITH_LEVELS:
-        return _level_codes(frames.as_levels(column), kind, levels)
+        return _level_codes(column, kind, levels)
     values = frames.as_quantity(name, column, kind)
     if np.isinf(values).any():
         raise ValueError(
@@ -188,17 +188,13 @@ def codes_of(name: str, column: frames.Column, kind: str, levels: tuple[str, ...
 
 
 def _level_codes(column: frames.Column, kind: str, levels: tuple[str, ...]) -> np.ndarray:
-    """A file may have turned the level "007" into 7, or True into 1.0, so numbers match too."""
-    places = {_as_number(level): place for place, level in enumerate(levels)}
+    """A file may have turned the level "007" into 7, or True into 1.0, so values match too."""
+    # Read as text, a level such as "none" cannot be told from a gap.
+    may_hide_level, column = column.kind != "ordered", frames.as_levels(column)
+    places = {frames.value_of(level): place for place, level in enumerate(levels)}
     places |= {level: place for place, level in enumerate(levels)}
     new = NEW if kind == "category" else np.nan  # which has no place in the order
-    found = [places.get(level, places.get(_as_number(level), new)) for level in column.levels]
+    found = [places.get(level, places.get(frames.value_of(level), new)) for level in column.levels]
     gap = next((p for p, level in enumerate(levels) if frames.is_gap(level)), np.nan)
-    gap = GAP if kind == "category" else gap
+    gap = GAP if kind == "category" else gap if may_hide_level else np.nan
     return np.where(np.isnan(column.values), gap, frames.looked_up(column, found))
-
-
-def _as_number(text: str) -> Hashable:
-    with contextlib.suppress(ValueError):
-        return frames.number(text)
-    return text

@@ -1,5 +1,6 @@
 """The columns of a DataFrame or an array, each as numbers, dates, durations or text."""
 
+import contextlib
 import datetime
 import decimal
 import numbers
@@ -18,10 +19,17 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?"}  # in any case
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 _DURATION = re.compile(r"(?:(-?\d+) days?,? ?\+?)?(?:(\d+):(\d\d):(\d\d(?:\.\d+)?))?")
-_LIKE_A_NUMBER = re.compile(
-    r"[-+\u2212(]?\s*[$€£]?\s*[-+]?[.,]?\d[\d\s.,']*(e[-+]?\d+)?[%$€£)]?", re.I
+_NUMBER = r"[-+\u2212(]?[.,]?\d[\d\s.,']*(e[-+]?\d+)?\)?"
+_SIGN = r"(\s*[^\w\s#]\s*)?"  # of a currency, or per cent
+_LIKE_A_NUMBER = re.compile(f"-?{_SIGN}{_NUMBER}{_SIGN}", re.I)
+_LIKE_A_MEASURE = re.compile(rf"([A-Z]{{3}} |[A-Z]\$ ?)?{_NUMBER} ?[A-Za-z°/]{{0,4}}")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_LIKE_A_DATE = re.compile(
+    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T].*)?|\d{4}-(0\d|1[012])"
+    rf"|(\d{{1,4}}[-/ ])?{_MONTH}[-/ ](\d\d?,? )?\d{{2,4}}( .*)?",
+    re.I,
 )
-_LIKE_A_DATE = re.compile(r"\d{1,4}([-/.])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([ T].*)?")
+_MANY_LEVELS = 12  # fewer, such as 2WD and 4WD, are labels even if they look like measures
 
 
 class Column(NamedTuple):
@@ -32,7 +40,7 @@ class Column(NamedTuple):
     """
 
     name: Hashable
-    kind: str  # "number", "date", "duration", "text", "category" or "ordered"
+    kind: str  # "number", "date", "duration", "text", "category", "ordered", or a type of no use
     values: np.ndarray
     levels: tuple[str, ...] = ()
 
@@ -51,8 +59,8 @@ def check_numbers(whole: str, column: Column) -> None:
     if column.kind in ("category", "ordered") and all(map(_LIKE_A_NUMBER.fullmatch, column.levels)):
         return
     raise ValueError(
-        f"{whole} must be real numbers, but holds {column.kind} values. Only the x of fit and "
-        "of Model.predict may hold text and dates; elsewhere, turn them into numbers first."
+        f"{whole} must be real numbers, but it holds {column.kind} values. Only the x of fit and "
+        "of a model may hold others. Here, encode text as numbers, and dates as elapsed time."
     )
 
 
@@ -84,12 +92,20 @@ def _of_series(name: Hashable, series: nw.Series[Any]) -> Column:
         values[~gaps] = series.drop_nulls().to_numpy()
         return Column(name, "number", values)
     items = [None if gap else item for item, gap in zip(series.to_list(), gaps, strict=True)]
-    if nw.is_ordered_categorical(series):
-        order = dtype.categories if dtype == nw.Enum else series.cat.get_categories()  # type: ignore[attr-defined]
-        return _of_levels(name, "ordered", items, list(order))
-    return (
-        _of_levels(name, "category", items) if dtype == nw.Categorical else _of_items(name, items)
-    )
+    if dtype == nw.Enum:
+        return _of_levels(name, "ordered", items, list(dtype.categories))  # type: ignore[attr-defined]
+    if dtype != nw.Categorical:
+        return _of_items(name, items)
+    native = series.to_native()
+    kind = getattr(native, "type", getattr(getattr(native, "dtype", None), "pyarrow_dtype", None))
+    if not getattr(kind, "ordered", False):
+        return _of_levels(name, "category", items)
+    return _of_levels(name, "ordered", items, _dictionary(series.to_arrow()))
+
+
+def _dictionary(array: Any) -> list[Any]:
+    """The levels of an Arrow array."""
+    return getattr(array, "combine_chunks", lambda: array)().dictionary.to_pylist()
 
 
 def _of_array(name: Hashable, array: np.ndarray) -> Column:
@@ -105,6 +121,7 @@ def _of_array(name: Hashable, array: np.ndarray) -> Column:
 def _of_items(name: Hashable, items: list[Any]) -> Column:
     """Python objects, which count as text unless all that are present are of one other kind."""
     items = [None if is_gap(item) else item for item in items]
+    items = [getattr(item, "start_time", item) for item in items]  # of a period
     types = {type(item) for item in items if item is not None}
     for kind, (accepted, convert) in _CONVERSIONS.items():
         if all(issubclass(own, accepted) for own in types):
@@ -113,10 +130,7 @@ def _of_items(name: Hashable, items: list[Any]) -> Column:
             )
     for own in types:
         if issubclass(own, list | dict | set | np.ndarray | complex):
-            raise TypeError(
-                f"Column {name!r} holds values of type {own.__name__}. Each argument must be a "
-                "string, a real number or a date: drop the column, or split it into such columns."
-            )
+            return Column(name, own.__name__, np.zeros(len(items)))
     return _of_levels(name, "text", items)
 
 
@@ -163,7 +177,8 @@ def as_levels(column: Column) -> Column:
     if column.kind in ("text", "category", "ordered"):
         return column
     distinct, places = np.unique(column.values, return_inverse=True)
-    levels = tuple(map(level_text, distinct[~np.isnan(distinct)]))
+    distinct = distinct[~np.isnan(distinct)]
+    levels = tuple(level_text(_EPOCH + v * DAY if column.kind == "date" else v) for v in distinct)
     return Column(column.name, "ordered", np.where(np.isnan(column.values), np.nan, places), levels)
 
 
@@ -185,11 +200,32 @@ def _duration(text: str) -> float:
     return days + (3600 * hours + 60 * minutes + seconds) / 86400
 
 
-def number(text: str) -> float:
+def _number(text: str) -> float:
     return float({"true": 1, "false": 0}.get(text.lower(), text))
 
 
-_PARSERS = {"number": number, "date": _date, "duration": _duration}
+_PARSERS = {"number": _number, "date": _date, "duration": _duration}
+
+
+def value_of(level: str) -> Hashable:
+    """What a level's text stands for, which is the same however a file has written it."""
+    for kind, parse in _PARSERS.items():
+        with contextlib.suppress(ValueError):
+            value = parse(level)
+            is_exact = kind == "date" or value.is_integer() or abs(value) > 1e30
+            return round(value, 8) if is_exact else float(np.float32(value))
+    return level
+
+
+def check_readable(column: Column) -> None:
+    if column.kind not in (*_PARSERS, "text", "category", "ordered"):
+        raise TypeError(
+            f"Column {column.name!r} holds values of type {column.kind}. Each argument must be a "
+            "string, a real number or a date: split it into such columns, or pass "
+            f'columns={{{column.name!r}: "ignore"}}.'
+        )
+
+
 _REMEDIES = {
     "number": 'Convert it, as pandas.read_csv does with decimal=",", thousands= or na_values=',
     "date": "Convert it, as pandas.to_datetime does with format=, or write dates as 2024-12-31",
@@ -231,9 +267,18 @@ def kind_of_text(name: str, column: Column) -> str:
     for kind, pattern in (("date", _ISO_DATE), ("duration", _DURATION)):
         if all(map(pattern.fullmatch, texts)):
             return kind
-    for kind, pattern in (("date", _LIKE_A_DATE), ("number", _LIKE_A_NUMBER)):
-        alike = np.array([bool(pattern.fullmatch(level)) for level in column.levels])
-        if alike[used_levels(column)].mean() > 0.8 or np.nanmean(looked_up(column, alike)) > 0.95:
+    alikes = [("date", _LIKE_A_DATE), ("number", _LIKE_A_NUMBER)]
+    alikes += [("number", _LIKE_A_MEASURE)] * (len(texts) > _MANY_LEVELS)
+    for kind, pattern in alikes:
+        # A level such as "-" marks a gap, and counts for neither side.
+        alike = np.array([bool(pattern.fullmatch(level)) for level in column.levels], float)
+        alike[[not any(map(str.isalnum, level)) for level in column.levels]] = np.nan
+        shares = (
+            own[~np.isnan(own)] for own in (alike[used_levels(column)], looked_up(column, alike))
+        )
+        if any(
+            own.size and own.mean() > least for own, least in zip(shares, (0.8, 0.95), strict=True)
+        ):
             odd = sorted(texts, key=lambda text: (bool(pattern.fullmatch(text)), text.isdigit()))
             raise ValueError(
                 f"Column {column.name!r} of {name} holds text that looks like {kind}s, such as "

@@ -8,7 +8,7 @@ import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._data import frames
-from fprior_jax._data.columns import position_of
+from fprior_jax._data.columns import INDEX, position_of
 from fprior_jax._data.effects import Effects, level_effects
 from fprior_jax._data.encoder import GAP, UNUSED, WITH_LEVELS, Encoder, Pooled, codes_of, entries_of
 from fprior_jax._data.wild import wild
@@ -20,7 +20,7 @@ _WHY_UNUSED = {"ignore": "as you asked", "irrelevant": "no effect found in so fe
 _MIN_GAPS = 20  # from which a fit can learn what a gap means
 _NUM_STAND_INS = 50
 _MIN_REPEATS, _MIN_SHARE = 3, 0.05  # for a number to be read as a label too
-_NAMES_AN_ID = re.compile(r"(.*[\W_])?(?i:id|uuid|index)|.*[a-z](Id|ID)|Unnamed: \d+|")
+_NAMES_AN_ID = re.compile(rf"(.*[\W_])?(?i:id|uuid)|.*[a-z](Id|ID)|{INDEX.pattern}")
 
 
 def overruled(given: Any, names: tuple[Hashable, ...], count: int) -> dict[int, Any]:
@@ -54,6 +54,10 @@ def choose_encoder(
     kinds, levels = map(tuple, zip(*read, strict=True))
     codes = np.column_stack([codes_of("x", c, *own) for c, own in zip(columns, read, strict=True)])
     order = list(range(len(columns)))
+    if adapt:
+        kinds = tuple(
+            "empty" if np.isnan(own).all() else k for k, own in zip(kinds, codes.T, strict=True)
+        )
     if adapt and set(kinds) != {"number"}:  # released programs count on the order of numbers
         kinds = tuple(map(_or_why_unused, kinds, codes.T))
         if isinstance(columns[0].name, str):
@@ -122,6 +126,9 @@ def _acts_as_label(effects: Effects) -> bool:
 
 
 def _kind_and_levels(column: frames.Column, told: Any, adapt: bool) -> tuple[str, tuple[str, ...]]:
+    if told in UNUSED:
+        return told, ()
+    frames.check_readable(column)
     if isinstance(told, list | tuple):
         return "ordered", _listed_levels(column, told)
     kind = told or (frames.kind_of_text("x", column) if column.kind == "text" else column.kind)

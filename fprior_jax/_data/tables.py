@@ -18,7 +18,7 @@ def numbers(name: str, value: ArrayLike) -> Array:
     found = frames.read_columns(name, value)
     for column in found:
         if column.kind != "number":
-            whole = f"Column {column.name!r} of {name}" if hasattr(value, "columns") else name
+            whole = f"column {column.name!r} of {name}" if hasattr(value, "columns") else name
             frames.check_numbers(whole, column)
     values = [frames.as_quantity(name, column, "number") for column in found]
     if not hasattr(value, "columns"):

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fprior_jax._data.frames import Column
+
 _JUMP = 5  # a wild value is this many times as far from the median as any ordinary one
 _MIN_ROWS = 12
 
@@ -33,6 +35,20 @@ def wild_targets(values: np.ndarray) -> np.ndarray:
         return found
     middle, upper = np.quantile(usual, [0.5, 0.9])
     return found & ~(np.abs(logs - middle) < 4.5 * (upper - middle))
+
+
+def is_explained(found: np.ndarray, columns: list[Column]) -> bool:
+    """Whether the marked rows gather in some column, far more than chance would have them."""
+
+    def log_chance(column: Column) -> float:
+        values = np.nan_to_num(column.values, nan=-np.inf)
+        own = values[found]
+        if column.levels:
+            return np.log(np.isin(values, own).mean()) * (len(own) - len(np.unique(own)))
+        share = np.mean((own.min() <= values) & (values <= own.max()))
+        return np.log(share) * (len(own) - 1) + np.log(len(own))
+
+    return any(log_chance(column) < np.log(0.01 / len(columns)) for column in columns)
 
 
 def in_words(values: np.ndarray, found: np.ndarray, rows: Any) -> str:

@@ -209,10 +209,12 @@ class Bounded(_Around):
             return self
         self._check(self.num_outputs(y.shape[1]), y)
         support = self._support(y.shape[1])
-        # With a knee and a lower limit, the logarithm must reach the least excess over the limit.
-        excess = np.where(y > support.low, y - support.low, np.inf).min(axis=0)
-        has_both = support.bends & np.isfinite(excess)
-        origin = np.where(has_both, support.low - np.where(has_both, excess, 0), support.origin)
+        # With a knee and a lower limit, the logarithm reaches down to a small excess over it.
+        origin = np.array(support.origin, float)
+        for place in np.flatnonzero(support.bends & np.isfinite(support.low)):
+            low, own = support.low[place], y[:, place]
+            excess = np.quantile(own[own > low] - low, 0.02) if np.any(own > low) else 0
+            origin[place] = low - max(excess, 1e-4 * (abs(low) + support.knee[place]))
         z = np.ma.masked_array(support.replace(origin=origin).to_latent(y)[0], np.isnan(y))
         shift = np.ma.average(z, 0, weights).data
         scale = np.sqrt(np.ma.average((z - shift) ** 2, 0, weights).data)

@@ -13,6 +13,7 @@ from fprior_jax.likelihoods import Likelihood
 from fprior_jax.likelihoods._base import check_likelihood
 from fprior_jax.networks import Network
 from fprior_jax.networks._basis import RESIDUAL, WEIGHTS
+from fprior_jax.networks._builtin import MLP
 from fprior_jax.networks._layout import by_path
 from fprior_jax.networks._network import check_network
 from fprior_jax.sampling import SamplingState
@@ -26,6 +27,7 @@ class Inherited(NamedTuple):
     """The shapes of a perceptron that was passed, or of its prior or its chains."""
 
     num_rows: int | None  # of the first layer; None for a network shaped by its target
+    num_inputs: int | None = None  # the same, less any cosines that are known to be among them
     num_outputs: int = 0
     likelihood: dict[str, Any] | None = None  # the chains' parameters for it
 
@@ -86,12 +88,16 @@ class Arguments:
         else:
             shapes = {path: np.shape(leaf) for path, leaf in by_path(self.init)[0].items()}
         if WEIGHTS in shapes and RESIDUAL in shapes:
-            return Inherited(None)
+            basis = getattr(self.network, "_stage", getattr(self.prior, "_frame", None))
+            return Inherited(None, None if basis is None else basis.origin.size)
+        if self.network is not None and type(self.network.module) is not MLP:
+            return None
         layers = [shapes.get(f"Dense_{depth}/kernel") for depth in range(len(shapes))]
         if not (kernels := [shape for shape in layers if shape]):
             return None
         own = position["likelihood"] if isinstance(position, dict) else None
-        return Inherited(kernels[0][0], kernels[-1][-1], own)
+        num_inputs = kernels[0][0] if self.network is None else self.network.input_shape[0]
+        return Inherited(kernels[0][0], num_inputs, kernels[-1][-1], own)
 
     def passed(self) -> dict[str, Any]:
         """Those that differ from `fit`'s signature, by name."""

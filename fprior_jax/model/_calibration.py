@@ -29,7 +29,12 @@ def calibration_of(prediction: Any, y: ArrayLike, training: Any) -> Conformal | 
     """From the predictions at held-out and at training rows. For classes, the sorted scores."""
     if isinstance(prediction, ClassPrediction):
         return np.sort(-np.asarray(prediction.log_prob(y), float))
-    return Conformal.of(prediction, prediction._observed(y), training)
+    y = prediction._observed(y, gaps=True)
+    if np.isnan(y).any(axis=1).all():
+        raise ValueError(
+            "y lacks a target in every row. Calibration needs rows that have them all."
+        )
+    return Conformal.of(prediction, y, training)
 
 
 def clearly_misses(prediction: RegressionPrediction, y: ArrayLike) -> bool:

@@ -170,7 +170,9 @@ def _num_outputs(case: Case, likelihood: Likelihood, network: Network | None) ->
 def _network(case: Case, num_outputs: int) -> Network:
     shape, defaults = case.data.x.shape, case.defaults
     activation = defaults.label_activation if case.has_labels else defaults.activation
-    hidden = case.regime.hidden if case.given.hidden is None else case.given.hidden
+    is_wide = shape[0] >= defaults.many_rows and not case.has_images
+    hidden: Any = tuple((1 + is_wide) * width for width in case.regime.hidden)
+    hidden = hidden if case.given.hidden is None else case.given.hidden
     if not case.has_images:
         return networks.mlp(shape[1] + case.findings.waves.size, hidden, num_outputs, activation)
     if len(shape) > 4:
@@ -246,13 +248,10 @@ def _sampling(case: Case) -> dict[str, Any]:
     temperature = regime.label_temperature if case.has_labels else 1.0
     # The less noise y has, the more a minibatch's noise heats the chains. Small steps cool them.
     is_batched = regime.batch_size is not None
-    share = np.clip(case.findings.noise / defaults.quiet_noise, 0.2, 1) if is_batched else 1
-    settings: dict[str, Any] = {
-        "temperature": temperature,
-        "clip": defaults.clip,
-        "anneal": regime.anneal / share,
-    }
-    sampler = samplers.SGHMC(regime.step_size * share, **settings)
+    share = np.clip(case.findings.noise / defaults.quiet_noise, 0.4, 1) if is_batched else 1
+    sampler = samplers.SGHMC(
+        regime.step_size * share, temperature=temperature, clip=defaults.clip, anneal=regime.anneal
+    )
     sampler = adopt("sampler", given.sampling.get("sampler", sampler), "init", "step")
     burnin, thinning = regime.num_burnin, regime.thinning
     if isinstance(sampler, StockNUTS):

@@ -28,6 +28,7 @@ class Defaults:
     large: Regime
     images: Regime
     max_small_rows: int  # up to here full batches, and so exact gradients, are affordable
+    many_rows: int  # from here on, the large network is twice as wide
     channels: tuple[int, ...]
     activation: str
     label_activation: str  # ReLU reaches large logits smoothly, but blows up under a noise output
@@ -104,6 +105,7 @@ FIRST_RELEASE = Defaults(
         thinning=30,
     ),
     max_small_rows=2000,
+    many_rows=2**62,
     channels=(8, 16),
     activation="tanh",
     label_activation="relu",
@@ -134,5 +136,9 @@ FIRST_RELEASE = Defaults(
 )
 
 CURRENT = dataclasses.replace(
-    FIRST_RELEASE, honours_beliefs=True, adapts_to_tables=True, least_tied_floor=0.02
+    FIRST_RELEASE,
+    honours_beliefs=True,
+    adapts_to_tables=True,
+    least_tied_floor=0.02,
+    many_rows=20_000,
 )  # change a default here

@@ -50,14 +50,19 @@ def describe(
         classes, targets = read_labels(y, keep)
     else:
         trims = adapt and given.likelihood is None
-        classes, (targets, keep) = None, _numbers(y, keep, trims, notes)
-        if given.task is None and np.asarray(y).dtype == bool:
+        classes, (targets, keep) = None, _numbers(y, columns, keep, trims, notes)
+        if given.task is None and _is_boolean(y, keep):
             notes.append(
                 "y holds True and False, and is fitted as the numbers 1 and 0. For a classifier, "
                 'pass task="classification"; to silence this, task="regression".'
             )
     names, encoder, exposure = column_names("x", x), None, None
     weights = None if weights is None else weights[keep]
+    if weights is not None and weights.mean() < 0.1:
+        notes.append(
+            f"sample_weight adds up to {weights.sum():.3g}, so the {len(weights)} rows count as "
+            "that many. Unless that is meant, scale the weights to average 1."
+        )
     if columns:
         columns = [column.rows(keep) for column in columns]
         as_numbers = np.eye(len(classes))[targets] if classes else targets.reshape(len(targets), -1)
@@ -102,6 +107,10 @@ def _classifies(y: ArrayLike, given: Arguments) -> bool:
     return classify
 
 
+def _is_boolean(y: ArrayLike, keep: np.ndarray) -> bool:
+    return isinstance(np.asarray(y, object)[keep].flat[0], bool | np.bool_)
+
+
 def _rows_to_use(count: int, rows: dict[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
     keep = np.ones(count, bool)
     if rows["mask"] is not None:
@@ -126,7 +135,7 @@ def _without(missing: np.ndarray, keep: np.ndarray, notes: list[str]) -> np.ndar
 
 
 def _numbers(
-    y: ArrayLike, keep: np.ndarray, trims: bool, notes: list[str]
+    y: ArrayLike, columns: list[frames.Column], keep: np.ndarray, trims: bool, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The targets of the rows that have some, and those rows. A wild value may become a gap."""
     array = tables.numbers("y", y)
@@ -141,7 +150,8 @@ def _numbers(
         whole = "y" if table.shape[1] == 1 else f"Column {name!r} of y"
         if np.isnan(values).all():
             raise ValueError(f"{whole} is missing in every row. Drop it.")
-        if (found := wild.wild_targets(values)).any():
+        found = wild.wild_targets(values)
+        if found.any() and not wild.is_explained(found, columns):
             outcome = (
                 "Such values are left out. To keep them, pass a likelihood."
                 if trims
@@ -168,13 +178,17 @@ def _encoded(
             "monotonic", {} if given.monotonic is None else given.monotonic, names, len(columns)
         )
     )
-    adapt = defaults.adapts_to_tables and given.states_no_function
+    # A released program's parts take numbers by position. A perceptron for any other table may be
+    # that of an earlier fit, and so needs the table read as it was then.
+    is_perceptron = earlier is not None and earlier.num_rows is not None
+    is_numeric = all(column.kind == "number" for column in columns)
+    is_open = defaults.adapts_to_tables and given.target is given.points is None
+    adapt = is_open and (given.states_no_function or (is_perceptron and not is_numeric))
     weights = np.ones(len(y)) if weights is None else weights
     read = functools.partial(choose_encoder, columns, weights, adapt=adapt, plain=directed.tolist())
     encoder, codes = read(told)
     # Columns are dropped or added by what y says of them, unless something fixes their number.
-    is_free = adapt if earlier is None else earlier.num_rows != len(encoder.sources)
-    is_free &= defaults.adapts_to_tables and given.target is None
+    is_free = adapt if earlier is None else is_open and earlier.num_inputs != len(encoder.sources)
     if is_free and (kept := screened(np.asarray(encoder.features(codes)), filled(y))) is not None:
         idle = set(encoder.sources.tolist()) - {*encoder.sources[kept], *told, *directed}
         encoder, codes = read(told | dict.fromkeys(idle, "irrelevant"))

@@ -62,16 +62,25 @@ def _surveyed(data: Dataset, shapes_y: bool, defaults: Defaults) -> Findings:
         waves = Survey.of(x, lengthscales).with_detail(scores[:, :_MAX_TARGETS], inputs)[1]
         return dataclasses.replace(found, waves=waves)
 
+    whole = np.transpose([_ties.merged(own) for own in data.y.reshape(len(data.y), -1).T])
+    y = whole[rows]
     # A copied row would pass for a tie, and its left-out error for no error.
     first = np.sort(np.unique(np.column_stack([x, np.nan_to_num(y)]), axis=0, return_index=True)[1])
-    whole = data.y.reshape(len(data.y), -1)
     may_be_few = y.shape[1] == 1 and defaults.shapes_targets and _ties.is_tied(y[first, 0])
     if may_be_few and (outcomes := _ties.outcomes_of(whole[:, 0])) is not None:
         waves = Survey.of(x, lengthscales).with_detail(scores, inputs)[1]
         return dataclasses.replace(found, outcomes=outcomes, waves=waves)
     x, y = x[first], y[first]
     each = [
-        _of_target(x, own, every[~np.isnan(every)], lengthscales, inputs, defaults)
+        _of_target(
+            x,
+            own,
+            data.x[~np.isnan(every)],
+            every[~np.isnan(every)],
+            lengthscales,
+            inputs,
+            defaults,
+        )
         for own, every in zip(y.T, whole.T, strict=True)
     ]
     low, high, knee, waves, errors, has_modes, is_plain = zip(*each, strict=True)
@@ -101,13 +110,14 @@ def _is_shapeable(y: np.ndarray) -> bool:
 def _of_target(
     x: np.ndarray,
     y: np.ndarray,
+    every_x: np.ndarray,
     every: np.ndarray,
     lengthscales: np.ndarray,
     inputs: np.ndarray,
     defaults: Defaults,
 ) -> tuple[float, float, float, Waves, np.ndarray, bool, bool]:
     """Its limits and knee, its cosines, its errors, and whether those have modes or are plain."""
-    low, high = _ties.limits_of(every) if defaults.shapes_targets else (-np.inf, np.inf)
+    low, high = _ties.limits_of(every_x, every) if defaults.shapes_targets else (-np.inf, np.inf)
     inside, errors = (low < y) & (y < high), np.full(len(y), np.nan)
     if inside.sum() < _MIN_ROWS or not np.ptp(y[inside]) or not np.ptp(x[inside], axis=0).any():
         return low, high, 0.0, Waves(), errors, False, False

@@ -29,7 +29,7 @@ def default_likelihood(
     bounded, inside = None, ~np.isnan(y)
     if found.bounds is not None:
         bounded = likelihoods.Bounded(**found.bounds)._adapted(y, case.data.weights)
-        y, inside = bounded._linked(y, None), (bounded.low < y) & (y < bounded.high)
+        y, inside = bounded._linked(y, None), inside & (bounded._support(y.shape[1]).sides(y) == 0)
     floors = [
         noise_floor(column[own], float(np.nanstd(column)) or 1, defaults.least_tied_floor)
         for column, own in zip(y.T, inside.T, strict=True)

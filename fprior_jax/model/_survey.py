@@ -15,7 +15,7 @@ from fprior_jax._data.ridge import Ridge
 from fprior_jax.likelihoods import Bounded
 from fprior_jax.networks._detail import Detail
 
-MAX_ROWS, _NUM_ANCHORS, _MAX_WAVES = 3000, 300, 400
+MAX_ROWS, _NUM_ANCHORS, _MAX_WAVES = 3000, 300, 200
 _SHORTEST = 0.7  # the shortest lengthscale that the default network resolves by itself
 _LEFT = 0.05  # with errors under this share of y's spread, cosines would only mend the GP's own
 _MIN_DISTINCT = 13  # values of an input, for it to have any detail
@@ -104,7 +104,7 @@ class Survey:
         one_mode, modes = _student(scaled), _mixture(scaled)
         uneven = max(one_mode - log_sizes.sum(), modes - log_sizes.sum() - 8, _student(errors))
         is_plain = uneven - stats.norm.logpdf(errors).sum() < 3
-        return Residuals(_beats(modes - 5 - one_mode, count, 0.03), bool(is_plain))
+        return Residuals(_beats(modes - 5 - one_mode, count, 0.015), bool(is_plain))
 
 
 def _student(errors: np.ndarray) -> float:

@@ -4,7 +4,14 @@ import math
 
 import numpy as np
 
-_MAX_FEW, _MAX_OUTCOMES, _COMMON = 12, 64, 5
+_MAX_FEW, _MAX_OUTCOMES, _COMMON, _MANY = 12, 64, 5, 20
+
+
+def merged(y: np.ndarray) -> np.ndarray:
+    """With values that differ only by rounding, as 0.1 + 0.2 and 0.3 do, made equal."""
+    values, places = np.unique(y, return_inverse=True)
+    is_new = ~(np.diff(values, prepend=-np.inf) <= 1e-11 * np.nanmax(np.abs(y)))
+    return values[is_new][np.cumsum(is_new) - 1][places]
 
 
 def is_tied(y: np.ndarray) -> bool:
@@ -36,9 +43,12 @@ def outcomes_of(y: np.ndarray) -> np.ndarray | None:
     return lattice
 
 
-def limits_of(y: np.ndarray) -> tuple[float, float]:
+def limits_of(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     """The least and the greatest value, if y piles up there; or else infinities."""
     values, counts = np.unique(y, return_counts=True)
+    for end in (0, -1):  # a best point that was tried a few more times is no limit
+        if counts[end] < _MANY:
+            counts[end] = len(np.unique(x[y == values[end]], axis=0))
 
     def is_pile(counts: np.ndarray) -> bool:
         next_ones = counts[1:-1][:3]

@@ -11,7 +11,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from fprior_jax._core.component import Component
+from fprior_jax._core.component import Component, static
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array
@@ -44,10 +44,15 @@ def _own_intervals(prediction: Any) -> tuple[np.ndarray, np.ndarray]:
 
 @saved()
 class Conformal(Component):
-    """Sorted scores (levels, rows, targets), and usual widths (levels, targets)."""
+    """Sorted scores (levels, rows, targets), and usual widths (levels, targets).
+
+    `in_support` says that the model thought every held-out y possible. Only then are intervals cut
+    down to what it thinks possible.
+    """
 
     scores: Array
     widths: Array
+    in_support: bool = static()
 
     @classmethod
     def of(cls, held_out: Any, y: np.ndarray, training: Any) -> Self:
@@ -59,7 +64,10 @@ class Conformal(Component):
         low, high = _own_intervals(held_out)
         beyond = np.maximum(low - y, y - high)
         scores = beyond / _unit(np, high - low, usual[:, None], beyond)
-        return cls(np.sort(scores, axis=1), usual)
+        is_whole, (least, most) = ~np.isnan(y).any(axis=1), held_out._possible(y, y)
+        slack = 1e-6 * usual[-1]
+        is_impossible = (np.asarray(least) > y + slack) | (np.asarray(most) < y - slack)
+        return cls(np.sort(scores[:, is_whole], axis=1), usual, not is_impossible[is_whole].any())
 
     def interval(self, prediction: Any, level: Array) -> tuple[Array, Array]:
         xp: Any = jnp if traced(self, prediction, level) else np
@@ -73,7 +81,8 @@ class Conformal(Component):
             own = (prediction._quantile((1 + sign * level) / 2) for sign in (-1, 1))
             wider = xp.minimum(ends[0], next(own)), xp.maximum(ends[1], next(own))
             ends = [xp.where(enough, *pair) for pair in zip(ends, wider, strict=True)]
-        low, high = prediction._possible(xp.minimum(ends[0], middle), xp.maximum(ends[1], middle))
+        low, high = xp.minimum(ends[0], middle), xp.maximum(ends[1], middle)
+        low, high = prediction._possible(low, high) if self.in_support else (low, high)
         return xp.minimum(low, high), high
 
 

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import betainc, gammaincc, gammaln, logsumexp
 
-from fprior_jax._core import checks
 from fprior_jax._core.component import static
 from fprior_jax._core.numerics import HALF_LOG_TWO_PI, in_pieces, safe_sqrt
 from fprior_jax._core.random import gamma

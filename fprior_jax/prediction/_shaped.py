@@ -21,7 +21,7 @@ from fprior_jax.prediction._law import Law, Observed, as_observed
 from fprior_jax.prediction._noise import standard_noise
 from fprior_jax.prediction._regression import RegressionPrediction
 
-_NUM_NODES = 48  # on each side of y, for the CRPS
+_NUM_NODES = 64  # on each side of y, for the CRPS
 
 
 class ShapedPrediction(RegressionPrediction):
@@ -58,7 +58,11 @@ class ShapedPrediction(RegressionPrediction):
         y = self._observed(y)
         below = self._latent(_mixture.cdf, support.to_latent(y)[0])
         return self._shaped(
-            jnp.where(y >= support.high, 1, jnp.where(support.is_under(y), 0, below))
+            jnp.where(
+                (y > support.high) | (support.sides(y) == 1),
+                1,
+                jnp.where(support.is_under(y), 0, below),
+            )
         )
 
     def _quantile(self, q: Array) -> Array:
@@ -168,8 +172,8 @@ def _crps(parts: _mixture.Mixture, z: Array, support: Any = None) -> Array:
     quartiles = jax.vmap(lambda tail: _mixture.quantile(parts, tail + 0 * z))(
         jnp.array([0.25, -0.25])
     )
-    middle, width = quartiles.mean(axis=0), (quartiles[1] - quartiles[0]) / 4
-    ends = [-7 + 0 * z, jnp.arcsinh((z - middle) / width), 7 + 0 * z]
+    middle, width = quartiles.mean(axis=0), (quartiles[1] - quartiles[0]) / 2
+    ends = [-5.5 + 0 * z, jnp.arcsinh((z - middle) / width), 5.5 + 0 * z]
     if support is not None:
         for end, limit in ((0, support.low), (2, support.high)):
             own = jnp.arcsinh((support.to_latent(limit)[0] - middle) / width)

@@ -55,13 +55,18 @@ class Support(Component):
 
     def is_under(self, y: Array) -> Array:
         """Whether y is below all that is possible."""
-        return (y < self.low) | (self.bends & (y <= self.origin))
+        return ((y < self.low) & ~self._is_at(y, self.low)) | (self.bends & (y <= self.origin))
+
+    def _is_at(self, y: Array, limit: Array) -> Array:
+        """To within the rounding of float32, in which y is sampled and may have been saved."""
+        xp = self._numpy(y)
+        size = xp.maximum(xp.abs(xp.where(xp.isfinite(limit), limit, 0)), 1e-3 * self.unit)
+        return xp.abs(y - limit) <= 3e-7 * size
 
     def sides(self, y: Array) -> Array:
         """-1 at the lower limit, 1 at the upper, 0 between them, and 2 where y is not possible."""
-        return self._numpy(y).where(
-            self.is_under(y) | (y > self.high), 2, 1 * (y == self.high) - 1 * (y == self.low)
-        )
+        sides = 1 * self._is_at(y, self.high) - 1 * self._is_at(y, self.low)
+        return self._numpy(y).where((sides == 0) & (self.is_under(y) | (y > self.high)), 2, sides)
 
     @property
     def has_limits(self) -> Array:

@@ -29,14 +29,17 @@ def frame(column):
 
 
 BAD_DATA = {
-    "x has a NaN .* row 3": (spoiled(X, np.nan), Y),
     "y has .* infinite value in row 3": (X, spoiled(Y, -np.inf)),
-    "x has a NaN .missing. .* row 3": (np.ma.masked_equal(spoiled(X, -999), -999), Y),
     "x has 24 rows but y has 23": (X, Y[1:]),
     "x has shape .* no rows": (X[:0], Y[:0]),
     r"y must be \(rows,\)": (X, Y[:, None, None]),
     "y must be real numbers": (X, None),
     "x must be real numbers": ([[1, 2], [3]], [1, 2]),
+    "x has .* infinite value in row 3": (spoiled(X, np.inf), Y),
+}
+RAW_DATA = {  # only fit reads these
+    "x has a NaN .* row 3": (spoiled(X, np.nan), Y),
+    "x has a NaN .missing. .* row 3": (np.ma.masked_equal(spoiled(X, -999), -999), Y),
     "column 'odd' of x must be real.*text": (frame(["a"] * 24), Y),
     "column 'odd' of x must be real.*holds text": (frame(["02139"] * 24), Y),
     "column 'odd' of x must be real.*dates": (frame(pd.date_range("2020", periods=24)), Y),
@@ -107,11 +110,13 @@ BAD_SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("entry", ENTRIES)
-@pytest.mark.parametrize("message", BAD_DATA)
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [(e, m) for e in ENTRIES for m in BAD_DATA | RAW_DATA if e != "fit" or m in BAD_DATA],
+)
 def test_bad_data(entry, message, compiled):
     with pytest.raises(ValueError, match=message):
-        ENTRIES[entry](*BAD_DATA[message])
+        ENTRIES[entry](*(BAD_DATA | RAW_DATA)[message])
     assert compiled["programs"] == 0
 
 

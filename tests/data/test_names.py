@@ -79,7 +79,7 @@ def test_a_masked_array_keeps_its_mask_and_a_masked_label_is_missing(tmp_path):
     loaded = reloaded({"values": masked}, tmp_path)["values"]
     assert loaded.filled().tolist() == [1, -9, 3]
     assert loaded.data.tolist() == [1, 2, 3]
-    with pytest.raises(ValueError, match="None in row 3"):
+    with pytest.warns(fp.FitWarning, match="y is missing in 1 row, first in row 3"):
         small_fit(
             y=np.ma.MaskedArray(Y > 0, np.arange(24) == 3), likelihood=fp.likelihoods.Bernoulli()
         )

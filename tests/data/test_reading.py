@@ -266,3 +266,74 @@ def test_a_wide_table_keeps_the_few_columns_that_matter_unless_all_do():
     x += RANDOM.normal(size=(50, 1))
     for y in (noise, x.mean(axis=1) + noise):
         assert described(x, y).data.x.shape == (50, 500)
+
+
+def test_far_values_that_a_column_explains_are_a_group_and_stay():
+    x, noise = RANDOM.uniform(size=(500, 3)), RANDOM.normal(size=500)
+    groups = pd.DataFrame({"kind": np.arange(500) % 50, "a": x[:, 0]}).astype({"kind": "category"})
+    for table, is_far in ((x, x[:, 1] > 0.97), (groups, groups["kind"].isin([3, 40]))):
+        assert len(described(table, 100 + 400 * is_far + noise).data.y) == 500
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.date_range("2020-01-01", periods=3),
+        pd.to_timedelta([1, 2, 30], "h"),
+        np.float32([0.1, 0.2, 7]),
+    ],
+    ids=["dates", "durations", "float32"],
+)
+def test_levels_of_any_type_are_known_after_saving(values):
+    frame = pd.DataFrame({"a": pd.Series(values).repeat(4).to_numpy()})
+    for table, told in ((frame, {"a": "category"}), (frame.astype("category"), None)):
+        data = described(table, np.arange(12), columns=told).data
+        for saved in (
+            through_csv(table),
+            through_parquet(frame),
+            pd.read_csv(io.StringIO(table.to_csv())),
+        ):
+            np.testing.assert_array_equal(inputs(saved, data), data.x)
+
+
+def test_categories_in_arrow_types_periods_lists_and_empty_numbers():
+    saved = pd.read_parquet(io.BytesIO(FRAME.to_parquet()), dtype_backend="pyarrow")
+    np.testing.assert_allclose(described(saved, Y).data.x, DATA.x, atol=1e-9)
+    frame = pd.DataFrame(
+        {"month": pd.period_range("2020-01", periods=20, freq="M"), "tags": [[1]] * 20}
+    )
+    with pytest.raises(TypeError, match="Column 'tags' holds values of type list"):
+        described(frame, np.arange(20))
+    assert (
+        words(described(frame, np.arange(20), columns={"tags": "ignore"}).data)["month"] == "date"
+    )
+    numbers = pd.DataFrame({"time_index": np.arange(20), "spare": np.nan})
+    assert described(numbers, np.arange(20)).data.encoder.kinds == ("number", "empty")
+
+
+def test_a_level_called_none_is_no_gap_in_an_ordered_column():
+    pain = pd.Categorical(
+        ["none", "mild", None, "severe"], ["none", "mild", "severe"], ordered=True
+    )
+    data = described(pd.DataFrame({"pain": pain}), np.arange(4)).data
+    np.testing.assert_array_equal(data.x, [[0, 0], [1, 0], [1, 1], [2, 0]])
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{} kg", "¥{}", "USD {}", "{}k", "Jan {}, 2020", "{} May 2020", "20{}-01"]
+)
+def test_measures_and_spelled_dates_are_not_dropped_as_identifiers(pattern):
+    with pytest.raises(ValueError, match="holds text that looks like"):
+        described(
+            pd.DataFrame({"a": ["-", *(pattern.format(n) for n in range(10, 29))]}), np.arange(20)
+        )
+
+
+def test_parts_that_take_columns_by_position_get_them_all():
+    x = RANDOM.normal(size=(40, 25))
+    y = 3 * x[:, 0] + RANDOM.normal(size=40)
+    assert described(x, y).data.x.shape[1] < 25
+    for part in ({"points": x[:30]}, {"network": fp.networks.mlp(25)}):
+        np.testing.assert_array_equal(described(x, y, **part).data.x, x)
+    earlier = fp.networks.mlp(DATA.x.shape[1])
+    np.testing.assert_array_equal(described(FRAME, Y, network=earlier).data.x, DATA.x)

@@ -97,6 +97,26 @@ def beliefs():
     return {"models": models, "x": 2 * grid, "means": means}
 
 
+def tables():
+    """A model of a raw table under each shape of likelihood, with its intervals at some rows."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": random.uniform(size=160), "firm": np.arange(160) % 80})
+    frame = frame.astype({"firm": "category"}).assign(day=pd.date_range("2020-01-01", periods=160))
+    y, shapes = np.sin(40 * frame["a"].to_numpy()), fp.likelihoods
+    noise = shapes.Bounded(shapes.Correlated(shapes.Mixture(2)), low=[0, -np.inf], knee=1.0)
+    calls = {
+        "detail": (frame[["a"]], y, {}),
+        "ordinal": (frame, y.round(), {"match": False, "likelihood": shapes.Ordinal([-1, 0, 1])}),
+        "shaped": (frame, np.c_[y.clip(0), y + 2], {"match": False, "likelihood": noise}),
+    }
+    found = {}
+    for name, (x, targets, options) in calls.items():
+        model = fp.fit(KEY, x, targets, hidden=(2,), **BRIEF | options).conformalize(x, targets)
+        rows = x[:4].assign(a=[0.1, 0.5, 2, np.nan])
+        found[name] = model, rows.to_csv(index=False), np.array(model.predict(rows).interval())
+    return found
+
+
 def estimators():
     small = {"effort": 0.02, "num_chains": 1, "random_state": 0}
     parts = {
@@ -138,6 +158,7 @@ WRITERS = {
     "results.npz": lambda path: fp.save(path, results()),
     "defaults.npz": lambda path: fp.save(path, defaults()),
     "beliefs.npz": lambda path: fp.save(path, beliefs()),
+    "tables.npz": lambda path: fp.save(path, tables()),
     "estimators.joblib": lambda path: joblib.dump(estimators(), path),
     "model.pickle": pickled,
     **{f"checkpoints/{name}.npz": checkpoint for name in samples.RUNS},

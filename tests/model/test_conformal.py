@@ -65,7 +65,8 @@ def test_conformal_intervals_of_counts_are_counts_and_too_few_rows_are_said():
     conformal = poisson.replace(_calibration=calibrated(poisson, y))
     low, high = conformal.interval(0.9)
     assert np.all(low == 0)
-    assert np.all(high == np.sort(y)[45])
+    assert np.all(high == np.round(high))
+    assert np.sum(y < high) < 46 <= np.sum(y <= high)
     with pytest.warns(RuntimeWarning, match="50 held-out rows can guarantee only 0.98"):
         assert np.all(conformal.interval(0.9999)[1] >= poisson.interval(0.9999)[1])
 
@@ -120,3 +121,12 @@ def test_intervals_that_are_right_are_left_alone_if_skewed_or_of_few_values():
     assert not _calibration.clearly_misses(fp.RegressionPrediction(values, np.ones(())), y)
     counts = CountPrediction(np.zeros((1, 1, 4000, 1)), np.zeros(()), poisson=True)
     assert not _calibration.clearly_misses(counts, np.asarray(counts.sample(KEY)[0]))
+
+
+def test_intervals_leave_a_support_that_held_out_rows_leave_and_skip_rows_with_gaps():
+    y = np.random.default_rng(0).normal(size=(400, 2))
+    y[::7, 0] = np.nan
+    bounded = fp.likelihoods.Bounded(fp.likelihoods.Gaussian(1.0), low=0.0)
+    prediction = bounded._exactly(bounded.predict({}, np.zeros((1, 1, 400, 2)), False))
+    low, high = prediction.replace(_calibration=calibrated(prediction, y)).interval(0.9)
+    assert np.all(np.delete((low <= y) & (y <= high), np.s_[::7], axis=0).mean(axis=0) >= 0.9)

@@ -156,3 +156,23 @@ def test_a_wide_table_comes_near_the_lasso():
     lasso = linear_model.LassoCV().fit(x[:50], y[:50]).predict(x[50:])
     prediction = fp.fit(KEY, x[:50], y[:50], progress=False).predict(x[50:])
     assert fp.metrics.rmse(prediction, y[50:]) < 1.5 * np.sqrt(np.mean((lasso - y[50:]) ** 2))
+
+
+def test_rounding_splits_no_value_and_a_repeated_best_point_is_no_limit():
+    base = RANDOM.uniform(size=300)
+    assert (
+        len(described(X[TRAIN], (base + RANDOM.choice([0.1, 0.2], 300)) - base).findings.outcomes)
+        == 2
+    )
+    y = 0.3 + np.maximum(TARGETS["amount"][TRAIN] / 1e4 - 1, 0)
+    y[np.argmin(y)] = 0.1 + 0.2
+    likelihood = fp.likelihoods.Bounded(**described(X[TRAIN], y).findings.bounds)._adapted(
+        y[:, None], None
+    )
+    terms = jax.jit(type(likelihood).log_prob)(
+        likelihood, likelihood.init(1), np.zeros((300, 1)), y[:, None]
+    )
+    assert np.all(terms[y < 0.3 + 1e-9] == terms[np.argmin(y)])
+    assert np.isfinite(terms).all()
+    rows = np.r_[np.arange(30), [SIGNAL[:30].argmax()] * 4]
+    assert described(X[rows], SIGNAL[rows]).findings.bounds is None

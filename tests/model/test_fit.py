@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEY, assert_mean
+from helpers import KEY, assert_mean, described
 from scipy import stats
 from sklearn.datasets import make_friedman1
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import fprior_jax as fp
-from fprior_jax.model import _choose, _relevance
+from fprior_jax.model import _relevance, _ties
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning"),
@@ -185,9 +185,14 @@ def test_divergence_raises():
 
 
 def test_the_noise_floor_rules_out_spikes_on_integer_targets_only():
-    floor = [_choose._noise_floor(y) for y in (np.round(3 * Y), Y)]
+    floor = [_ties.noise_floor(y, y.std(), 0.02) for y in (np.round(3 * Y), Y)]
     assert 1 / (floor[0] * np.sqrt(2 * np.pi)) == pytest.approx(1)  # the density's peak
     assert floor[1] < 0.01 * Y.std()
+
+
+def factors_of(x, y):
+    case = described(x, y)
+    return _relevance.input_factors(case.findings.lengthscales, case.data.sources)
 
 
 def test_lengthscales_are_near_scikit_learns_and_tell_irrelevant_inputs():
@@ -198,11 +203,11 @@ def test_lengthscales_are_near_scikit_learns_and_tell_irrelevant_inputs():
     )
     with warnings.catch_warnings(action="ignore"):
         theirs = GaussianProcessRegressor(kernel).fit(x, y).kernel_.k1.k2.length_scale
-    ours = _relevance.lengthscales(x, y[:, None])
+    ours = _relevance.lengthscales(x, y[:, None], np.arange(8))
     assert set(np.argsort(ours)[:5]) == set(np.argsort(theirs)[:5]) == {0, 1, 2, 3, 4}
-    factors = _relevance.input_factors(x, y)
+    factors = factors_of(x, y)
     assert factors[5:].max() < factors[:5].min() < 1
-    assert (_relevance.input_factors(np.c_[x[:, :4], np.ones((200, 9))], y) == 1).all()
+    assert (factors_of(np.c_[x[:, :4], np.ones((200, 9))], y) == 1).all()
 
 
 @pytest.mark.filterwarnings("error")
@@ -210,8 +215,8 @@ def test_lengthscales_are_near_scikit_learns_and_tell_irrelevant_inputs():
 def test_constant_columns_of_any_value_leave_the_others_relevance_alone(dtype):
     x, y = make_friedman1(100, 8, noise=1, random_state=0)
     x, constants = x.astype(dtype), np.tile(np.random.default_rng(0).normal(size=20), (100, 1))
-    factors = _relevance.input_factors(np.c_[x, constants].astype(dtype), y)
-    np.testing.assert_allclose(factors, np.r_[_relevance.input_factors(x, y), np.ones(20)])
+    factors = factors_of(np.c_[x, constants].astype(dtype), y)
+    np.testing.assert_allclose(factors, np.r_[factors_of(x, y), np.ones(20)])
     assert factors.min() < 0.1
 
 
@@ -219,7 +224,7 @@ def test_scales_are_inferred_around_the_matched_ones_unless_a_part_is_given(mode
     held = fp.fit(KEY, X, Y, prior=model.recipe.prior, **BRIEF)
     assert isinstance(held.prior, fp.priors.GaussianPrior)
     assert isinstance(model.prior, fp.priors.HierarchicalPrior)
-    factors = _relevance.input_factors(X, Y)[:, None]
+    factors = factors_of(X, Y)[:, None]
     for path, scale in held.prior.scales.items():
         expected = scale * (factors if path == "Dense_0/kernel" else 1)
         np.testing.assert_allclose(model.prior.scales[path], expected, rtol=1e-4)

@@ -28,11 +28,19 @@ def repeated(*arrays, weights=WEIGHTS):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("batch_size", [None, 20])
-def test_the_posterior_is_the_exact_one_of_the_repeated_rows(batch_size):
-    y = np.where(WEIGHTS > 0, Y, np.nan)
-    sampler = fp.samplers.SGHMC(0.004 if batch_size else 0.01)  # minibatch noise heats long steps
-    posterior = sample(y=y, sample_weight=WEIGHTS, batch_size=batch_size, sampler=sampler, **LONG)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": None},
+        pytest.param(  # minibatch noise would heat longer steps
+            {"batch_size": 20, "sampler": fp.samplers.SGHMC(0.004), "thinning": 500},
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["every row", "minibatches"],
+)
+def test_the_posterior_is_the_exact_one_of_the_repeated_rows(options):
+    posterior = sample(y=np.where(WEIGHTS > 0, Y, np.nan), sample_weight=WEIGHTS, **LONG | options)
     assert_moments(posterior, *exact_posterior(*repeated(X, Y)))
 
 

@@ -5,6 +5,7 @@ tests/files/make.py wrote each version's samples, in another process and with th
 
 import dataclasses
 import importlib
+import io
 import json
 import pickle
 import shutil
@@ -12,6 +13,7 @@ import shutil
 import jax
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import samples
 from helpers import ROOT, assert_same
@@ -75,6 +77,16 @@ def test_models_of_stated_beliefs_draw_the_functions_that_they_did(folder):
     for name, model in saved["models"].items():
         found, expected = model.predict(saved["x"]).functions.mean((0, 1)), saved["means"][name]
         np.testing.assert_allclose(found, expected, atol=1e-3 * np.ptp(expected), err_msg=name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_models_of_raw_tables_give_the_intervals_that_they_did(folder):
+    saved = fp.load(folder / "tables.npz")
+    assert "cosines" in saved["detail"][0].summary()
+    for name, (model, text, interval) in saved.items():
+        found = model.predict(pd.read_csv(io.StringIO(text))).interval()
+        np.testing.assert_allclose(found, interval, rtol=1e-3, atol=1e-4, err_msg=name)
 
 
 @each_version
