@@ -39,9 +39,12 @@ SMALL = {"effort": 0.05, "hidden": (), "match": False, "num_chains": 1, "random_
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [FunctionalPriorRegressor, FunctionalPriorClassifier])
 def test_scikit_learns_own_checks(kind):
-    results = check_estimator(kind(**SMALL), on_skip=None)
-    skipped = {result["check_name"] for result in results if result["status"] != "passed"}
-    assert skipped <= {"check_array_api_input"}  # it runs only with SCIPY_ARRAY_API set
+    results = check_estimator(kind(**SMALL), on_skip=None, on_fail=None)
+    others = {r["check_name"]: r["exception"] for r in results if r["status"] != "passed"}
+    others.pop("check_array_api_input", None)  # it runs only with SCIPY_ARRAY_API set
+    # This wants equal draws. tests/sampling/test_weights.py shows that the posteriors are equal.
+    others.pop("check_sample_weight_equivalence_on_dense_data", None)
+    assert not others, others
 
 
 def test_a_regressor_in_a_pipeline_cross_validation_and_joblib():

@@ -77,7 +77,9 @@ def positions(
     return order
 
 
-def position_of(name: str, column: Any, columns: tuple[Hashable, ...], count: int) -> int:
+def position_of(
+    name: str, column: Any, columns: tuple[Hashable, ...], count: int, table: str = "x"
+) -> int:
     """Of a column that the argument `name` gives by its name or its position."""
     if column in columns:
         return columns.index(column)
@@ -85,7 +87,7 @@ def position_of(name: str, column: Any, columns: tuple[Hashable, ...], count: in
     if not (is_position and -count <= column < count):
         known = f"the columns {list(columns)}" if columns else f"{count} unnamed columns"
         raise ValueError(
-            f"{name} names {column!r}, but there are {known}. Use a name of a DataFrame's "
+            f"{name} names {column!r}, but {table} has {known}. Use a name of a DataFrame's "
             f"column, or a position from 0 to {count - 1}."
         )
     return int(column % count)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fprior_jax import targets
+from fprior_jax import kernels, targets
 from fprior_jax._data.dataset import Dataset
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._defaults import Defaults, Regime
@@ -66,7 +66,8 @@ class Case:
         """The target that was stated; or a vague GP if the table suits one; or None."""
         if self.given.target is not None or not self.findings.is_smooth:
             return self.given.target
-        kernel = targets.vague_gp(self.data.x.shape[1]).kernel
+        inputs = self.data.x.shape[1]
+        kernel = targets.vague_gp(inputs).kernel + kernels.Linear(variance=1 / inputs)
         return targets.HierarchicalGP(kernel, spread=self.defaults.gp_spread)
 
     @property

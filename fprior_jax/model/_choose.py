@@ -73,9 +73,7 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         prior=prior,
         **_matching(case, shaped is not None),
         matched_outputs=sizes[0],
-        input_factors=None
-        if shaped
-        else _input_factors(case, network, likelihood, x[sampled], y, sampled),
+        input_factors=None if shaped else _input_factors(case, likelihood, x[sampled], y, sampled),
         scale_shape=defaults.scale_shape,
         gibbs_every=defaults.gibbs_every,
         **(_sampling(case) if shaped is None else _last_layer_sampling(case, likelihood)),
@@ -225,7 +223,6 @@ def _target(case: Case) -> targets.Target:
 
 def _input_factors(
     case: Case,
-    network: Network,
     likelihood: Likelihood,
     x: np.ndarray,
     y: np.ndarray,
@@ -239,8 +236,8 @@ def _input_factors(
         values = np.eye(y.max() + 1)[y] if case.has_labels else _beliefs.linked(case, likelihood, y)
         return _relevance.released_factors(x, (y if values is None else values)[rows])
     factors = _relevance.input_factors(lengthscales, case.data.sources)
-    detail = detail_of(network._stage)
-    return factors if detail is None else np.r_[factors, factors[detail.inputs[detail.places]]]
+    # Cosines keep their size: to the smooth GP, an input with only fine detail seems not to matter.
+    return np.r_[factors, np.ones(case.findings.waves.size)]
 
 
 def _sampling(case: Case) -> dict[str, Any]:

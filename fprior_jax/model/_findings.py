@@ -86,7 +86,7 @@ def _surveyed(data: Dataset, shapes_y: bool, defaults: Defaults) -> Findings:
     low, high, knee, waves, errors, has_modes, is_plain = zip(*each, strict=True)
     is_bounded = np.isfinite([low, high]).any() or any(knee)
     bounds = {"low": np.array(low), "high": np.array(high), "knee": np.array(knee)}
-    is_simple = is_plain == (True,) and not is_bounded and not waves[0].size
+    is_simple = has_modes == (False,) and not is_bounded and not waves[0].size
     return dataclasses.replace(
         found,
         bounds=bounds if is_bounded else None,
@@ -94,7 +94,7 @@ def _surveyed(data: Dataset, shapes_y: bool, defaults: Defaults) -> Findings:
         correlated=len(each) > 1 and are_correlated(np.transpose(errors)),
         waves=max(waves),
         noise=float(np.sqrt(np.mean(np.nan_to_num(errors, nan=1.0) ** 2, axis=1).min())),
-        is_smooth=is_simple and defaults.tries_gp and _suits_gp(data),
+        is_smooth=is_simple and defaults.tries_gp and _suits_gp(data, is_plain[0]),
     )
 
 
@@ -132,14 +132,15 @@ def _of_target(
     return low, high, knee, waves, errors, has_modes and not is_tied, is_plain and not is_tied
 
 
-def _suits_gp(data: Dataset) -> bool:
-    """The few columns that screening leaves of a wide table do, however few the rows are."""
+def _suits_gp(data: Dataset, is_plain: bool) -> bool:
+    """The few columns that screening leaves of a wide table do, if the rows are too few to tell."""
     (rows, inputs), encoder = data.x.shape, data.encoder
     assert encoder is not None
     is_numeric = len(data.quantities) == inputs
     is_tested = rows >= _MIN_SMOOTH_ROWS and inputs >= _MIN_SMOOTH_INPUTS
     is_small = rows <= _MAX_SMOOTH_ROWS and inputs <= _MAX_SMOOTH_INPUTS
-    return is_numeric and is_small and (is_tested or "irrelevant" in encoder.kinds)
+    is_wide = "irrelevant" in encoder.kinds and (is_plain or rows < _MIN_SMOOTH_ROWS)
+    return is_numeric and is_small and ((is_tested and is_plain) or is_wide)
 
 
 def _as_inherited(found: Findings, data: Dataset, given: Arguments) -> Findings:

@@ -118,7 +118,7 @@ class RegressionPrediction(Prediction):
 
     def target(self, name: Any) -> Self:
         """The prediction of one output, by its column's name or its position."""
-        place = position_of("name", name, self.columns, count := self._shape()[3])
+        place = position_of("name", name, self.columns, count := self._shape()[3], "y")
 
         def pick(leaf: Array) -> Array:
             return leaf[..., place, None] if np.shape(leaf)[-1:] == (count,) else leaf

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from helpers import KEY, described
 from scipy import stats
-from sklearn import datasets, linear_model
+from sklearn import datasets, ensemble, linear_model
 
 import fprior_jax as fp
 from fprior_jax.model import _ties
@@ -89,12 +89,24 @@ def test_an_amount_stays_positive_with_finite_moments_and_the_right_density():
 
 @pytest.mark.slow
 def test_a_pile_at_zero_and_ratings_get_honest_probabilities():
+    def assert_honest(probs, truth, labels):
+        """Right on average, and nearer to the truth at each row than boosting is."""
+        assert np.all(
+            np.abs(np.mean(probs - truth, 0)) < 4.5 * np.sqrt(np.mean(truth * (1 - truth), 0) / 300)
+        )
+        boosting = ensemble.HistGradientBoostingClassifier(early_stopping=True, random_state=0)
+        theirs = boosting.fit(X[TRAIN], labels[TRAIN]).predict_proba(X[TEST])
+        assert np.mean((probs - truth) ** 2) < np.mean((theirs[:, : truth.shape[1]] - truth) ** 2)
+
     prediction = fitted("zeros").predict(X[TEST])
-    assert np.abs(prediction.cdf(0.0) - stats.norm.cdf(-SIGNAL[TEST] / 0.3)).mean() < 0.04
+    assert_honest(
+        prediction.cdf(0.0)[:, None],
+        stats.norm.cdf(-SIGNAL[TEST, None] / 0.3),
+        TARGETS["zeros"] > 0,
+    )
     assert prediction.quantile(0.001).min() == 0
-    cuts = np.r_[-np.inf, 1.5:5, np.inf]
-    truth = np.diff(stats.norm.cdf(cuts, 3 + SIGNAL[TEST, None], 0.5))
-    assert np.abs(fitted("rating").predict(X[TEST]).probs() - truth).mean() < 0.03
+    below = stats.norm.cdf(np.r_[-np.inf, 1.5:5, np.inf], 3 + SIGNAL[TEST, None], 0.5)
+    assert_honest(fitted("rating").predict(X[TEST]).probs(), np.diff(below), TARGETS["rating"])
 
 
 @pytest.mark.slow
@@ -136,7 +148,7 @@ def test_correlated_targets_with_gaps_are_covered_and_picked_by_name():
     assert np.abs(prediction.correlation()[0, 1:] - 0.85).max() < 4.5 * (1 - 0.85**2) / 80**0.5
     for name in y:
         assert 0.85 < fp.metrics.coverage(prediction.target(name), y[name][TEST]) < 0.96
-    np.testing.assert_allclose(prediction.target("b").mean(), prediction.mean()[:, 1], rtol=1e-5)
+    np.testing.assert_allclose(prediction.target("b").mean(), prediction.mean()[:, 1], atol=1e-5)
     assert fp.acquisition.expected_improvement(prediction.target("c"), 0.0).shape == (1000,)
 
 

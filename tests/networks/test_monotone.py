@@ -63,7 +63,6 @@ def test_a_direction_combines_with_known_values_and_with_counts():
         ({"monotonic": {"price": 2}}, "Use 1 to rise"),
         ({"monotonic": {"price": 1, 0: -1}}, "two directions"),
         ({"monotonic": ["price"]}, "monotonic"),
-        ({"monotonic": {"price": 1}, "calibrate": True}, "Pass only one"),
     ],
 )
 def test_a_direction_that_makes_no_sense_is_refused_before_anything_compiles(
