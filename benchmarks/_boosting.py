@@ -1,0 +1,94 @@
+"""CatBoost and scikit-learn's histogram boosting on a raw table, both with early stopping."""
+
+import numpy as np
+import pandas as pd
+from _tables import Split
+
+LEVELS = (np.arange(20) + 0.5) / 20  # every method's CRPS comes from these quantiles
+Forecast = dict[str, np.ndarray]  # "mean" and "quantiles" (levels, rows), or "probs"
+
+
+def _prepared(data: Split) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """Dates become elapsed days and a month, ordered levels their rank, and other text levels."""
+    frame, categories = pd.concat([data.x, data.x_test]).reset_index(drop=True), []
+    for name, column in list(frame.items()):
+        if pd.api.types.is_numeric_dtype(column):
+            continue
+        if getattr(column.dtype, "ordered", False):
+            frame[name] = column.cat.codes
+        elif column.astype(str).str.match(r"\d{4}-\d\d-\d\d").all():
+            dates = pd.to_datetime(column)
+            frame[name], frame[f"{name} month"] = (dates - dates.min()).dt.days, dates.dt.month
+        else:
+            frame[name] = column.astype(object).fillna("missing").astype(str).astype("category")
+            categories.append(name)
+    return frame[: len(data.x)], frame[len(data.x) :], categories
+
+
+def _catboost(data: Split, loss: str) -> tuple[object, pd.DataFrame]:
+    """The number of trees is chosen on a fifth of the rows, and then all of them are fitted."""
+    import catboost
+
+    x, x_test, categories = _prepared(data)
+    settings = {"loss_function": loss, "learning_rate": 0.03 if len(x) < 5000 else 0.1}
+    settings |= {
+        "thread_count": 1,
+        "verbose": False,
+        "allow_writing_files": False,
+        "cat_features": categories,
+    }
+    held = np.arange(len(x)) % 5 == 2
+    if loss == "MultiClass":  # every class must be among the fitted rows
+        held &= pd.Series(data.y).duplicated().to_numpy()
+    trial = catboost.CatBoost(settings | {"iterations": 2000})
+    trial.fit(x[~held], data.y[~held], eval_set=(x[held], data.y[held]), early_stopping_rounds=50)
+    model = catboost.CatBoost(settings | {"iterations": trial.get_best_iteration() + 1})
+    return model.fit(x, data.y), x_test
+
+
+def catboost(data: Split, classify: bool) -> Forecast:
+    """Its uncertainty loss, which gives a Gaussian; the mean is that of its squared loss."""
+    from scipy.special import ndtri
+
+    if classify:
+        data = data._replace(y=np.unique(data.y, return_inverse=True)[1])
+        model, x_test = _catboost(data, "Logloss" if len(set(data.y)) == 2 else "MultiClass")
+        return {"probs": model.predict(x_test, prediction_type="Probability")}
+    shift, scale = data.y.mean(), data.y.std()
+    data = data._replace(y=(data.y - shift) / scale)
+    model, x_test = _catboost(data, "RMSEWithUncertainty")
+    centre, variance = model.predict(x_test, prediction_type="RMSEWithUncertainty").T
+    quantiles = centre + np.sqrt(variance) * ndtri(LEVELS)[:, None]
+    mean = _catboost(data, "RMSE")[0].predict(x_test)
+    return {"mean": shift + scale * mean, "quantiles": shift + scale * quantiles}
+
+
+def catboost_quantiles(data: Split, classify: bool) -> Forecast:
+    model, x_test = _catboost(data, f"MultiQuantile:alpha={','.join(map(str, LEVELS))}")
+    quantiles = np.sort(model.predict(x_test).T, axis=0)
+    return {"mean": quantiles.mean(axis=0), "quantiles": quantiles}
+
+
+def histogram(data: Split, classify: bool) -> Forecast:
+    from sklearn import ensemble
+
+    x, x_test, categories = _prepared(data)
+    for name in categories:  # it takes at most 255 levels
+        if len(x[name].cat.categories) > 255:
+            x, x_test = (part.assign(**{name: part[name].cat.codes}) for part in (x, x_test))
+    settings = {"max_iter": 1000, "early_stopping": True, "random_state": 0}
+    settings["min_samples_leaf"] = 20 if len(x) > 500 else 5
+    if classify:
+        settings["early_stopping"] = pd.Series(data.y).value_counts().min() > 1
+        model = ensemble.HistGradientBoostingClassifier(**settings).fit(x, data.y)
+        return {"probs": model.predict_proba(x_test)}
+
+    def predict(**loss: object) -> np.ndarray:
+        model = ensemble.HistGradientBoostingRegressor(**settings, **loss)
+        return model.fit(x, data.y).predict(x_test)
+
+    quantiles = [predict(loss="quantile", quantile=level) for level in LEVELS]
+    return {"mean": predict(), "quantiles": np.sort(quantiles, axis=0)}
+
+
+PEERS = {"catboost": catboost, "catboost quantiles": catboost_quantiles, "histogram": histogram}
