@@ -58,15 +58,14 @@ def test_narrowing_leaves_an_extrapolation_almost_as_wide_as_it_was():
 
 
 def test_conformal_intervals_of_counts_are_counts_and_too_few_rows_are_said():
-    y = np.random.default_rng(0).negative_binomial(1, 0.3, 50)
+    y = np.random.default_rng(0).negative_binomial(1, 0.1, 50)
     poisson = CountPrediction(
         np.ones((1, 1, 50, 1)), np.zeros(()), flat=True, poisson=True, units=(0.0, 1.0)
     )
     conformal = poisson.replace(_calibration=calibrated(poisson, y))
     low, high = conformal.interval(0.9)
     assert np.all(low == 0)
-    assert np.all(high == np.round(high))
-    assert np.sum(y < high) < 46 <= np.sum(y <= high)
+    assert np.all(high == np.sort(y)[45])
     with pytest.warns(RuntimeWarning, match="50 held-out rows can guarantee only 0.98"):
         assert np.all(conformal.interval(0.9999)[1] >= poisson.interval(0.9999)[1])
 
