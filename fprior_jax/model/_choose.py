@@ -58,7 +58,7 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         likelihood, sizes = _observation_model(case, y, network, shaped=False)
         is_default, network = network is None, network or _network(case, sizes[1])
         network = _beliefs.framed_network(case, network, likelihood, x, y, sizes[0], y_shift)
-        network = _with_detail(case, network, x, sizes[0]) if is_default else network
+        network = _with_detail(case, network, x) if is_default else network
     network = cast(Network, shaped or network)
     prior = given.prior
     if prior is None:
@@ -180,7 +180,7 @@ def _network(case: Case, num_outputs: int) -> Network:
     )
 
 
-def _with_detail(case: Case, network: Network, x: np.ndarray, num_targets: int) -> Network:
+def _with_detail(case: Case, network: Network, x: np.ndarray) -> Network:
     """The default network, fed by the cosines that its first layer has room for."""
     if not (waves := case.findings.waves).size:
         return network
