@@ -50,7 +50,7 @@ def _keel(name: str) -> Callable[[], pd.DataFrame]:
     return read
 
 
-# The recipe was developed on these, and on folds other than those that are reported.
+# The recipe was developed on these, so their scores flatter it. The rest were run once, afterwards.
 DEVELOPMENT = {
     "mpg": Table(_plotnine("mpg"), "hwy", dropped=("cty",)),
     "meat": Table(_plotnine("meat"), "beef"),

@@ -26,6 +26,7 @@ class Dataset:
         columns, y_columns: The names in the DataFrames, if they were DataFrames.
         classes: The sorted labels, or None for regression.
         exposure, weights: One for each row, or None.
+        codes: A table's cells as numbers. Unlike `x`, they hold nothing that was estimated.
     """
 
     x: np.ndarray
@@ -36,6 +37,7 @@ class Dataset:
     exposure: np.ndarray | None = None
     weights: np.ndarray | None = None
     encoder: Encoder | None = None
+    codes: np.ndarray | None = None
 
     @classmethod
     def read(cls, x: ArrayLike, y: ArrayLike, *, labels: bool) -> "Dataset":

@@ -75,7 +75,9 @@ def describe(
     if rows["exposure"] is not None:
         offset = (given.likelihood or Gaussian())._offset(rows["exposure"], keep, keep)
         exposure = np.exp(np.asarray(offset))[keep, 0]
-    data = Dataset(inputs, targets, names, target_names(y), classes, exposure, weights, encoder)
+    data = Dataset(
+        inputs, targets, names, target_names(y), classes, exposure, weights, encoder, codes
+    )
     _check_parts(data, given)
     for note in notes + _copies(codes.reshape(len(codes), -1), targets):
         warnings.warn(note, FitWarning, stacklevel=3)

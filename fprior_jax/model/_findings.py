@@ -55,10 +55,10 @@ def _surveyed(data: Dataset, shapes_y: bool, defaults: Defaults) -> Findings:
     scores = scores[:, np.ptp(scores, axis=0) > 0]
     lengthscales = _relevance.lengthscales(x, scores, data.sources)
     found = Findings(lengthscales)
-    if len(x) < _MIN_ROWS or not scores.size or not np.ptp(x, axis=0).any():
+    if has_labels or len(x) < _MIN_ROWS or not scores.size or not np.ptp(x, axis=0).any():
         return found
     inputs = detailed_inputs(x, data.quantities) if defaults.finds_detail else np.zeros(0, int)
-    if has_labels or not shapes_y or not _is_shapeable(data.y.reshape(len(data.y), -1)):
+    if not shapes_y or not _is_shapeable(data.y.reshape(len(data.y), -1)):
         waves = Survey.of(x, lengthscales).with_detail(scores[:, :_MAX_TARGETS], inputs)[1]
         return dataclasses.replace(found, waves=waves)
 
@@ -68,8 +68,8 @@ def _surveyed(data: Dataset, shapes_y: bool, defaults: Defaults) -> Findings:
     first = np.sort(np.unique(np.column_stack([x, np.nan_to_num(y)]), axis=0, return_index=True)[1])
     may_be_few = y.shape[1] == 1 and defaults.shapes_targets and _ties.is_tied(y[first, 0])
     if may_be_few and (outcomes := _ties.outcomes_of(whole[:, 0])) is not None:
-        waves = Survey.of(x, lengthscales).with_detail(scores, inputs)[1]
-        return dataclasses.replace(found, outcomes=outcomes, waves=waves)
+        # No cosines, as for labels: a boundary between two values would pass for fine detail.
+        return dataclasses.replace(found, outcomes=outcomes)
     x, y = x[first], y[first]
     each = [
         _of_target(

@@ -225,7 +225,8 @@ def _calibrated(
 
 
 def _digests(data: Dataset) -> dict[str, str]:
-    columns = {"x": data.x, "y": data.y, "exposure": data.exposure, "sample_weight": data.weights}
+    x = data.x if data.codes is None else data.codes
+    columns = {"x": x, "y": data.y, "exposure": data.exposure, "sample_weight": data.weights}
     return {name: digest(values) for name, values in columns.items() if values is not None}
 
 

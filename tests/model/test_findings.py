@@ -43,8 +43,12 @@ def test_each_target_gets_what_it_needs_and_nothing_else(name):
     assert (found.outcomes is not None) == (name in ("rating", "step"))
     assert (found.bounds is not None) == (name in ("amount", "zeros"))
     assert (found.num_components > 1) == (name == "modes")
-    assert (found.waves.size > 0) == (name in ("detail", "step"))
+    assert (found.waves.size > 0) == (name == "detail")
     assert found.correlated == (name == "correlated")
+
+
+def test_a_boundary_between_classes_is_not_taken_for_detail():
+    assert not described(X[TRAIN], X[TRAIN, 0] > 0, task="classification").findings.waves.size
 
 
 def test_nothing_is_found_that_would_alter_a_direction_or_a_part_that_was_passed():
