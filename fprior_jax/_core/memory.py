@@ -12,10 +12,15 @@ _MEMBERSHIP, _CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _ALWAYS_FITS = 2**24  # bytes; JAX itself takes far more
 
 
-def check_fits(what: str, count: int, remedy: str) -> None:
-    """That so many floats leave room for one copy of themselves on the host."""
+def fits(count: int) -> bool:
+    """Whether so many floats leave room for one copy of themselves on the host."""
     size = count * float_type().itemsize
-    if size > _ALWAYS_FITS and 2 * size > (limit := memory_limit()):
+    return size <= _ALWAYS_FITS or 2 * size <= memory_limit()
+
+
+def check_fits(what: str, count: int, remedy: str) -> None:
+    if not fits(count):
+        size, limit = count * float_type().itemsize, memory_limit()
         raise ValueError(
             f"{what} would take {size / 1e9:,.1f} GB, over half of the {limit / 1e9:,.1f} GB of "
             f"memory that this process may use. {remedy}"

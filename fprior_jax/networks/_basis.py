@@ -7,7 +7,7 @@ the data, and takes over where the units fade.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -60,6 +60,9 @@ class Basis(Stage):
 
     def features(self, x: Array) -> PyTree:
         return x if self.sizes[2] else self.design(x)
+
+    def encoded(self, features: PyTree, encode: Any) -> PyTree:
+        return features
 
     def outputs(self, forward: Forward, params: PyTree, features: PyTree) -> Array:
         layers = params["params"]

@@ -3,7 +3,7 @@
 f(x) = mean(x) + y_scale * network((x - origin) / x_scale)
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
@@ -60,9 +60,12 @@ class Frame(Stage):
             shares = precise_rows(_shares, parts, x.reshape(len(x), -1))
         return _Features(self.standard(x), self.mean(x), shares)
 
+    def encoded(self, features: _Features, encode: Any) -> _Features:
+        return features if self.direction else features._replace(x=encode(features.x))
+
     def outputs(self, forward: Forward, params: PyTree, features: _Features) -> Array:
         def unpinned(x: Array, mean: Array) -> tuple[Array, Array]:
-            outputs = forward(params, x).reshape(len(x), -1)
+            outputs = forward(params, x)
             own = outputs[:, : mean.shape[1]] + (
                 _TILT * self.direction * x if self.direction else 0
             )

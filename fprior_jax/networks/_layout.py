@@ -76,6 +76,10 @@ class Layout:
         return tuple(leaf for leaf in self.leaves if leaf.role not in _SAMPLED)
 
     @property
+    def frozen(self) -> tuple[Leaf, ...]:
+        return tuple(leaf for leaf in self.leaves if leaf.role == "frozen")
+
+    @property
     def tuned(self) -> tuple[Leaf, ...]:
         return tuple(leaf for leaf in self.leaves if leaf.role == "tuned")
 

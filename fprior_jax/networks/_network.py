@@ -16,6 +16,7 @@ from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Array, ArrayLike, PyTree
 from fprior_jax._data import tables
+from fprior_jax.networks import _frozen
 from fprior_jax.networks._layout import Flat, Layout
 from fprior_jax.networks._stage import Stage
 
@@ -53,32 +54,44 @@ class Network(Component):
         """All that depends on no weight, from what `_inputs` returns."""
         return x if self._stage is None else self._stage.features(x)
 
+    def _encoded(self, x: Array) -> PyTree:
+        """The same, carried on through any frozen layers that come before the sampled ones."""
+        if not self._layout.frozen:
+            return self._features(x)
+        encode = functools.partial(_frozen.encoded, self._code, self._layout, self._fixed)
+        return encode(x) if self._stage is None else self._stage.encoded(self._features(x), encode)
+
     def _outputs(self, params: PyTree, features: PyTree) -> Array:
+        """From what either of those two returns."""
+
+        def forward(params: PyTree, x: PyTree) -> Array:
+            outputs = _frozen.head_outputs(self._code, self._layout, params, x)
+            return outputs.reshape(len(outputs), -1)
+
         if self._stage is None:
-            return self._forward(params, features).reshape(len(features), -1)
-        return self._stage.outputs(
-            self._rounding if self._tokens else self._forward, params, features
-        )
+            return forward(params, features)
+        return self._stage.outputs(forward, params, features)
 
     def _outputs_of_each(self, params_of: Callable[..., PyTree], draws: PyTree, x: Array) -> Array:
         """(draws, points, outputs), in bounded memory. `params_of` makes one draw a whole tree."""
 
         def at(x: Array) -> Array:
-            features = self._features(x)
+            features = self._encoded(x)
+            width = _frozen.width_of(features, self._width)
 
             def one(draw: PyTree) -> Array:
-                outputs = functools.partial(self._outputs, params_of(draw))
-                return in_pieces(outputs, features, self._width)
+                return in_pieces(functools.partial(self._outputs, params_of(draw)), features, width)
 
-            cost = 2 * self._layout.size + len(x) * self._width
-            return in_pieces(jax.vmap(one), draws, cost)
+            return in_pieces(jax.vmap(one), draws, 2 * self._layout.size + len(x) * width)
 
-        if self._stage is None:
+        if self._stage is None and not self._layout.frozen:
             return at(x)
         return in_pieces(lambda x: at(x).swapaxes(0, 1), x, self._width).swapaxes(0, 1)
 
-    def _rounding(self, params: PyTree, x: Array) -> Array:
-        return self._forward(params, x.round().astype(np.int32))
+    def _code(self, params: PyTree, x: Array) -> Array:
+        """`_forward`, with tokens as integers again if a stage made floats of them."""
+        is_blurred = self._tokens and self._stage is not None
+        return self._forward(params, x.round().astype(np.int32) if is_blurred else x)
 
     def _for(self, input_shape: tuple[int, ...]) -> Self:
         """This network with its shapes known, if they were not."""

@@ -33,6 +33,10 @@ class Stage(Component):
         """Arrays with a row for each point."""
         raise NotImplementedError
 
+    def encoded(self, features: PyTree, encode: Callable[[Array], PyTree]) -> PyTree:
+        """The features, with `encode` applied to those that `forward` takes."""
+        return encode(features)
+
     def outputs(self, forward: Forward, params: PyTree, features: PyTree) -> Array:
         """The network's outputs, (points, outputs)."""
         raise NotImplementedError

@@ -10,7 +10,7 @@ import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
-from fprior_jax._core.memory import check_fits
+from fprior_jax._core.memory import check_fits, fits
 from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.tracing import float_type
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
@@ -20,6 +20,7 @@ from fprior_jax.likelihoods import Likelihood
 from fprior_jax.likelihoods._base import Params, check_likelihood
 from fprior_jax.networks import Network
 from fprior_jax.networks._basis import basis_of
+from fprior_jax.networks._frozen import width_of
 from fprior_jax.networks._network import network_for
 from fprior_jax.priors._base import Prior, prior_for
 
@@ -41,7 +42,9 @@ class Problem(Component):
     batch_size: int | None = static()  # None for every row at once
     flat: bool = static()
     offset: Array | None = None  # added to the outputs, (rows, 1) or (rows, outputs)
-    features: PyTree = None  # if the network has a stage, what that makes of x
+    features: PyTree = (
+        None  # what the network's stage and its frozen layers make of x, if it has any
+    )
     weights: Array | None = None  # how many times each row counts; 0 outside the mask
 
     @classmethod
@@ -76,11 +79,7 @@ class Problem(Component):
         y = tables.working("y", y)
         network = network.replace(_fixed=prior._fixed)
         problem = cls(network, prior, likelihood, x, y, mask, kept, num_rows, batch_size, flat)
-        features = None
-        if network._stage is not None:
-            size = len(x) * (network._width if basis_of(network) else x[0].size)
-            check_fits("The network's units", size, "Use fp.last_layer_posterior, or fewer rows.")
-            features = _features(network, x)
+        features = _precomputed(network, x)
         offset = likelihood._offset(exposure, x, mask)
         weights = None if weights is None else weights.astype(float_type())
         return problem.replace(offset=offset, features=features, weights=weights)
@@ -89,9 +88,14 @@ class Problem(Component):
         prior = prior_for(self.network, prior)
         return self.replace(network=self.network.replace(_fixed=prior._fixed), prior=prior)
 
+    @property
+    def width(self) -> int:
+        """The numbers computed for each row at each step."""
+        return width_of(self.features, self.network._width)
+
     def check_memory(self, num_chains: int, numbers_kept: int, remedy: str) -> None:
         """That so many chains fit, if each keeps so many numbers beside its sampler's state."""
-        activations = (self.batch_size or len(self.x)) * self.network._width // 4
+        activations = (self.batch_size or len(self.x)) * self.width // 4
         each = numbers_kept + _STATE_COPIES * self.network._layout.size + _HOST_OVERHEAD
         size = num_chains * each + min(num_chains, num_cores()) * activations
         check_fits(f"Running {num_chains:,} copies of the network", size, remedy)
@@ -154,9 +158,22 @@ class Problem(Component):
         return fit + log_prior() + self.likelihood.log_prior(own)
 
 
-@jax.jit
-def _features(network: Network, x: Array) -> PyTree:
-    return in_pieces(network._features, x, network._width)
+def _precomputed(network: Network, x: Array) -> PyTree:
+    """All that no step of a sampler changes, if there is any and memory can hold it."""
+    if network._layout.frozen:
+        parts = jax.tree.leaves(_features.eval_shape(network, x, True))
+        if fits(sum(part.size for part in parts)):
+            return _features(network, x, True)
+    if network._stage is None:
+        return None
+    size = len(x) * (network._width if basis_of(network) else x[0].size)
+    check_fits("The network's units", size, "Use fp.last_layer_posterior, or fewer rows.")
+    return _features(network, x, False)
+
+
+@partial(jax.jit, static_argnums=2)
+def _features(network: Network, x: Array, encoded: bool) -> PyTree:
+    return in_pieces(network._encoded if encoded else network._features, x, network._width)
 
 
 def log_posterior(
