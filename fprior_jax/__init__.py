@@ -19,6 +19,7 @@ from fprior_jax.classification import ClassPrediction
 from fprior_jax.comparison import compare_priors
 from fprior_jax.estimation import deep_ensemble, map_estimate
 from fprior_jax.export import to_arviz
+from fprior_jax.laplace import laplace_posterior
 from fprior_jax.last_layer import last_layer_posterior
 from fprior_jax.matching import Matcher, match_prior
 from fprior_jax.model import FitWarning, Model, Recipe, fit
@@ -53,6 +54,7 @@ __all__ = [
     "distances",
     "fit",
     "kernels",
+    "laplace_posterior",
     "last_layer_posterior",
     "likelihoods",
     "load",

@@ -15,6 +15,7 @@ from fprior_jax._core.tracing import fresh_views, traced
 from fprior_jax._core.types import Array, ArrayLike, PyTree
 from fprior_jax._data.columns import column_names, in_order, target_names
 from fprior_jax._data.encoder import Unknowns
+from fprior_jax._far.reversion import Residual
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.likelihoods._base import DensityPrediction
@@ -65,6 +66,7 @@ class Posterior(Component):
     _columns: tuple[Any, ...] = static(default=())  # of the DataFrames that were fitted
     _y_columns: tuple[Any, ...] = static(default=())
     sample_stats: dict[str, Array] | None = None
+    _residual: Residual | None = None  # what takes over from the network away from the data
 
     @property
     def params(self) -> PyTree:
@@ -188,6 +190,8 @@ def _prediction(
     outputs, moments = (
         posterior._outputs(x) if unknowns is None else (posterior._outputs_over(x, unknowns), None)
     )
+    if posterior._residual is not None:
+        outputs = posterior._residual.blended(posterior.network, x, outputs)
     outputs = outputs.reshape(*posterior.shape, *outputs.shape[1:])
     if density_only:
         return DensityPrediction(

@@ -124,7 +124,13 @@ def described(x, y, **options):
     """What `fit` makes of its arguments before it chooses: a `Case`, with `data` and `findings`."""
     rows = {name: options.pop(name, None) for name in ("mask", "sample_weight", "exposure")}
     unset = dict.fromkeys(field.name for field in dataclasses.fields(Arguments))
-    usual = {"match": True, "standardize": True, "effort": 1.0, "sampling": {}}
+    usual = {
+        "match": True,
+        "standardize": True,
+        "return_to_prior": True,
+        "effort": 1.0,
+        "sampling": {},
+    }
     given = Arguments(**unset | usual | options)
     return Case(describe(x, y, rows, given, CURRENT), given, CURRENT)
 

@@ -2,6 +2,7 @@
 
 from fprior_jax._data.encoder import Codes, Encoder
 from fprior_jax._data.scaler import Scaler
+from fprior_jax.model._away import Novelty
 from fprior_jax.model._diagnostics import Diagnostics
 from fprior_jax.model._explanations import Dependence, Importance
 from fprior_jax.model._fit import fit
@@ -17,6 +18,7 @@ __all__ = [
     "FitWarning",
     "Importance",
     "Model",
+    "Novelty",
     "Recipe",
     "Scaler",
     "fit",

@@ -20,7 +20,7 @@ from fprior_jax.sampling import SamplingState
 
 SAMPLING_OPTIONS = "sampler", "num_chains", "num_burnin", "num_draws", "thinning", "batch_size"
 _RUNNING_OPTIONS = "mesh", "checkpoint_seconds"  # these do not change the result
-_UNSET = {"match": True, "standardize": True, "effort": 1.0}
+_UNSET = {"match": True, "standardize": True, "return_to_prior": True, "effort": 1.0}
 
 
 class Inherited(NamedTuple):
@@ -48,6 +48,7 @@ class Arguments:
     columns: Any
     match: bool
     standardize: bool
+    return_to_prior: bool
     calibrate: bool | None
     effort: float
     init: PyTree | None

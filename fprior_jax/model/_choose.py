@@ -18,7 +18,7 @@ from fprior_jax.last_layer._solve import DEFAULT_SAMPLER
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.likelihoods._classes import ClassLikelihood
 from fprior_jax.matching._units import far_from_unit
-from fprior_jax.model import _beliefs, _relevance
+from fprior_jax.model import _away, _beliefs, _relevance
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._calibration import held_out
 from fprior_jax.model._case import Case
@@ -64,6 +64,7 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
     if prior is None:
         prior = priors.gaussian(network).replace(_frame=None if shaped is None else shaped._stage)
     by_row = {"exposure": data.exposure, "sample_weight": data.weights}
+    matching = _matching(case, shaped is not None)
     return Recipe(
         given=tuple(sorted([*given.passed(), *(k for k, v in by_row.items() if v is not None)])),
         num_rows=len(x),
@@ -71,13 +72,14 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         network=network,
         likelihood=likelihood,
         prior=prior,
-        **_matching(case, shaped is not None),
+        **matching,
         matched_outputs=sizes[0],
         input_factors=None if shaped else _input_factors(case, likelihood, x[sampled], y, sampled),
         scale_shape=defaults.scale_shape,
         gibbs_every=defaults.gibbs_every,
         **(_sampling(case) if shaped is None else _last_layer_sampling(case, likelihood)),
         num_held_out=num_held_out,
+        reversion=_away.reversion(case, network, matching["target"], x[sampled], sizes[0]),
     )
 
 

@@ -54,6 +54,7 @@ class Defaults:
     gp_spread: float
     quiet_noise: float  # under this share of y's spread, steps on minibatches shrink
     least_tied_floor: float  # under the noise, as a share of y's spread
+    returns_to_prior: bool  # away from the data
     max_units: int
     max_sampled_size: int  # rows times units, if the last layer needs a Markov chain
     last_layer_burnin: int
@@ -130,6 +131,7 @@ FIRST_RELEASE = Defaults(
     gp_spread=2.0,
     quiet_noise=0.05,
     least_tied_floor=1e-3,
+    returns_to_prior=False,
     max_units=2048,
     max_sampled_size=20_000_000,
     last_layer_burnin=150,
@@ -141,4 +143,5 @@ CURRENT = dataclasses.replace(
     adapts_to_tables=True,
     least_tied_floor=0.02,
     many_rows=20_000,
+    returns_to_prior=True,
 )  # change a default here

@@ -147,7 +147,8 @@ def _as_inherited(found: Findings, data: Dataset, given: Arguments) -> Findings:
     """A network, a prior or chains from an earlier fit keep their shapes, whatever is found now."""
     earlier: Any = given.inherited
     if earlier is None:
-        bearing = {"task", "columns", "effort", "calibrate"}  # any other is meant for a perceptron
+        # Any other argument is meant for a perceptron.
+        bearing = {"task", "columns", "effort", "calibrate", "return_to_prior"}
         return dataclasses.replace(
             found, is_smooth=found.is_smooth and given.passed().keys() <= bearing
         )

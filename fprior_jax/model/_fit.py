@@ -1,6 +1,7 @@
 """`fit`: describe the data, choose a recipe, match, sample and check."""
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -57,6 +58,7 @@ def fit(
     prior_only: bool = False,
     match: bool = True,
     standardize: bool = True,
+    return_to_prior: bool = True,
     calibrate: bool | None = None,
     effort: float = 1.0,
     mask: ArrayLike | None = None,
@@ -104,6 +106,8 @@ def fit(
         prior_only: Stop before sampling, so that the model predicts from its prior.
         match: False uses `prior` as it is.
         standardize: Whether to standardise x and, if the likelihood allows it, y.
+        return_to_prior: Whether a matched network's draws give way to the target's as inputs leave
+            the data. False lets the network extrapolate as it will.
         calibrate: Keep a twentieth of the rows, at most 250, out of the fit, and conformalize
             the intervals or the sets of classes on them. By default, regression on over 2,000 rows
             does so if its 90% intervals clearly miss 90% there.
@@ -158,6 +162,7 @@ def fit(
         columns=columns,
         match=match,
         standardize=standardize,
+        return_to_prior=return_to_prior,
         calibrate=calibrate,
         effort=effort,
         init=init,
@@ -201,6 +206,9 @@ def fit(
         posterior, unit_history, missed = sample(sample_key, prior)
         history = history if unit_history is None else jax.device_put(unit_history)
         diagnostics = diagnose(posterior, x, y, data.exposure).replace(missed_variance=missed)
+        if recipe.reversion is not None:  # after the checks, which are of the chains alone
+            residual = recipe.reversion.drawn(sample_key, math.prod(posterior.shape))
+            posterior = posterior.replace(_residual=residual)
     diagnostics = diagnostics.replace(fidelity=fidelity)
     for problem in diagnostics.problems():
         warnings.warn(problem, FitWarning, stacklevel=2)

@@ -15,7 +15,8 @@ from fprior_jax._data.encoder import Codes
 from fprior_jax._data.labels import class_array
 from fprior_jax._data.scaler import Scaler
 from fprior_jax.likelihoods._noise import SameNoise
-from fprior_jax.model import _calibration, _explanations, _summary
+from fprior_jax.model import _away, _calibration, _explanations, _summary
+from fprior_jax.model._away import Novelty
 from fprior_jax.model._diagnostics import Diagnostics
 from fprior_jax.model._explanations import Dependence, Importance
 from fprior_jax.model._prior_draws import prior_draws
@@ -150,6 +151,22 @@ class Model(Component):
         usual = None if exposure is None else float(np.median(exposure))
         training = self.posterior.predict(self._x, exposure=usual)._decoded(self.scaler)
         return self.replace(_conformal=_calibration.calibration_of(prediction, y, training))
+
+    def novelty(self, x: ArrayLike) -> Novelty:
+        """How far each row lies from the training rows, and which columns put it there.
+
+        Args:
+            x: The rows, as for `predict`.
+
+        Returns:
+            A `Novelty`, which prints the most novel rows.
+
+        Example:
+            ```python
+            print(model.novelty([0.0, 50.0]))
+            ```
+        """
+        return _away.novelty(self, x)
 
     def importance(self, key: Key, x: ArrayLike, *, num_rows: int = 300) -> Importance:
         """How much each column matters, under each draw: its total Sobol index.

@@ -10,6 +10,7 @@ from fprior_jax._core.component import Component, static
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
 from fprior_jax._data.scaler import Scaler
+from fprior_jax._far.reversion import Reversion
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.matching import Matcher
 from fprior_jax.matching._units import StandardPoints
@@ -54,6 +55,7 @@ class Recipe(Component):
         sampler, num_chains, num_burnin, num_draws, thinning, batch_size: As for
             `sample_posterior`. The sampler is None if the draws are exact.
         num_held_out: Rows kept out of sampling, on which the intervals are calibrated.
+        reversion: How draws return to the target away from the data; None if nothing is added.
     """
 
     given: tuple[str, ...] = static()
@@ -79,6 +81,7 @@ class Recipe(Component):
     thinning: int
     batch_size: int | None
     num_held_out: int
+    reversion: Reversion | None
 
     def _matcher(self, x: np.ndarray) -> Matcher | None:
         if not self.matching_steps:

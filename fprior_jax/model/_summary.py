@@ -61,6 +61,7 @@ def recipe_lines(recipe: "Recipe") -> Lines:
         *_matching(recipe),
         ("scales", _scales(recipe)),
         *(drawing if recipe.sampler is not None else [("sampler", "none: the draws are exact")]),
+        ("far away", _far_away(recipe)),
         ("held out", f"{held_out} rows, to calibrate the intervals" if held_out else "no rows"),
         ("you passed", ", ".join(recipe.given) or "no options"),
     ]
@@ -252,6 +253,16 @@ def _matching(recipe: "Recipe") -> Lines:
         points = f"{recipe.num_points} points, {recipe.uniform_share:.0%} of them uniform"
     steps = f"{recipe.matching_steps} steps of {named(recipe.distance)}, on {points}"
     return [("target", named(recipe.target)), ("matching", steps)]
+
+
+def _far_away(recipe: "Recipe") -> str:
+    if recipe._is_shaped:
+        return "the network returns to the target by itself"
+    if recipe.reversion is None:
+        return "the network extrapolates as it will"
+    extent = recipe.reversion.extent
+    but = "" if np.all(extent.weights) else ", except along a monotonic input"
+    return f"draws give way to the target's from {extent.radius:.2g} lengthscales off the data{but}"
 
 
 def _scales(recipe: "Recipe") -> str:

@@ -89,7 +89,7 @@ class _Split:
         """The values of the program's constants, and of these weights."""
         known = dict(zip(self.program.jaxpr.constvars, self.program.consts, strict=True))
         return known | {
-            weight: jnp.asarray(leaves[leaf.path], weight.aval.dtype)  # type: ignore[attr-defined]
+            weight: jnp.asarray(leaves[leaf.path], weight.aval.dtype)
             for leaf, weight in self.weights.items()
             if leaf.path in leaves
         }

@@ -17,7 +17,7 @@ from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Array, ArrayLike, PyTree
 from fprior_jax._data import tables
 from fprior_jax.networks import _frozen
-from fprior_jax.networks._layout import Flat, Layout
+from fprior_jax.networks._layout import Flat, Layout, by_path
 from fprior_jax.networks._stage import Stage
 
 _TRIAL_ROWS = 1021  # a prime, so that the axis of rows can be told from any other
@@ -39,6 +39,7 @@ class Network(Component):
     _width: int = static(default=0)  # numbers computed for each point, which bounds memory
     _tokens: int = static(default=0)  # if inputs are tokens, how many kinds there are
     _stage: Stage | None = None  # what stands around `_forward`, or in its place
+    _centre: Flat | None = None  # if it is linearised, the sampled leaves at which it is
 
     @property
     def module(self) -> Any:
@@ -68,9 +69,21 @@ class Network(Component):
             outputs = _frozen.head_outputs(self._code, self._layout, params, x)
             return outputs.reshape(len(outputs), -1)
 
-        if self._stage is None:
-            return forward(params, features)
-        return self._stage.outputs(forward, params, features)
+        def outputs(params: PyTree) -> Array:
+            if self._stage is None:
+                return forward(params, features)
+            return self._stage.outputs(forward, params, features)
+
+        return outputs(params) if self._centre is None else self._linearised(outputs, params)
+
+    def _linearised(self, outputs: Callable[[PyTree], Array], params: PyTree) -> Array:
+        leaves = by_path(params)[0]
+        centre = {path: jnp.asarray(value, float) for path, value in (self._centre or {}).items()}
+        steps = {path: jnp.asarray(leaves[path], float) - centre[path] for path in centre}
+        at_centre, change = jax.jvp(
+            lambda sampled: outputs(self._layout.unflatten(leaves | sampled)), (centre,), (steps,)
+        )
+        return at_centre + change
 
     def _outputs_of_each(self, params_of: Callable[..., PyTree], draws: PyTree, x: Array) -> Array:
         """(draws, points, outputs), in bounded memory. `params_of` makes one draw a whole tree."""

@@ -144,14 +144,16 @@ class Problem(Component):
         )
         return self.replace(x=x, y=y, mask=mask, offset=offset, features=features, weights=None)
 
+    def _outputs(self, params: PyTree) -> Array:
+        outputs = self.network._outputs(params, self.x if self.features is None else self.features)
+        return outputs if self.offset is None else outputs + self.offset
+
     def _log_joint(
         self, params: PyTree, own: Params, log_prior: Callable[[], Array], weight: Array | None
     ) -> Array:
         """The log likelihood of the rows, each counted `weight` times, plus both log priors."""
         # The order in which terms are traced sets the gradient's rounding, and so a key's draws.
-        outputs = self.network._outputs(params, self.x if self.features is None else self.features)
-        outputs = outputs if self.offset is None else outputs + self.offset
-        terms = self.likelihood._row_log_probs(own, outputs, self.y)
+        terms = self.likelihood._row_log_probs(own, self._outputs(params), self.y)
         terms = terms if self.weights is None else terms * self.weights
         fit = jnp.sum(terms if self.mask is None else jnp.where(self.mask, terms, 0))
         fit = fit if weight is None else fit * weight

@@ -115,6 +115,7 @@ class Decoder:
         function: Any = None,
         tokens: int = 0,
         stage: Any = None,
+        centre: Any = None,
     ) -> Network:
         stage, shape = self.decode(stage), self.decode(input_shape)
         layout = self._layout(**layout, own=builtin is None and not isinstance(stage, Basis))
@@ -127,7 +128,8 @@ class Decoder:
             network = network if detail is None else network.replace(input_shape=shape)
         else:
             network = Network(self.decode(function), layout, {}, _tokens=tokens)
-        network = network.replace(_layout=layout, _fixed=self.decode(fixed), _stage=stage)
+        fixed, centre = self.decode(fixed), self.decode(centre)
+        network = network.replace(_layout=layout, _fixed=fixed, _stage=stage, _centre=centre)
         if shape is not None:
             network = network._for(shape)
             given = {"its input": network.input_shape, "its output": network.num_outputs}

@@ -143,6 +143,8 @@ class Encoder:
             code |= self._own_code(network)
         if network._stage is not None:
             code["stage"] = self.encode(network._stage)
+        if network._centre is not None:
+            code["centre"] = self.encode(network._centre)
         return code | {
             "input_shape": self.encode(network.input_shape),
             "num_outputs": network.num_outputs,

@@ -34,7 +34,7 @@ MIGRATIONS: list[dict[str, list[Step]]] = [
             gain("fidelity", None),
             gain("missed_variance", None),
         ],
-        "Posterior": [gain("sample_stats", None)],
+        "Posterior": [gain("sample_stats", None), gain("residual", None)],
         **{
             f"{kind}Prior": [gain("frame", None)]
             for kind in ("Gaussian", "Laplace", "Flat", "Hierarchical", "Flow")

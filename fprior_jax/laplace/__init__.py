@@ -1,0 +1,5 @@
+"""The linearised Laplace approximation: a posterior for a network that is already trained."""
+
+from fprior_jax.laplace._approximate import laplace_posterior
+
+__all__ = ["laplace_posterior"]
