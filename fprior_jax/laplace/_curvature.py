@@ -44,7 +44,8 @@ def curvature(
         sketch = _summed(partial(_sketched, term, centre, rank), pieces, sketch)
     # QR puts the best informed directions first, which lets float32 resolve the others too.
     basis = jnp.linalg.qr(sketch.T)[0].T
-    rest = jax.random.normal(rest_key, (num_draws, len(centre)))
+    one = partial(jax.random.normal, shape=centre.shape)  # all at once takes four times the memory
+    rest = jax.lax.map(one, jax.random.split(rest_key, num_draws))
     rest = rest - matmul(matmul(rest, basis.T), basis)
 
     def products(term: Term, piece: PyTree) -> tuple[Array, Array]:
