@@ -10,7 +10,7 @@ from fprior_jax.likelihoods import Bounded
 from fprior_jax.model import _relevance, _ties
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._defaults import Defaults
-from fprior_jax.model._survey import MAX_ROWS, Survey, Waves, are_correlated, detailed_inputs
+from fprior_jax.model._survey import MAX_ROWS, Pile, Survey, Waves, are_correlated, detailed_inputs
 
 _MAX_TARGETS, _MIN_ROWS = 8, 20
 # A GP replaces the network only where its assumptions could be tested, and where it does better.
@@ -121,15 +121,26 @@ def _of_target(
     inside, errors = (low < y) & (y < high), np.full(len(y), np.nan)
     if inside.sum() < _MIN_ROWS or not np.ptp(y[inside]) or not np.ptp(x[inside], axis=0).any():
         return low, high, 0.0, Waves(), errors, False, False
+    pile = _pile(x[y < high], y[y < high], low, lengthscales, defaults.noise_df)
     survey, y = Survey.of(x[inside], lengthscales), y[inside, None]
     may_bend = defaults.shapes_targets and (np.isfinite(low) or every.min() > 0)
-    knee = survey.knee(y[:, 0], low) if may_bend else 0.0
+    knee = survey.knee(y[:, 0], low, pile) if may_bend else 0.0
     z = Bounded(low=low, knee=knee)._adapted(y, None)._linked(y, None)
     survey, waves = survey.with_detail(z, inputs)
     errors[inside] = survey.ridge.errors(z)[:, 0]  # z has a spread of 1
     has_modes, is_plain = survey.residuals(errors[inside])
     is_tied = _ties.is_tied(y)  # a component would become a spike
     return low, high, knee, waves, errors, has_modes and not is_tied, is_plain and not is_tied
+
+
+def _pile(
+    x: np.ndarray, y: np.ndarray, low: float, lengthscales: np.ndarray, df: float
+) -> Pile | None:
+    if not np.any(y == low):
+        return None
+    scores = normal_scores(y[:, None])
+    guesses = (scores - Survey.of(x, lengthscales).ridge.errors(scores))[:, 0]
+    return Pile(guesses[y > low], guesses[y == low], df)
 
 
 def _suits_gp(data: Dataset, is_plain: bool) -> bool:

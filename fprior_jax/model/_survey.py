@@ -7,7 +7,7 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, stats
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
@@ -35,6 +35,34 @@ class Residuals(NamedTuple):
     is_plain: bool  # Gaussian, and of one size everywhere
 
 
+class Pile(NamedTuple):
+    """The rows at a lower limit, which are the lower tail of the same noise as the others.
+
+    If they are many, that noise is far wider than the others show, and a knee that suits those
+    alone would make its upper tail absurd.
+    """
+
+    above: np.ndarray  # left-out predictions of y's normal scores, for the rows above the limit
+    at_limit: np.ndarray
+    df: float  # of the noise
+
+    def correction(self, z: np.ndarray, limit: float) -> float:
+        """The log likelihood of a Tobit regression on all rows, less a plain one's on z alone."""
+
+        def loss(own: np.ndarray) -> float:
+            (level, slope), scale = own[:2], np.exp(own[2])
+            above = stats.t.logpdf(z, self.df, level + slope * self.above, scale)
+            under = stats.t.logcdf(limit, self.df, level + slope * self.at_limit, scale)
+            return -above.sum() - under.sum()
+
+        design = np.column_stack([np.ones(len(z)), self.above])
+        line = np.linalg.lstsq(design, z)[0]
+        errors = z - design @ line
+        scale = errors.std() + 1e-6
+        least = optimize.minimize(loss, np.r_[line, np.log(scale)], method="L-BFGS-B").fun
+        return float(-least - stats.norm.logpdf(errors, 0, scale).sum())
+
+
 def _beats(gain: float, num_rows: int, per_row: float) -> bool:
     return gain > 5 + per_row * num_rows
 
@@ -60,7 +88,7 @@ class Survey:
         features = kernel @ (axes[:, kept] / np.sqrt(sizes[kept]))
         return cls(x, features, Ridge(features))
 
-    def knee(self, y: np.ndarray, low: float) -> float:
+    def knee(self, y: np.ndarray, low: float, pile: Pile | None) -> float:
         """The likeliest `Bounded.knee` for a target above `low`, or above 0; 0 if none helps."""
         excess = y - (low if np.isfinite(low) else 0)
         if excess.min() <= 0:
@@ -69,7 +97,10 @@ class Survey:
         def evidence(knee: float) -> float:
             support = Bounded(low=low, knee=knee)._adapted(y[:, None], None)._support(1)
             z, log_slopes = support.to_latent(y[:, None])
-            return self.ridge.evidence(np.asarray(z)) + float(np.sum(log_slopes))
+            fit = self.ridge.evidence(np.asarray(z)) + float(np.sum(log_slopes))
+            if pile is not None:
+                fit += pile.correction(np.ravel(z), support.to_latent(np.array([[low]]))[0].item())
+            return fit
 
         knees = np.quantile(excess, [0.05, 0.25, 0.5, 0.9, 1])
         gains = np.array(list(map(evidence, knees))) - evidence(0.0)

@@ -47,6 +47,13 @@ def test_each_target_gets_what_it_needs_and_nothing_else(name):
     assert found.correlated == (name == "correlated")
 
 
+def test_a_large_pile_at_zero_counts_in_the_choice_of_a_knee():
+    """The values above zero are skewed in both, but only in the second do effects multiply."""
+    added, multiplied = SIGNAL + NOISE[:, 0], np.exp(SIGNAL + 0.3 * NOISE[:, 0]) - 0.3
+    assert described(X, np.maximum(added, 0)).findings.bounds["knee"] == 0
+    assert described(X, np.maximum(multiplied, 0)).findings.bounds["knee"] > 0
+
+
 def test_a_boundary_between_classes_is_not_taken_for_detail():
     assert not described(X[TRAIN], X[TRAIN, 0] > 0, task="classification").findings.waves.size
 
@@ -111,6 +118,14 @@ def test_a_pile_at_zero_and_ratings_get_honest_probabilities():
     assert prediction.quantile(0.001).min() == 0
     below = stats.norm.cdf(np.r_[-np.inf, 1.5:5, np.inf], 3 + SIGNAL[TEST, None], 0.5)
     assert_honest(fitted("rating").predict(X[TEST]).probs(), np.diff(below), TARGETS["rating"])
+
+
+@pytest.mark.slow
+def test_rare_and_skewed_claims_get_the_right_mean():
+    y = (NOISE[:, 1] > 0.4) * np.exp(SIGNAL / 2 + NOISE[:, 0])
+    mean = fitted("zeros", y=y[TRAIN]).predict(X[TEST]).mean().mean()
+    truth = stats.norm.sf(0.4) * np.exp(SIGNAL[TEST] / 2 + 0.5).mean()
+    assert abs(mean - truth) < 4.5 * y.std() / 300**0.5
 
 
 @pytest.mark.slow
