@@ -4,6 +4,7 @@
 JAX, and spreads those numbers over the network's inputs.
 """
 
+import warnings
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -195,6 +196,20 @@ def _level_codes(column: frames.Column, kind: str, levels: tuple[str, ...]) -> n
     places |= {level: place for place, level in enumerate(levels)}
     new = NEW if kind == "category" else np.nan  # which has no place in the order
     found = [places.get(level, places.get(frames.value_of(level), new)) for level in column.levels]
+    _warn_of_case(column, places)
     gap = next((p for p, level in enumerate(levels) if frames.is_gap(level)), np.nan)
     gap = GAP if kind == "category" else gap if may_hide_level else np.nan
     return np.where(np.isnan(column.values), gap, frames.looked_up(column, found))
+
+
+def _warn_of_case(column: frames.Column, known: dict[Hashable, int]) -> None:
+    folded = {level.casefold(): level for level in known if isinstance(level, str)}
+    for level in (column.levels[place] for place in frames.used_levels(column)):
+        if level.casefold() in folded and not known.keys() & {level, frames.value_of(level)}:
+            warnings.warn(
+                f"Column {column.name!r} has the level {level!r}, which counts as new, though it "
+                f"differs from {folded[level.casefold()]!r} only in case. Respell it if they are "
+                "the same.",
+                stacklevel=2,
+            )
+            return

@@ -5,6 +5,7 @@ import datetime
 import decimal
 import numbers
 import re
+import unicodedata
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -154,9 +155,9 @@ _CONVERSIONS: dict[str, tuple[Any, Callable[[Any], float]]] = {
 
 
 def level_text(item: Any) -> str:
-    """A level as text, which is the same for 3, 3.0 and "3"."""
+    """A level as text, which is the same for 3, 3.0 and "3", and however accents are encoded."""
     is_whole = isinstance(item, float | np.floating) and float(item).is_integer()
-    return str(int(item) if is_whole else item).strip()
+    return " ".join(unicodedata.normalize("NFC", str(int(item) if is_whole else item)).split())
 
 
 def _of_levels(name: Hashable, kind: str, items: list[Any], order: Any = None) -> Column:

@@ -337,3 +337,12 @@ def test_parts_that_take_columns_by_position_get_them_all():
         np.testing.assert_array_equal(described(x, y, **part).data.x, x)
     earlier = fp.networks.mlp(DATA.x.shape[1])
     np.testing.assert_array_equal(described(FRAME, Y, network=earlier).data.x, DATA.x)
+
+
+def test_levels_match_however_they_are_encoded_and_another_case_gets_a_warning():
+    towns = pd.DataFrame({"town": ["São Paulo", "Zürich", "Leeds"] * 20})
+    data = described(towns, np.arange(60.0) ** 0.5).data
+    decomposed = pd.DataFrame({"town": ["Sa\u0303o\u00a0Paulo", "Zu\u0308rich"]})
+    np.testing.assert_array_equal(inputs(decomposed, data), inputs(towns[:2], data))
+    with pytest.warns(UserWarning, match="'LEEDS', which counts as new.*'Leeds' only in case"):
+        assert data.encoder.read(pd.DataFrame({"town": ["LEEDS"]}), data.columns).has_unknowns
