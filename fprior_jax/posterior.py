@@ -21,7 +21,7 @@ from fprior_jax.likelihoods import Likelihood
 from fprior_jax.likelihoods._base import DensityPrediction
 from fprior_jax.networks import Network
 from fprior_jax.networks._layout import Flat, Leaf
-from fprior_jax.prediction import RegressionPrediction
+from fprior_jax.prediction import Prediction, RegressionPrediction
 from fprior_jax.prediction._regression import Moments
 
 __all__ = ["DivergenceError", "Posterior"]
@@ -141,7 +141,7 @@ class Posterior(Component):
         x = self.network._inputs(in_order("x", x, self._columns))
         size = math.prod(self.shape) * len(x) * self.network.num_outputs
         check_fits("The prediction", size, "Predict on pieces of x in turn.")
-        bare = self.replace(state=None, sample_stats=None)._named(None, None)
+        bare = self.replace(state=None, sample_stats=None, _columns=(), _y_columns=())
         if unknowns is not None:
             unknowns = unknowns._replace(stand_ins=self.network._inputs(unknowns.stand_ins))
         offset = self.likelihood._offset(exposure, x)
@@ -190,13 +190,17 @@ def _prediction(
     outputs, moments = (
         posterior._outputs(x) if unknowns is None else (posterior._outputs_over(x, unknowns), None)
     )
-    if posterior._residual is not None:
-        outputs = posterior._residual.blended(posterior.network, x, outputs)
-    outputs = outputs.reshape(*posterior.shape, *outputs.shape[1:])
+    sampled = outputs = outputs.reshape(*posterior.shape, *outputs.shape[1:])
+    if (residual := posterior._residual) is not None:
+        outputs = residual.blended(posterior.network, x, outputs.reshape(-1, *outputs.shape[2:]))
+        outputs = outputs.reshape(sampled.shape)
     if density_only:
         return DensityPrediction(
             outputs if offset is None else outputs + offset, likelihood, params
         )
     prediction: Any = likelihood.predict(params, outputs, posterior._flat)
+    if residual is not None and isinstance(prediction, Prediction):
+        plain = likelihood.predict(params, sampled, posterior._flat)
+        prediction._set(_sampled=plain._identified())
     prediction = prediction if moments is None else prediction.replace(moments=moments)
     return prediction if offset is None else prediction.replace(offset=offset)

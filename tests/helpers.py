@@ -1,6 +1,5 @@
 """A conjugate linear model, whose posterior is known, and statistical assertions."""
 
-import dataclasses
 from pathlib import Path
 
 import jax
@@ -123,15 +122,7 @@ def assert_gaussian(draws, mean, covariance):
 def described(x, y, **options):
     """What `fit` makes of its arguments before it chooses: a `Case`, with `data` and `findings`."""
     rows = {name: options.pop(name, None) for name in ("mask", "sample_weight", "exposure")}
-    unset = dict.fromkeys(field.name for field in dataclasses.fields(Arguments))
-    usual = {
-        "match": True,
-        "standardize": True,
-        "return_to_prior": True,
-        "effort": 1.0,
-        "sampling": {},
-    }
-    given = Arguments(**unset | usual | options)
+    given = Arguments(**{"sampling": {}} | options)
     return Case(describe(x, y, rows, given, CURRENT), given, CURRENT)
 
 

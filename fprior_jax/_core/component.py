@@ -50,7 +50,7 @@ class Component:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
     def _set(self, **values: Any) -> None:
-        """Store converted fields; for `__post_init__` only."""
+        """Store fields in a component that no one else has seen yet, as in `__post_init__`."""
         vars(self).update(values)
 
     # Without these two, copying would go through pickling, and so through the file format.

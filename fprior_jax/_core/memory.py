@@ -6,14 +6,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from fprior_jax._core.tracing import float_type
+from fprior_jax._core.tracing import current_device, float_type
 
 _MEMBERSHIP, _CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _ALWAYS_FITS = 2**24  # bytes; JAX itself takes far more
 
 
 def fits(count: int) -> bool:
-    """Whether so many floats leave room for one copy of themselves on the host."""
+    """Whether so many floats leave room for one copy of themselves, on host and device."""
     size = count * float_type().itemsize
     return size <= _ALWAYS_FITS or 2 * size <= memory_limit()
 
@@ -28,10 +28,10 @@ def check_fits(what: str, count: int, remedy: str) -> None:
 
 
 def memory_limit() -> float:
-    """The machine's bytes of memory, or its container's limit if that is lower."""
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    """The least of the machine's bytes of memory, its container's limit and its device's."""
+    limits = [(current_device().memory_stats() or {}).get("bytes_limit", math.inf)]
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for file in _limit_files():
         with contextlib.suppress(OSError, ValueError):  # absent, or "max"
             limits.append(int(file.read_text()))

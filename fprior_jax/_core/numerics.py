@@ -1,5 +1,6 @@
 """Numerical building blocks that stay finite, precise and small in memory."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +19,11 @@ HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 # Accelerators multiply float32 at reduced precision by default, which breaks covariances.
 matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+
+
+def precise_products() -> contextlib.AbstractContextManager[None]:
+    """Full precision for products traced within, unless the user has chosen another."""
+    return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")
 
 
 def safe_sqrt(square: Array) -> jax.Array:

@@ -1,4 +1,4 @@
-"""Whether JAX is tracing, and in which precision it computes."""
+"""Whether JAX is tracing, and in which precision and on which device it computes."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -24,6 +24,12 @@ def inside_transformation(*trees: PyTree) -> bool:
 def float_type() -> np.dtype:
     """The working precision: float32, or float64 once JAX has it enabled."""
     return jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def current_device() -> Any:
+    """The one that `jax.default_device` names, or else the first."""
+    chosen = jax.default_device.value
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
 def fresh_views(tree: PyTree) -> PyTree:

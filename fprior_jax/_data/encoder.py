@@ -21,6 +21,7 @@ from fprior_jax._data.columns import column_names, positions
 UNUSED = ("empty", "constant", "identifier", "irrelevant", "ignore")
 WITH_LEVELS = ("category", "ordered")
 GAP, NEW = -1, -2  # the codes of a missing level, and of one that was not seen
+_PIECE = 20_000  # rows
 
 
 class Codes(Component):
@@ -126,11 +127,14 @@ class Encoder(Component):
         if names and (own := column_names(name, x)):
             unused = [kind in UNUSED for kind in self.kinds]
             columns = [columns[place] for place in positions(name, own, names, unused)]
-        self._checked(name, np.empty((len(columns[0].values) if columns else 0, len(columns))))
-        parts = zip(columns, self.kinds, self.levels, strict=True)
-        values = np.column_stack([codes_of(name, *part) for part in parts])
+        values = self._codes(name, columns)
         has_gaps = np.isnan(values).any() or np.any(values[:, self._has_levels] < 0)
         return Codes(values, bool(has_gaps and (traced(self) or self.unknown(values).any())))
+
+    def _codes(self, name: str, columns: list[frames.Column]) -> np.ndarray:
+        self._checked(name, np.empty((len(columns[0].values) if columns else 0, len(columns))))
+        parts = zip(columns, self.kinds, self.levels, strict=True)
+        return np.column_stack([codes_of(name, *part) for part in parts])
 
     def _checked(self, name: str, table: Array) -> Array:
         if table.shape[1:] != (count := len(self.kinds),) or not len(table):
@@ -153,6 +157,9 @@ class Encoder(Component):
     def features(self, codes: Array) -> Array:
         """The network's inputs, (rows, inputs), before standardisation."""
         xp: Any = jnp if traced(self, codes) else np
+        if xp is np and len(codes) > _PIECE:  # or a large table would be held many times over
+            pieces = np.array_split(codes, 1 + len(codes) // _PIECE)
+            return np.vstack([self.features(piece) for piece in pieces])
         codes = xp.asarray(codes)
         values = codes[:, self.quantities]
         values = xp.where(xp.isnan(values), self.fills, values)

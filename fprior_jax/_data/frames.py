@@ -51,8 +51,14 @@ class Column(NamedTuple):
 
 def is_table(value: Any) -> bool:
     """Whether it is a DataFrame or a series, of any library that narwhals knows."""
+    return _table_of(value) is not None
+
+
+def _table_of(value: Any) -> Any:
+    if isinstance(value, np.ndarray | list):  # which narwhals is slow to rule out
+        return None
     found = nw.from_native(value, eager_only=True, allow_series=True, pass_through=True)
-    return isinstance(found, nw.DataFrame | nw.Series)
+    return found if isinstance(found, nw.DataFrame | nw.Series) else None
 
 
 def check_numbers(whole: str, column: Column) -> None:
@@ -67,8 +73,7 @@ def check_numbers(whole: str, column: Column) -> None:
 
 def read_columns(name: str, table: ArrayLike) -> list[Column]:
     """Of a pandas, Polars or Arrow table, one of their series, an array or a list of rows."""
-    names = column_names(name, table)
-    frame = nw.from_native(table, eager_only=True, allow_series=True, pass_through=True)
+    names, frame = column_names(name, table), _table_of(table)
     if isinstance(frame, nw.Series):
         return [_of_series(0, frame)]
     if isinstance(frame, nw.DataFrame):

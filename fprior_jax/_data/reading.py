@@ -109,14 +109,41 @@ def with_effects(
     most = len(np.unique(inputs, axis=0)) / _MIN_REPEATS if keys else 0
     keys = {place: own for place, own in keys.items() if place in categories or len(own) < most}
     while keys:
-        groups = np.array([entries_of(np, codes[:, place], own) for place, own in keys.items()])
-        found = dict(zip(keys, level_effects(groups, inputs, y, weights), strict=True))
+        found = _effects(codes, keys, inputs, y, weights)
         if not (idle := [p for p in keys if p in quantities and not _acts_as_label(found[p])]):
-            pooled = tuple(Pooled(p, keys[p], found[p].by_level) for p in keys)
-            inputs = np.hstack([inputs, *(own.by_row for own in found.values())])
-            return encoder.replace(pooled=pooled), inputs
+            return _pooling(encoder, inputs, keys, found)
         keys = {place: own for place, own in keys.items() if place not in idle}
     return encoder, inputs
+
+
+def with_effects_again(
+    encoder: Encoder, codes: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> tuple[Encoder, np.ndarray]:
+    """The same, for the columns that have effects already."""
+    keys = {int(own.column): np.unique(_present(codes[:, own.column])) for own in encoder.pooled}
+    inputs = np.asarray(encoder.replace(pooled=()).features(codes))
+    return _pooling(
+        encoder, inputs, keys, _effects(codes, keys, inputs, y, weights) if keys else {}
+    )
+
+
+def _effects(
+    codes: np.ndarray,
+    keys: dict[int, np.ndarray],
+    inputs: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+) -> dict[int, Effects]:
+    groups = np.array([entries_of(np, codes[:, place], own) for place, own in keys.items()])
+    return dict(zip(keys, level_effects(groups, inputs, y, weights), strict=True))
+
+
+def _pooling(
+    encoder: Encoder, inputs: np.ndarray, keys: dict[int, np.ndarray], found: dict[int, Effects]
+) -> tuple[Encoder, np.ndarray]:
+    pooled = tuple(Pooled(place, keys[place], found[place].by_level) for place in keys)
+    inputs = np.hstack([inputs, *(own.by_row for own in found.values())])
+    return encoder.replace(pooled=pooled), inputs
 
 
 def _acts_as_label(effects: Effects) -> bool:

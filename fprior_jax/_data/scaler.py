@@ -100,6 +100,11 @@ class Scaler(Component):
         """A log density of standardised targets as one of targets in their own units."""
         return log_prob - log_unit(self.y_scale, y)
 
+    def _check_suits(self, data: Dataset) -> None:
+        """That other data have the shapes of those that it was made for."""
+        _apply("x", data.x[:1], self.x_shift, self.x_scale)
+        _apply("y", data.y[:1].reshape(1, -1), self.y_shift, self.y_scale)
+
     def _transform(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
         """The inputs and targets, in standard units, of the data that the scaler was made for."""
         y = (data.y - self.y_shift) / self.y_scale if self.rescales_y else data.y

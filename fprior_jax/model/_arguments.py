@@ -20,7 +20,6 @@ from fprior_jax.sampling import SamplingState
 
 SAMPLING_OPTIONS = "sampler", "num_chains", "num_burnin", "num_draws", "thinning", "batch_size"
 _RUNNING_OPTIONS = "mesh", "checkpoint_seconds"  # these do not change the result
-_UNSET = {"match": True, "standardize": True, "return_to_prior": True, "effort": 1.0}
 
 
 class Inherited(NamedTuple):
@@ -36,23 +35,23 @@ class Inherited(NamedTuple):
 class Arguments:
     """Those of `fit` that bear on the result. None leaves a choice to the recipe."""
 
-    task: str | None
-    network: Network | None
-    hidden: Sequence[int] | None
-    prior: Any
-    target: Any
-    points: Any
-    distance: Any
-    likelihood: Likelihood | None
-    monotonic: Any
-    columns: Any
-    match: bool
-    standardize: bool
-    return_to_prior: bool
-    calibrate: bool | None
-    effort: float
-    init: PyTree | None
-    state: SamplingState | None
+    task: str | None = None
+    network: Network | None = None
+    hidden: Sequence[int] | None = None
+    prior: Any = None
+    target: Any = None
+    points: Any = None
+    distance: Any = None
+    likelihood: Likelihood | None = None
+    monotonic: Any = None
+    columns: Any = None
+    match: bool = True
+    standardize: bool = True
+    return_to_prior: bool = True
+    calibrate: bool | None = None
+    effort: float = 1.0
+    init: PyTree | None = None
+    state: SamplingState | None = None
     sampling: dict[str, Any]
 
     def __post_init__(self) -> None:
@@ -103,5 +102,6 @@ class Arguments:
     def passed(self) -> dict[str, Any]:
         """Those that differ from `fit`'s signature, by name."""
         named = {k: v for k, v in vars(self).items() if k != "sampling" and v is not None}
-        changed = {k: v for k, v in named.items() if k not in _UNSET or v != _UNSET[k]}
+        unset = {k: getattr(Arguments, k) for k in named}
+        changed = {k: v for k, v in named.items() if unset[k] is None or v != unset[k]}
         return changed | {k: "None" if v is None else v for k, v in self.sampling.items()}

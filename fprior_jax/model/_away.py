@@ -60,16 +60,27 @@ def reversion(
         size = size if frame is None else size * frame.y_scale
     else:
         weights = np.array([[1], [0]]) / np.broadcast_to(kernel.lengthscale, x[0].size)
-    x = x.reshape(len(x), -1)
-    pins = x[:0] if frame is None or frame.pins is None else np.asarray(frame.pins.x)
-    weights = weights * is_free
     return Reversion(
-        Extent.of(x, weights[0], weights[1], pins),
+        _extent(network, x, *(weights * is_free)),
         kernel.replace(lengthscale=1.0, variance=1.0),
         size,
         float(reach_spread),
         float(spread("variance")),
     )
+
+
+def around(earlier: Reversion | None, network: Network, x: np.ndarray) -> Reversion | None:
+    """The same return, from other rows."""
+    if earlier is None:
+        return None
+    x, old = np.asarray(network._inputs(x), float), earlier.extent
+    return earlier.replace(extent=_extent(network, x, old.weights, old.range_weights))
+
+
+def _extent(network: Network, x: np.ndarray, weights: Array, range_weights: Array) -> Extent:
+    x, pins = x.reshape(len(x), -1), getattr(network._stage, "pins", None)
+    known = x[:0] if pins is None else np.asarray(pins.x)
+    return Extent.of(x, np.asarray(weights), np.asarray(range_weights), known)
 
 
 def _vague_weights(x: np.ndarray, encoder: Encoder | None) -> np.ndarray:

@@ -78,7 +78,10 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         scale_shape=defaults.scale_shape,
         gibbs_every=defaults.gibbs_every,
         **(_sampling(case) if shaped is None else _last_layer_sampling(case, likelihood)),
+        length_share=1.0,
+        pads_rows=defaults.pads_rows and shaped is None,
         num_held_out=num_held_out,
+        num_first_rows=len(x),
         reversion=_away.reversion(case, network, matching["target"], x[sampled], sizes[0]),
     )
 
@@ -295,11 +298,13 @@ def _num_held_out(case: Case) -> int:
     by_default = case.is_large and not case.has_labels and given.network is given.likelihood is None
     by_default &= not (case.may_shape or case.directions)  # nothing automatic alters a belief
     calibrate = by_default if given.calibrate is None else given.calibrate
-    return min(case.defaults.max_held_out, num_rows // 20) if calibrate else 0
+    count = max(20, num_rows // 500 * 25) if case.defaults.pads_rows else num_rows // 20
+    return min(case.defaults.max_held_out, count) if calibrate else 0
 
 
 def default_mesh() -> Mesh | None:
-    """All of this host's accelerators, if it has several. It is no part of the recipe."""
+    """All of this host's accelerators, if it has several and none is the default."""
     devices = jax.local_devices()
     several = len(devices) > 1 and jax.default_backend() != "cpu"
+    several &= jax.default_device.value is None
     return Mesh(np.array(devices), ("chains",)) if several else None

@@ -55,6 +55,8 @@ class Defaults:
     quiet_noise: float  # under this share of y's spread, steps on minibatches shrink
     least_tied_floor: float  # under the noise, as a share of y's spread
     returns_to_prior: bool  # away from the data
+    pads_rows: bool
+    refit_share: float  # of the burn-in and the thinning, when chains go on with more rows
     max_units: int
     max_sampled_size: int  # rows times units, if the last layer needs a Markov chain
     last_layer_burnin: int
@@ -132,6 +134,8 @@ FIRST_RELEASE = Defaults(
     quiet_noise=0.05,
     least_tied_floor=1e-3,
     returns_to_prior=False,
+    pads_rows=False,
+    refit_share=0.2,
     max_units=2048,
     max_sampled_size=20_000_000,
     last_layer_burnin=150,
@@ -144,4 +148,5 @@ CURRENT = dataclasses.replace(
     least_tied_floor=0.02,
     many_rows=20_000,
     returns_to_prior=True,
+    pads_rows=True,
 )  # change a default here

@@ -1,5 +1,6 @@
 """`fit`'s first step: the user's data as a `Dataset`, with a warning for anything odd in it."""
 
+import dataclasses
 import functools
 import warnings
 from typing import Any
@@ -10,11 +11,12 @@ from fprior_jax import measurement
 from fprior_jax._core import checks
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import frames, tables, wild
-from fprior_jax._data.columns import check_places, column_names, target_names
+from fprior_jax._data.columns import check_places, column_names, in_order, target_names
 from fprior_jax._data.dataset import Dataset, filled, normal_scores
-from fprior_jax._data.encoder import Encoder
-from fprior_jax._data.labels import missing_labels, read_labels
-from fprior_jax._data.reading import choose_encoder, overruled, with_effects
+from fprior_jax._data.encoder import NEW, Encoder
+from fprior_jax._data.labels import class_array, encode_labels, missing_labels, read_labels
+from fprior_jax._data.reading import choose_encoder, overruled, with_effects, with_effects_again
+from fprior_jax._data.scaler import Scaler
 from fprior_jax._data.screening import screened
 from fprior_jax.likelihoods import Gaussian, Ordinal
 from fprior_jax.likelihoods._classes import ClassLikelihood
@@ -36,8 +38,14 @@ def describe(
     rows: dict[str, ArrayLike | None],
     given: Arguments,
     defaults: Defaults,
+    earlier: Scaler | None = None,
 ) -> Dataset:
-    """`rows` holds the mask, the sample weights and the exposure."""
+    """`rows` holds the mask, the sample weights and the exposure.
+
+    Given the scaler of an earlier fit, columns and labels are read as they were then.
+    """
+    if earlier is not None:
+        x, y = in_order("x", x, earlier.columns), in_order("y", y, earlier.y_columns)
     classify, notes = _classifies(y, given), list[str]()
     is_table = frames.is_table(x) or _num_axes(x) in (1, 2)
     columns = frames.read_columns("x", x) if is_table else []
@@ -48,6 +56,9 @@ def describe(
     if classify:
         keep = _without(missing_labels(y), keep, notes)
         classes, targets = read_labels(y, keep)
+        if earlier is not None and earlier.classes is not None:
+            labels, classes = class_array(classes)[targets], earlier.classes
+            targets = np.asarray(encode_labels(labels, classes))
     else:
         trims = adapt and given.likelihood is None
         classes, (targets, keep) = None, _numbers(y, columns, keep, trims, notes)
@@ -66,7 +77,10 @@ def describe(
     if columns:
         columns = [column.rows(keep) for column in columns]
         as_numbers = np.eye(len(classes))[targets] if classes else targets.reshape(len(targets), -1)
-        encoder, codes, inputs = _encoded(columns, names, as_numbers, weights, given, defaults)
+        if earlier is None:
+            encoder, codes, inputs = _encoded(columns, names, as_numbers, weights, given, defaults)
+        else:
+            encoder, codes, inputs = _encoded_again(columns, earlier, as_numbers, weights, notes)
         notes += _wild_inputs(columns, codes, encoder, np.flatnonzero(keep))
     elif given.columns is not None:
         raise ValueError("columns is for tables, but x holds images. Leave it out.")
@@ -75,9 +89,11 @@ def describe(
     if rows["exposure"] is not None:
         offset = (given.likelihood or Gaussian())._offset(rows["exposure"], keep, keep)
         exposure = np.exp(np.asarray(offset))[keep, 0]
-    data = Dataset(
-        inputs, targets, names, target_names(y), classes, exposure, weights, encoder, codes
-    )
+    y_names = target_names(y)
+    data = Dataset(inputs, targets, names, y_names, classes, exposure, weights, encoder, codes)
+    if earlier is not None:
+        data = dataclasses.replace(data, columns=earlier.columns, y_columns=earlier.y_columns)
+        earlier._check_suits(data)
     _check_parts(data, given)
     for note in notes + _copies(codes.reshape(len(codes), -1), targets):
         warnings.warn(note, FitWarning, stacklevel=3)
@@ -202,6 +218,29 @@ def _encoded(
     return encoder, codes, inputs
 
 
+def _encoded_again(
+    columns: list[frames.Column],
+    earlier: Scaler,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    notes: list[str],
+) -> tuple[Encoder, np.ndarray, np.ndarray]:
+    """The same by an earlier encoder, of which only the levels' effects change."""
+    if (encoder := earlier.encoder) is None:
+        raise ValueError("x is a table, but the model was fitted on images. Pass images.")
+    codes = encoder._codes("x", columns)
+    is_new = encoder.unknown(codes).any(axis=0) & ~np.isin(np.arange(len(columns)), encoder.flagged)
+    is_new &= ~encoder._has_levels | np.any(codes == NEW, axis=0)
+    if is_new.any():
+        notes.append(
+            f"Column {columns[int(is_new.argmax())].name!r} has a new level or its first gap, for "
+            "which the network has no input. To learn what it means, call fit."
+        )
+    weights = np.ones(len(y)) if weights is None else weights
+    encoder, inputs = with_effects_again(encoder, codes, normal_scores(y), weights)
+    return encoder, codes, inputs
+
+
 def _wild_inputs(
     columns: list[frames.Column], codes: np.ndarray, encoder: Any, rows: np.ndarray
 ) -> list[str]:
@@ -226,7 +265,7 @@ def _copies(codes: np.ndarray, y: np.ndarray) -> list[str]:
         return []
     counts = []
     for rows in (table, np.random.default_rng(0).permuted(table, axis=0)):
-        counts.append(len(rows) - len({row.tobytes() for row in rows}))
+        counts.append(len(rows) - len({hash(row.tobytes()) for row in rows}))
     if counts[0] <= max(10 * counts[1], len(table) / 100):
         return []
     return [

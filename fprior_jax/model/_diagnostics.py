@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fprior_jax._core.component import Component
+from fprior_jax._core.padding import padded
 from fprior_jax._core.records import saved
 from fprior_jax.classification import ClassPrediction
 from fprior_jax.matching._fidelity import Fidelity
@@ -98,25 +99,32 @@ def subset(num_rows: int) -> np.ndarray:
     return np.linspace(0, num_rows - 1, min(num_rows, _MAX_ROWS)).astype(int)
 
 
+def prediction_at(posterior: Posterior, x: np.ndarray, exposure: np.ndarray | None = None) -> Any:
+    """That of the chains alone, at these rows and then at their padding."""
+    exposure = None if exposure is None else padded(exposure)
+    return posterior.replace(_residual=None).predict(padded(x), exposure=exposure)
+
+
 def diagnose(
     posterior: Posterior, x: np.ndarray, y: np.ndarray, exposure: np.ndarray | None = None
 ) -> Diagnostics:
     rows = subset(len(x))
     x, y = x[rows], y[rows].reshape(len(rows), -1)
-    prediction = posterior.predict(x, exposure=None if exposure is None else exposure[rows])
+    prediction = prediction_at(posterior, x, None if exposure is None else exposure[rows])
     size = pattern = None
-    if (residuals := _residuals(prediction, y)) is not None:
+    if (residuals := _residuals(prediction, padded(y))) is not None:
+        residuals = residuals[: len(x)]
         size = float(np.sqrt(np.mean(residuals**2, axis=0)).max())
         pattern = _pattern(x.reshape(len(x), -1), residuals)
     if getattr(posterior, "exact", False):
         return Diagnostics(1.0, size, pattern)
-    rhat = np.asarray(prediction.rhat()) if posterior.shape[1] >= 4 else np.empty(0)
+    rhat = np.asarray(prediction.rhat())[: len(x)] if posterior.shape[1] >= 4 else np.empty(0)
     rhat = rhat[~np.isnan(rhat)]  # undefined where every draw is the same
     return Diagnostics(
         float(np.median(rhat)) if rhat.size else None,
         size,
         pattern,
-        _chain_deviations(np.asarray(prediction._identified(), float)),
+        _chain_deviations(np.asarray(prediction._identified(), float)[:, :, : len(x)]),
         posterior._num_divergent(),
     )
 

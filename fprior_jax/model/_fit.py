@@ -1,8 +1,6 @@
 """`fit`: describe the data, choose a recipe, match, sample and check."""
 
 import dataclasses
-import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,17 +16,17 @@ from fprior_jax._run.process import check_not_forked
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.matching._fidelity import measure
 from fprior_jax.matching._match import run_matcher
-from fprior_jax.model import _calibration, _defaults
+from fprior_jax.model import _defaults
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._choose import choose, default_mesh
 from fprior_jax.model._describe import describe
-from fprior_jax.model._diagnostics import Diagnostics, diagnose, subset
+from fprior_jax.model._diagnostics import Diagnostics, subset
 from fprior_jax.model._model import Model
+from fprior_jax.model._outcome import checked_model, warn_of
 from fprior_jax.model._prior_draws import prior_draws
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._sampling import sampling_stage
 from fprior_jax.networks import Network
-from fprior_jax.posterior import FitWarning
 from fprior_jax.priors._base import as_given, prior_for
 from fprior_jax.sampling import SamplingState
 from fprior_jax.storage._archive import PathLike
@@ -108,7 +106,7 @@ def fit(
         standardize: Whether to standardise x and, if the likelihood allows it, y.
         return_to_prior: Whether a matched network's draws give way to the target's as inputs leave
             the data. False lets the network extrapolate as it will.
-        calibrate: Keep a twentieth of the rows, at most 250, out of the fit, and conformalize
+        calibrate: Keep up to a twentieth of the rows, at most 250, out of the fit, and conformalize
             the intervals or the sets of classes on them. By default, regression on over 2,000 rows
             does so if its 90% intervals clearly miss 90% there.
         effort: Multiplies the length of the chains: below 1 for speed, above for accuracy.
@@ -180,11 +178,8 @@ def fit(
     # Choose. Both stages are built now, so that a mistake shows before any wait.
     recipe = _recipe(data, given, defaults, saver)
     x, y = recipe.scaler._transform(data)
-    held = recipe._held_out()
-    mesh = sampling.get("mesh", default_mesh())
-    sample = sampling_stage(
-        recipe, key, dataclasses.replace(data, x=x, y=y), given, mesh, saver, progress
-    )
+    standard, mesh = dataclasses.replace(data, x=x, y=y), sampling.get("mesh", default_mesh())
+    sample = sampling_stage(recipe, key, standard, given, mesh, saver, progress)
     matcher = recipe._matcher(x)
 
     # Match.
@@ -201,35 +196,13 @@ def fit(
     if prior_only:
         parts = recipe.network, prior, recipe.likelihood, (recipe.num_chains, recipe.num_draws)
         posterior = prior_draws(sample_key, *parts, data.num_targets, y.ndim == 1)
-        diagnostics, held = Diagnostics(None, None, None), np.zeros_like(held)
-    else:
-        posterior, unit_history, missed = sample(sample_key, prior)
-        history = history if unit_history is None else jax.device_put(unit_history)
-        diagnostics = diagnose(posterior, x, y, data.exposure).replace(missed_variance=missed)
-        if recipe.reversion is not None:  # after the checks, which are of the chains alone
-            residual = recipe.reversion.drawn(sample_key, math.prod(posterior.shape))
-            posterior = posterior.replace(_residual=residual)
-    diagnostics = diagnostics.replace(fidelity=fidelity)
-    for problem in diagnostics.problems():
-        warnings.warn(problem, FitWarning, stacklevel=2)
-    checked = x[~held][subset(int(np.sum(~held)))]
-    model = Model(prior, posterior, recipe.scaler, history, diagnostics, 1.0, checked, recipe)
-    return _calibrated(model, x, data, held, always=bool(calibrate))
-
-
-def _calibrated(
-    model: Model, x: np.ndarray, data: Dataset, held: np.ndarray, always: bool
-) -> Model:
-    """On the held-out rows that have every target. x is standardised."""
-    held = held & ~np.isnan(data.y.reshape(len(x), -1)).any(axis=1)
-    if not held.any():
-        return model
-    y = data.y[held] if model.classes is None else model.classes[data.y[held]]
-    exposure = None if data.exposure is None else data.exposure[held]
-    prediction = model.posterior.predict(x[held], exposure=exposure)._decoded(model.scaler)
-    if always or _calibration.clearly_misses(prediction, y):
-        return model._conformalized(prediction, y, exposure)
-    return model
+        warn_of(diagnostics := Diagnostics(None, None, None, fidelity=fidelity), stacklevel=3)
+        checked = x[subset(len(x))]
+        return Model(prior, posterior, recipe.scaler, history, diagnostics, 1.0, checked, recipe)
+    posterior, unit_history, missed = sample(sample_key, prior)
+    history = history if unit_history is None else jax.device_put(unit_history)
+    known = {"missed_variance": missed, "fidelity": fidelity}
+    return checked_model(sample_key, recipe, prior, history, posterior, data, standard, **known)
 
 
 def _digests(data: Dataset) -> dict[str, str]:

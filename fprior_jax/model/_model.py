@@ -111,6 +111,42 @@ class Model(Component):
             return prediction.replace(_calibration=Stretch(self.stretch))
         return prediction
 
+    def refit(
+        self,
+        key: Key,
+        x: ArrayLike,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+        effort: float = 1.0,
+        progress: bool = True,
+    ) -> "Model":
+        """The model of more rows, from its chains carried on for a fifth of their length.
+
+        The columns are read as before, and the recipe and the matched prior are kept. A network
+        that is shaped by its target has no chains to wait for, and is fitted anew.
+
+        Args:
+            key: A random key.
+            x, y: All the rows: those that were fitted, followed by the new ones.
+            sample_weight, exposure, mask, progress: As for `fit`, for all the rows.
+            effort: Multiplies the length of the chains. Raise it if the new rows change much.
+
+        Returns:
+            A new `Model`. Anything that `conformalize` added must be added again.
+
+        Example:
+            ```python
+            model = fp.fit(key, x[:40], y[:40], effort=0.2).refit(key, x, y)
+            ```
+        """
+        from fprior_jax.model._refit import refit  # which builds models, and so imports this file
+
+        rows = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
+        return refit(self, key, x, y, rows, effort, progress)
+
     def encode(self, x: ArrayLike) -> Codes:
         """A table with text, dates or gaps as a pytree, which `predict` takes under `jit`.
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fprior_jax import measurement, priors
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.padding import padded
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
 from fprior_jax._data.scaler import Scaler
@@ -54,7 +55,11 @@ class Recipe(Component):
             the steps between two draws of it.
         sampler, num_chains, num_burnin, num_draws, thinning, batch_size: As for
             `sample_posterior`. The sampler is None if the draws are exact.
+        length_share: The share of the first fit's burn-in and thinning that a refit took; else 1.
+        pads_rows: Whether the rows are padded to one of a few sizes, so that a fit to a few more
+            or fewer compiles nothing. The padding counts for nothing in the posterior.
         num_held_out: Rows kept out of sampling, on which the intervals are calibrated.
+        num_first_rows: The rows of the first fit, among which those lie, even after a refit.
         reversion: How draws return to the target away from the data; None if nothing is added.
     """
 
@@ -80,7 +85,10 @@ class Recipe(Component):
     num_draws: int
     thinning: int
     batch_size: int | None
+    length_share: float
+    pads_rows: bool = static()
     num_held_out: int
+    num_first_rows: int
     reversion: Reversion | None
 
     def _matcher(self, x: np.ndarray) -> Matcher | None:
@@ -91,7 +99,7 @@ class Recipe(Component):
         if points is None:
             origin = np.zeros(()) if frame is None else frame.origin.reshape(x.shape[1:])
             sizes: dict[str, Any] = {"size": self.num_points, "uniform_share": self.uniform_share}
-            points = measurement.around_data(x - origin, **sizes)
+            points = measurement.around_data((padded(x) if self.pads_rows else x) - origin, **sizes)
             points = points if frame is None else measurement._Shifted(points, origin)
         if isinstance(frame, Frame) and "target" not in self.given:  # the default is of unit size
             network, points = network.replace(_stage=frame.detail), StandardPoints(points, frame)
@@ -119,7 +127,8 @@ class Recipe(Component):
 
     def _held_out(self) -> np.ndarray:
         """A mask of the rows for calibration."""
-        return held_out(self.num_rows, self.num_held_out)
+        mask = held_out(self.num_first_rows, self.num_held_out)
+        return np.pad(mask, (0, self.num_rows - len(mask)))
 
     def __repr__(self) -> str:
         if traced(self) or np.ndim(self.num_rows):

@@ -1,12 +1,7 @@
 """How much each input of a table seems to matter, as a quick GP judges it."""
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-
-from fprior_jax._core.numerics import gaussian_log_prob
-from fprior_jax._core.tracing import host_float64
-from fprior_jax._core.types import Array
+from scipy.linalg import cho_factor, cho_solve
 
 _MAX_ROWS, _NUM_STEPS = 300, 40
 _IRRELEVANT = 4  # an input seems not to matter if its lengthscale is this many times the usual one
@@ -18,7 +13,8 @@ def lengthscales(x: np.ndarray, y: np.ndarray, sources: np.ndarray) -> np.ndarra
     x is standardised, and inputs that come from one column share theirs. Those that never vary get
     an infinite one.
     """
-    x, y, found = x[:_MAX_ROWS], _standard(y[:_MAX_ROWS]), np.full(x.shape[1], np.inf)
+    x, y = np.asarray(x[:_MAX_ROWS], float), _standard(np.asarray(y[:_MAX_ROWS], float))
+    found = np.full(x.shape[1], np.inf)
     varying = np.ptp(x, axis=0) > 0  # a constant's std can round to more than 0
     if not varying.any():
         return found
@@ -27,8 +23,7 @@ def lengthscales(x: np.ndarray, y: np.ndarray, sources: np.ndarray) -> np.ndarra
     logs, steps, signs = centre.copy(), np.full_like(centre, 0.2), np.zeros_like(centre)
     groups = np.r_[groups, len(columns), len(columns) + 1]
     for _ in range(_NUM_STEPS * bool(y.size)):  # Rprop: a step grows while its sign stays
-        with host_float64():
-            gradient = np.bincount(groups, _evidence_gradient(logs[groups], x[:, varying], y))
+        gradient = np.bincount(groups, _evidence_gradient(logs[groups], x[:, varying], y))
         previous, signs = signs, np.sign(gradient - (logs - centre) / 1.5**2)
         steps = np.minimum(steps * np.where(signs == previous, 1.2, 0.6), 0.5)
         logs = logs + signs * steps
@@ -64,13 +59,17 @@ def _standard(table: np.ndarray) -> np.ndarray:
     return (table - table.mean(axis=0)) / table.std(axis=0)
 
 
-@jax.jit
-@jax.grad
-def _evidence_gradient(logs: Array, x: Array, y: Array) -> Array:
-    """In the logarithms of the lengthscales, the variance and the noise."""
-    # Not `kernels.RBF`, whose exact differences float64 does not need, and a wide table cannot pay.
-    z = x * jnp.exp(-logs[:-2])
-    squares = jnp.sum(z**2, axis=1)
-    kernel = jnp.exp(logs[-2] + z @ z.T - squares / 2 - squares[:, None] / 2)
-    noise = jnp.exp(2 * logs[-1]) + 1e-4
-    return gaussian_log_prob(kernel + noise * jnp.eye(len(x)), y).sum()
+def _evidence_gradient(logs: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """In the logarithms of the lengthscales, the variance and the noise.
+
+    It is equation 5.9 of Rasmussen and Williams (2006), in NumPy, which has nothing to compile.
+    """
+    z, identity = x * np.exp(-logs[:-2]), np.eye(len(x))
+    squares, noise = np.sum(z**2, axis=1), np.exp(2 * logs[-1])
+    kernel = np.exp(logs[-2] + z @ z.T - squares / 2 - squares[:, None] / 2)
+    inverse = cho_solve(cho_factor(kernel + (noise + 1e-4) * identity), identity)
+    weights = inverse @ y
+    slopes = weights @ weights.T - y.shape[1] * inverse  # twice the gradient in the covariance
+    pulls = slopes * kernel
+    by_input = pulls.sum(axis=1) @ z**2 - np.sum(z * (pulls @ z), axis=0)
+    return np.r_[by_input, pulls.sum() / 2, noise * np.trace(slopes)]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
+from fprior_jax._core.padding import padded
 from fprior_jax._core.precision import rounded
 from fprior_jax._core.types import Key
 from fprior_jax._data.dataset import Dataset
@@ -36,13 +37,17 @@ def sampling_stage(
 
     `data` is standardised.
     """
-    network, likelihood, kept = recipe.network, recipe.likelihood, ~recipe._held_out()
+    network, likelihood = recipe.network, recipe.likelihood
+    kept = np.flatnonzero(~recipe._held_out())
+    count, kept = len(kept), padded(kept) if recipe.pads_rows else kept
     x, y = data.x[kept], data.y[kept]
     exposure, weights = (
         None if part is None else part[kept] for part in (data.exposure, data.weights)
     )
     options: dict[str, Any] = {name: getattr(recipe, name) for name in SAMPLING_OPTIONS}
     options["mesh"] = mesh
+    if recipe.pads_rows and recipe.batch_size is not None and recipe.batch_size >= count:
+        options["batch_size"] = None
     if mesh is not None and getattr(mesh, "is_multi_process", False):
         saver.refuse("on several hosts")
 
@@ -60,7 +65,7 @@ def sampling_stage(
         start: dict[str, Any] = {
             "init": given.init,
             "state": given.state,
-            "mask": None,
+            "mask": np.arange(len(x)) < count if recipe.pads_rows else None,
             "exposure": exposure,
             "sample_weight": weights,
         }

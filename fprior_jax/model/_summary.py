@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from fprior_jax import likelihoods
+from fprior_jax._core.padding import padded_size
 from fprior_jax._core.records import RECORDS
 from fprior_jax._core.types import Array
 from fprior_jax._data.reading import in_words
 from fprior_jax.matching._units import needed
+from fprior_jax.model._diagnostics import prediction_at
 from fprior_jax.networks import Network
 from fprior_jax.networks._basis import basis_of
 from fprior_jax.networks._builtin import CNN, MLP
@@ -49,6 +51,8 @@ def recipe_lines(recipe: "Recipe") -> Lines:
         f"{recipe.num_chains}, each with a burn-in of {int(recipe.num_burnin):,} steps, then a "
         f"draw every {recipe.thinning}; {'all' if batch == sampled else batch} rows in each step"
     )
+    chains += f"; the rows are padded to {padded_size(sampled):,}" * recipe.pads_rows
+    chains += "; they go on from an earlier fit" * bool(recipe.length_share != 1)
     drawing = [("sampler", named(recipe.sampler)), ("chains", chains)]
     return [
         ("data", _data(recipe)),
@@ -68,7 +72,7 @@ def recipe_lines(recipe: "Recipe") -> Lines:
 
 
 def outcome_lines(model: "Model") -> Lines:
-    (chains, draws), prediction = model.posterior.shape, model.posterior.predict(model._x)
+    (chains, draws), prediction = model.posterior.shape, prediction_at(model.posterior, model._x)
     lines = [("prior", f"{type(model.prior).__name__}, {_match_in_words(model)}")]
     for path, scale in getattr(model.prior, "scales", {}).items():
         lines.append(("", f"  {path:<16} scale {_numbers(scale)}"))
@@ -80,7 +84,8 @@ def outcome_lines(model: "Model") -> Lines:
     if model.scaler.classes is not None:
         lines.append(("classes", ", ".join(map(str, model.scaler.classes))))
     elif isinstance(prediction, RegressionPrediction):
-        noise = np.median(prediction.replace(flat=False).noise_std(), 0) * model.scaler.y_scale
+        noise = np.asarray(prediction.replace(flat=False).noise_std())[: len(model._x)]
+        noise = np.median(noise, axis=0) * model.scaler.y_scale
         lines.append(("noise", f"median standard deviation {_numbers(noise)}"))
         if "ties" in model.posterior.likelihood_params:
             pairs = cast(Any, prediction).correlation()[np.tril_indices(len(noise), -1)]
@@ -89,7 +94,7 @@ def outcome_lines(model: "Model") -> Lines:
     if model.diagnostics.chain_deviations is None and model.recipe is not None:
         mixing = "exact" if model.diagnostics.rhat else "from the prior alone"
     elif model.diagnostics.rhat is not None:
-        ess = np.median(prediction.ess())
+        ess = np.median(np.asarray(prediction.ess())[: len(model._x)])
         mixing = f"median R-hat {model.diagnostics.rhat:.2f}, median ESS {ess:.0f}"
     lines.append(("posterior", f"{chains} chains x {draws} draws, {mixing}"))
     if model._conformal is not None:
@@ -132,7 +137,9 @@ def _frame(recipe: "Recipe") -> Lines:
     mean = _numbers(frame.trend.level) if is_level else "the target's mean"  # type: ignore[attr-defined]
     inputs = "standardised x" if np.any(frame.origin) or np.any(frame.x_scale != 1) else "x"
     pins = "" if frame.pins is None else f", corrected at {len(frame.pins.x)} known values"
-    return [("function", f"{mean} + {_numbers(frame.y_scale)} x the network of {inputs}{pins}")]
+    mean, scale = f"{mean} + " * (mean != "0"), _numbers(frame.y_scale)
+    factor = f"{scale} x " * (scale != "1")
+    return [("function", f"{mean}{factor}the network of {inputs}{pins}")]
 
 
 def named(part: Any) -> str:

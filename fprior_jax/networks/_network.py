@@ -12,7 +12,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
-from fprior_jax._core.numerics import in_pieces
+from fprior_jax._core.numerics import in_pieces, precise_products
 from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Array, ArrayLike, PyTree
 from fprior_jax._data import tables
@@ -60,7 +60,9 @@ class Network(Component):
         if not self._layout.frozen:
             return self._features(x)
         encode = functools.partial(_frozen.encoded, self._code, self._layout, self._fixed)
-        return encode(x) if self._stage is None else self._stage.encoded(self._features(x), encode)
+        with precise_products():
+            stage = self._stage
+            return encode(x) if stage is None else stage.encoded(self._features(x), encode)
 
     def _outputs(self, params: PyTree, features: PyTree) -> Array:
         """From what either of those two returns."""
@@ -74,7 +76,8 @@ class Network(Component):
                 return forward(params, features)
             return self._stage.outputs(forward, params, features)
 
-        return outputs(params) if self._centre is None else self._linearised(outputs, params)
+        with precise_products():
+            return outputs(params) if self._centre is None else self._linearised(outputs, params)
 
     def _linearised(self, outputs: Callable[[PyTree], Array], params: PyTree) -> Array:
         leaves = by_path(params)[0]

@@ -4,9 +4,12 @@ On a CPU, XLA folds a transpose into the product that follows it and then takes 
 kernel. Making the transposed copy costs less than that saves.
 """
 
-import jax
+import functools
 
-from fprior_jax._core.types import Array
+import jax
+from jax.custom_derivatives import SymbolicZero
+
+from fprior_jax._core.types import Array, PyTree
 
 
 def transposed(matrix: Array) -> Array:
@@ -15,15 +18,24 @@ def transposed(matrix: Array) -> Array:
     )
 
 
-@jax.custom_jvp
 def few_rows_product(x: Array, kernel: Array) -> Array:
     """`x @ kernel`, with a faster gradient for the kernel."""
-    return x @ kernel
+    # The rules below are traced later, when the setting may no longer hold.
+    return _product(jax.default_matmul_precision.value, x, kernel)
 
 
-few_rows_product.defjvps(
-    lambda tangent, _, x, kernel: tangent @ kernel,
-    lambda tangent, _, x, kernel: jax.lax.dot_general(
-        transposed(x), tangent, (((0,), (0,)), ((), ()))
-    ),
-)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _product(precision: str | None, x: Array, kernel: Array) -> Array:
+    with jax.default_matmul_precision(precision):
+        return x @ kernel
+
+
+@functools.partial(_product.defjvp, symbolic_zeros=True)
+def _product_jvp(precision: str | None, primals: PyTree, tangents: PyTree) -> tuple[Array, Array]:
+    (x, kernel), terms = primals, []
+    with jax.default_matmul_precision(precision):
+        if not isinstance(tangents[0], SymbolicZero):
+            terms.append(tangents[0] @ kernel)
+        if not isinstance(tangents[1], SymbolicZero):
+            terms.append(jax.lax.dot_general(transposed(x), tangents[1], (((0,), (0,)), ((), ()))))
+    return _product(precision, x, kernel), sum(terms[1:], terms[0])

@@ -1,21 +1,20 @@
 """What all predictive distributions share."""
 
+import dataclasses
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component
-from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
 from fprior_jax._data.columns import in_order
 from fprior_jax._data.scaler import Scaler
+from fprior_jax.prediction._mixing import diagnose
 
 
 class Prediction(Component):
@@ -26,6 +25,8 @@ class Prediction(Component):
     """
 
     values: Array
+    # What `_identified` was before draws of the prior were blended in, if any were.
+    _sampled: Array | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def functions(self) -> Array:
@@ -39,7 +40,10 @@ class Prediction(Component):
         )
 
     def rhat(self) -> Array:
-        """Rank-normalised split R-hat of the function at each point; near 1 if chains agree."""
+        """Rank-normalised split R-hat of the function at each point; near 1 if chains agree.
+
+        Like `ess`, it is of the sampled network, before any return to the prior away from the data.
+        """
         return self._diagnose("rhat")
 
     def ess(self, kind: str = "bulk") -> Array:
@@ -53,11 +57,14 @@ class Prediction(Component):
                 f"{name} needs at least 4 draws in each chain, but there are "
                 f"{self.values.shape[1]}. Sample with a larger num_draws."
             )
-        return self._shaped(_diagnose(name, self._identified()))
+        values = self._identified() if self._sampled is None else self._sampled
+        return jax.device_put(self._shaped(diagnose(name, values)))
 
     def _decoded(self, scaler: Scaler) -> "Prediction":
         """The same prediction in the user's terms: the units, column names or labels of y."""
-        return RescaledPrediction(self.values, self, scaler) if scaler.rescales_y else self
+        if not scaler.rescales_y:
+            return self
+        return RescaledPrediction(self.values, self, scaler, _sampled=self._sampled)
 
     def _observe(self, key: Key) -> Array | None:
         """One new y under each draw, (chains, draws, points, ...), if the class can make them."""
@@ -148,14 +155,3 @@ def observed(
 def precise(array: Array) -> Array:
     """In float64 where possible, so that a large offset does not swallow the detail."""
     return array if traced(array) else np.asarray(array, np.float64)
-
-
-@partial(jax.jit, static_argnums=0)
-def _diagnose(name: str, values: Array) -> Array:
-    from blackjax import diagnostics  # importing BlackJAX starts a backend
-
-    def piece(values: Array) -> Array:
-        result = getattr(diagnostics, name)(values, chain_axis=1, sample_axis=2)
-        return result.reshape(len(values), -1)
-
-    return in_pieces(piece, jnp.moveaxis(values, 2, 0), 16 * values[:, :, 0].size)

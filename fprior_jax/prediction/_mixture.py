@@ -3,7 +3,7 @@
 `y` and `tail` are (outputs,).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,9 @@ from jax.scipy.special import logsumexp, ndtri
 from fprior_jax._core.numerics import noise_log_prob, safe_sqrt
 from fprior_jax._core.types import Array
 from fprior_jax.prediction._noise import StandardNoise
+
+# Points go through in pieces that fit a cache, and so few wait for one whose quantile is slow.
+PIECE = 2**18
 
 
 class Mixture(NamedTuple):
@@ -44,12 +47,9 @@ def noise(parts: Mixture) -> Array:
     return jnp.sqrt(variance * jnp.mean(parts.noise**2, axis=0))
 
 
-def _log_probs(parts: Mixture, y: Array) -> Array:
-    return noise_log_prob(y - parts.means, jnp.log(parts.scales), parts.df)
-
-
 def log_prob(parts: Mixture, y: Array) -> Array:
-    terms = jnp.where(jnp.isnan(y), 0, _log_probs(parts, jnp.where(jnp.isnan(y), 0, y)))
+    errors = jnp.where(jnp.isnan(y), 0, y) - parts.means
+    terms = jnp.where(jnp.isnan(y), 0, noise_log_prob(errors, jnp.log(parts.scales), parts.df))
     return logsumexp(terms.sum(axis=1)) - jnp.log(len(parts.means))
 
 
@@ -57,34 +57,73 @@ def cdf(parts: Mixture, y: Array) -> Array:
     return jnp.mean(parts.weights * parts.standard.cdf((y - parts.means) / parts.scales), axis=0)
 
 
-def quantile(parts: Mixture, tail: Array) -> Array:
-    """The point with probability `tail` below it or, if that is negative, `-tail` above it.
+def _density(parts: Mixture, y: Array) -> Array:
+    terms = jnp.exp(noise_log_prob((y - parts.means) / parts.scales, 0.0, parts.df))
+    return jnp.mean(parts.weights * terms / parts.scales, axis=0)
 
-    Found by bisection between the least and the greatest of the components' own quantiles.
-    """
+
+def quantile(parts: Mixture, tail: Array) -> Array:
+    """The point with probability `tail` below it or, if that is negative, `-tail` above it."""
     # Mirror an upper quantile into the lower tail, where probabilities keep their precision.
     sign = jnp.sign(tail)
     parts, level = parts._replace(means=sign * parts.means), sign * tail
+    root = _lower_quantile(*jax.lax.stop_gradient((parts, level)))
+    # The root's derivative, by the implicit function theorem.
+    density = jax.lax.stop_gradient(jnp.maximum(_density(parts, root), 1e-30))
+    return sign * _moving_with(root, (level - cdf(parts, root)) / density)
 
-    def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (bounds[0] + bounds[1]) / 2
-        below = cdf(parts, middle) < level
-        return jnp.where(below, middle, bounds[0]), jnp.where(below, bounds[1], middle)
 
-    # A t quantile lies between the Gaussian one and the bound for 2 degrees of freedom.
+@jax.custom_jvp
+def _moving_with(value: Array, other: Array) -> Array:
+    """`value`, with the derivative of `other`, which XLA computes only if that is wanted."""
+    return value
+
+
+_moving_with.defjvps(None, lambda tangent, *_: tangent)
+
+
+class _Search(NamedTuple):
+    point: Array
+    low: Array
+    high: Array
+    moved: Array  # the size of the latest step
+    done: Array
+    count: Any  # of steps; Any, as it hides tuple.count
+
+
+def _lower_quantile(parts: Mixture, level: Array) -> Array:
+    """Newton's method on log F, which bisects where a step leaves the bracket or fails to halve."""
+    # The root lies between the least and the greatest of the components' own quantiles, and a t
+    # quantile between the Gaussian one and the bound for 2 degrees of freedom.
     inner = ndtri(level)
     outer = inner if parts.df is None else -jax.lax.rsqrt(2 * level) * (level < 0.5)
-    bounds = (
-        (parts.means + parts.scales * outer).min(0),
-        (parts.means + parts.scales * inner).max(0),
-    )
-    num_halvings = jnp.finfo(bounds[0].dtype).nmant + 4
-    bounds = jax.lax.fori_loop(0, num_halvings, halve, jax.lax.stop_gradient(bounds))
-    root = jax.lax.stop_gradient((bounds[0] + bounds[1]) / 2)
-    # A zero whose derivative is the root's, by the implicit function theorem.
-    error = cdf(parts, root) - level
-    density = jax.lax.stop_gradient(jnp.mean(parts.weights * jnp.exp(_log_probs(parts, root)), 0))
-    return sign * (root - (error - jax.lax.stop_gradient(error)) / jnp.maximum(density, 1e-30))
+    low = (parts.means + parts.scales * outer).min(0)
+    high = (parts.means + parts.scales * inner).max(0)
+    centre = jnp.mean(parts.weights * parts.means, axis=0)
+    variance = jnp.mean(parts.weights * (parts.scales**2 + (parts.means - centre) ** 2), axis=0)
+    precision = jnp.finfo(low.dtype)
+
+    def improve(search: _Search) -> _Search:
+        point, below = search.point, cdf(parts, search.point)
+        error = jnp.log(level / below)
+        step = error * below / _density(parts, point)
+        low, high = (
+            jnp.where(error > 0, point, search.low),
+            jnp.where(error > 0, search.high, point),
+        )
+        is_sound = (low <= point + step) & (point + step <= high) & (2 * abs(step) <= search.moved)
+        is_near = abs(error) < precision.eps**0.5 / 4  # one more step squares this error
+        new = jnp.select([is_sound, is_near], [point + step, point], (low + high) / 2)
+        new = jnp.where(search.done, point, new)
+        done = search.done | is_near | (new == point)
+        return _Search(new, low, high, abs(new - point), done, search.count + 1)
+
+    def goes_on(search: _Search) -> Array:
+        return ~search.done.all() & (search.count < 4 * precision.nmant)
+
+    guess = jnp.clip(centre + jnp.sqrt(variance) * inner, low, high)
+    first = _Search(guess, low, high, 2 * (high - low), jnp.zeros(low.shape, bool), 0)
+    return jax.lax.while_loop(goes_on, improve, first).point
 
 
 def _mean_size(centre: Array, scale: Array, standard: StandardNoise) -> Array:
@@ -102,12 +141,12 @@ def crps(parts: Mixture, y: Array) -> Array:
         return _mean_size(means - one[0], jnp.hypot(scales, one[1]), standard) / 2
 
     def area(u: Array) -> Array:  # the integral of F (1 - F), on a grid that widens outwards
-        width = jnp.hypot(spread(parts), scales.mean(axis=0))
-        below = cdf(parts, mean(parts) + width * jnp.sinh(u))
-        return 12 * width * jnp.cosh(u) * below * (1 - below)
+        below = cdf(parts, centre + width * jnp.sinh(jnp.sinh(u)))
+        return 5 * width * jnp.cosh(jnp.sinh(u)) * jnp.cosh(u) * below * (1 - below)
 
     if parts.df is None:
         terms = jax.lax.map(pairs, (means, scales))
     else:
-        terms = jax.lax.map(area, jnp.linspace(-6, 6, 96, endpoint=False))
+        centre, width = mean(parts), jnp.hypot(spread(parts), scales.mean(axis=0))
+        terms = jax.lax.map(area, jnp.linspace(-2.5, 2.5, 48, endpoint=False))
     return _mean_size(y - means, scales, standard) - terms.mean(axis=0)

@@ -185,7 +185,7 @@ class RegressionPrediction(Prediction):
             spreads = None if self.moments is None else parts[1]
             return summary(_mixture.Mixture(parts[0], parts[-1], noise, spreads), *args)
 
-        return in_pieces(lambda xs: jax.vmap(one)(*xs), (by_point, *args), cost)
+        return in_pieces(lambda xs: jax.vmap(one)(*xs), (by_point, *args), cost, _mixture.PIECE)
 
     @partial(jax.jit, static_argnums=2)
     def _sample(self, key: Key, num_samples: int) -> Array:

@@ -144,7 +144,9 @@ class ShapedPrediction(RegressionPrediction):
             return summary(parts, argument, *[self._law.support] * mapped)
 
         cost = 4 * by_point[0][0].size
-        return in_pieces(lambda rows: jax.vmap(one)(*rows), [*by_point, argument], cost)
+        return in_pieces(
+            lambda rows: jax.vmap(one)(*rows), [*by_point, argument], cost, _mixture.PIECE
+        )
 
     @jax.jit
     def _new(self, key: Key, picks: Array) -> Array:

@@ -12,6 +12,7 @@ from typing import Any, cast
 from fprior_jax._core.component import Component
 from fprior_jax._core.records import RECORDS
 from fprior_jax.networks import Network
+from fprior_jax.prediction import Prediction
 from fprior_jax.storage import _archive
 from fprior_jax.storage._decoding import Decoder
 from fprior_jax.storage._encoding import Encoder
@@ -67,4 +68,5 @@ def register_pickling() -> None:
         if issubclass(kind, Component):
             copyreg.pickle(kind, lambda value: (unpacked, packed(value)))
             kind.__setstate__ = _restore_version_1
-    _Sampled.__setstate__ = _restore_version_1  # type: ignore[attr-defined]
+    for kind in (_Sampled, Prediction):
+        kind.__setstate__ = _restore_version_1

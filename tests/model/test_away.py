@@ -137,3 +137,11 @@ def test_two_moons_are_sure_only_near_the_data():
     with_it, without = (own.predict(x[200:]) for own in (model, plain))
     assert fp.metrics.nll(with_it, y[200:]) < fp.metrics.nll(without, y[200:]) + 0.02
     assert fp.metrics.accuracy(with_it, y[200:]) >= fp.metrics.accuracy(without, y[200:])
+
+
+def test_rhat_and_ess_are_the_chains_own_however_far_the_point(model):
+    plain = model.replace(posterior=model.posterior.replace(_residual=None)).predict(FAR)
+    blended = model.predict(FAR)
+    np.testing.assert_allclose(blended.rhat(), plain.rhat(), rtol=1e-3)
+    np.testing.assert_allclose(blended.ess(), plain.ess(), rtol=1e-2)
+    assert np.all(plain.ess() < blended.replace(_sampled=None).ess() / 4)

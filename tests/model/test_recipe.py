@@ -70,7 +70,7 @@ def test_defaults_by_the_kind_of_data(
     assert (recipe.sampler.step_size, recipe.sampler.temperature) == (step_size, 1)
     assert (recipe.num_chains, recipe.num_burnin, recipe.thinning, recipe.batch_size) == lengths
     assert (recipe.num_held_out, recipe.matched_outputs, recipe.given) == (num_held_out, 1, ())
-    assert len(chosen.plan.problem.x) == len(x) - num_held_out
+    assert chosen.plan.problem.num_rows == len(x) - num_held_out
     assert (recipe.input_factors is None) == (x is IMAGES)
 
 

@@ -114,3 +114,30 @@ def test_rhat_and_ess_of_an_autoregression():
     assert np.all(mixing.replace(values=values + 3 * np.arange(4)[:, None, None, None]).rhat() > 2)
     with pytest.raises(ValueError, match="at least 4 draws"):
         PREDICTION.rhat()
+
+
+@pytest.mark.parametrize("shape", [(4, 50), (1, 9)])
+def test_rhat_and_ess_on_the_host_are_those_of_blackjax(shape):
+    values = np.random.default_rng(0).normal(size=(*shape, 6, 2))
+    values = (values + np.linspace(0, 1, 6)[:, None] * values.cumsum(axis=1)).astype(np.float32)
+    values[:, :, 0, 0] = 1
+
+    def measures(prediction):
+        return prediction.rhat(), prediction.ess(), prediction.ess("tail")
+
+    mixing = fp.RegressionPrediction(values, 1.0)
+    np.testing.assert_allclose(measures(mixing), jax.jit(measures)(mixing), rtol=1e-3)
+
+
+@pytest.mark.parametrize("df", [None, 2.5, 8.0])
+def test_quantiles_of_awkward_mixtures_are_found(df):
+    """Narrow steps, distant modes and scales that differ a millionfold defeat Newton's method."""
+    random = np.random.default_rng(2)
+    means = random.standard_cauchy(size=(1, 7, 300, 1)).astype(np.float32)
+    scales = (10.0 ** random.uniform(-4, 2, size=means.shape)).astype(np.float32)
+    parts = (stats.norm if df is None else stats.t)(*[df] * bool(df), means, scales)
+    for level in (1e-5, 0.05, 0.5, 0.999):
+        found = np.asarray(fp.RegressionPrediction(means, scales, df=df).quantile(level), float)
+        slack, error = 1e-6 * (1 + abs(found)), 1e-4 * min(level, 1 - level)
+        assert np.all(parts.cdf(found - slack).mean(axis=(0, 1)) < level + error)
+        assert np.all(parts.cdf(found + slack).mean(axis=(0, 1)) > level - error)

@@ -7,6 +7,7 @@ import runpy
 import socket
 import subprocess
 import sys
+import types
 
 import jax
 import numpy as np
@@ -22,9 +23,11 @@ from helpers import (
     assert_trees_close,
     exact_posterior,
     sample,
+    small_fit,
 )
 
 import fprior_jax as fp
+from fprior_jax._core import memory
 from fprior_jax.model._choose import default_mesh
 
 EXAMPLE = ROOT / "examples" / "multi_host.py"
@@ -75,6 +78,23 @@ def test_fit_takes_a_mesh_of_all_local_accelerators(monkeypatch):
     assert default_mesh() is None
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     assert list(default_mesh().devices) == jax.devices("cpu")
+    with jax.default_device(jax.devices("cpu")[1]):
+        assert default_mesh() is None
+
+
+def test_the_default_device_is_used():
+    device = jax.devices("cpu")[2]
+    with jax.default_device(device):
+        posterior = small_fit().posterior
+        results = posterior.params, posterior.predict(X).values
+    assert all(leaf.devices() == {device} for leaf in jax.tree.leaves(results))
+
+
+def test_the_memory_guard_reads_the_device(monkeypatch):
+    small = types.SimpleNamespace(memory_stats=lambda: {"bytes_limit": 1e8})
+    monkeypatch.setattr(memory, "current_device", lambda: small)
+    with pytest.raises(ValueError, match=r"over half of the 0\.1 GB"):
+        sample(num_draws=2_000_000)
 
 
 @pytest.mark.slow
@@ -148,6 +168,21 @@ def test_covariances_use_full_precision_whatever_the_default():
     products = [line for line in lines if "stablehlo.dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize(("setting", "expected"), [(None, "HIGHEST"), ("bfloat16", "DEFAULT")])
+def test_networks_use_full_precision_unless_the_user_trades_it(setting, expected):
+    def gradient(params, x):
+        return jax.grad(lambda params: network.apply(params, x).sum())(params)
+
+    perceptron, images = fp.networks.mlp(2, (30, 30)), fp.networks.cnn((8, 8))
+    for network, rows in ((perceptron, 4), (perceptron, 99), (images, 4)):
+        params = jax.eval_shape(fp.priors.gaussian(network).sample, KEY)
+        with jax.default_matmul_precision(setting):
+            lowered = jax.jit(gradient).lower(params, np.ones((rows, *network.input_shape)))
+        products = [line for line in lowered.as_text().splitlines() if ".dot_general" in line]
+        assert len(products) > 5
+        assert all(("HIGHEST" in line) == (expected == "HIGHEST") for line in products)
 
 
 def working_gigabytes(fn, *args):

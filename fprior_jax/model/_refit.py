@@ -1,0 +1,102 @@
+"""`Model.refit`: the same recipe and prior on more rows, with the chains carried on."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from fprior_jax._core import checks
+from fprior_jax._core.tracing import inside_transformation
+from fprior_jax._core.types import ArrayLike, Key
+from fprior_jax._data.dataset import Dataset
+from fprior_jax._run.process import check_not_forked
+from fprior_jax.model import _away, _defaults
+from fprior_jax.model._arguments import SAMPLING_OPTIONS, Arguments
+from fprior_jax.model._choose import choose, default_mesh
+from fprior_jax.model._describe import describe
+from fprior_jax.model._model import Model
+from fprior_jax.model._outcome import checked_model, checked_rows
+from fprior_jax.model._recipe import Recipe
+from fprior_jax.model._sampling import sampling_stage
+from fprior_jax.storage._checkpoint import Checkpoint
+
+
+def refit(
+    model: Model,
+    key: Key,
+    x: ArrayLike,
+    y: ArrayLike,
+    rows: dict[str, ArrayLike | None],
+    effort: float,
+    progress: bool,
+) -> Model:
+    """`rows` holds the mask, the sample weights and the exposure."""
+    check_not_forked()
+    if inside_transformation(checks.key(key), model, x, y):
+        raise TypeError("refit is host code. Under jit or vmap, give sample_posterior a state.")
+    if (earlier := model.recipe) is None or model.posterior.state is None:
+        raise ValueError(
+            "The model has no chains to continue under a recipe: it is from a version 1 file, or "
+            "was fitted with prior_only=True. Call fit."
+        )
+    for name in {"exposure", "sample_weight"} & set(earlier.given):
+        if rows[name] is None:
+            raise ValueError(f"The model was fitted with {name}. Pass it again, for every row.")
+    given = _arguments(earlier, effort)
+    data = describe(x, y, rows, given, _defaults.CURRENT, earlier.scaler)
+    if len(data.x) < earlier.num_rows:
+        raise ValueError(
+            f"x has {len(data.x):,} rows, but the model was fitted on {int(earlier.num_rows):,}. "
+            "Pass those again, followed by the new ones."
+        )
+    if earlier._is_shaped:  # its units must follow the rows, and its draws need no chain to go on
+        recipe = choose(data, given, _defaults.CURRENT)
+        prior = recipe.prior
+    else:
+        recipe, prior = _continued(model, earlier, data, given.effort), model.prior
+        given.state = model.posterior.state
+    inputs, targets = recipe.scaler._transform(data)
+    standard = dataclasses.replace(data, x=inputs, y=targets)
+    options = given, default_mesh(), Checkpoint(None, 0), progress
+    posterior, unit_history, missed = sampling_stage(recipe, key, standard, *options)(key, prior)
+    history = model.history if unit_history is None else jax.device_put(unit_history)
+    known = {"missed_variance": missed, "fidelity": model.diagnostics.fidelity}
+    return checked_model(key, recipe, prior, history, posterior, data, standard, **known)
+
+
+def _arguments(recipe: Recipe, effort: float) -> Arguments:
+    """Those of the first fit, as far as reading the data or shaping a network depends on them."""
+
+    def passed(*names: str) -> dict[str, Any]:
+        return {name: getattr(recipe, name) for name in names if name in recipe.given}
+
+    return Arguments(
+        **passed("network", "prior", "target", "likelihood"),
+        task="regression" if recipe.scaler.classes is None else "classification",
+        standardize="standardize" not in recipe.given,
+        calibrate=bool(recipe.num_held_out) if "calibrate" in recipe.given else None,
+        effort=effort,
+        sampling=passed(*SAMPLING_OPTIONS),
+    )
+
+
+def _continued(model: Model, earlier: Recipe, data: Dataset, effort: float) -> Recipe:
+    share = effort * _defaults.CURRENT.refit_share
+    recipe = earlier.replace(
+        scaler=earlier.scaler.replace(encoder=data.encoder),
+        num_rows=len(data.x),
+        num_burnin=math.ceil(earlier.num_burnin / earlier.length_share * share),
+        thinning=math.ceil(earlier.thinning / earlier.length_share * share),
+        length_share=share,
+    )
+    x, held = recipe.scaler._transform(data)[0], recipe._held_out()
+    own = slice(None if data.encoder is None else len(data.encoder.quantities))
+    again = x[checked_rows(earlier._held_out())]
+    if held.any() and not np.allclose(again[:, own], model._x[:, own], atol=1e-4):
+        raise ValueError(
+            "x must begin with the rows that the model was fitted on, in their order, since some "
+            "of them are held out for calibration. Put the new rows last."
+        )
+    return recipe.replace(reversion=_away.around(recipe.reversion, recipe.network, x[~held]))

@@ -1,0 +1,109 @@
+"""More rows: shared programs, and chains that go on."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import (
+    KEY,
+    LEVELS,
+    LONG,
+    PRIOR,
+    QUERIES,
+    TIMES,
+    X,
+    Y,
+    assert_moments,
+    exact_posterior,
+    small_fit,
+    stated,
+)
+
+import fprior_jax as fp
+from fprior_jax._core.padding import padded_size
+
+pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
+RANDOM = np.random.default_rng(0)
+ROWS = RANDOM.normal(size=(440, 2))
+TARGETS = ROWS[:, 0] + RANDOM.normal(size=440)
+
+
+def test_padding_is_small_and_has_few_sizes():
+    counts = np.r_[1:5000, 10**6]
+    sizes = np.array([padded_size(int(count)) for count in counts])
+    assert np.all((counts <= sizes) & (sizes < np.maximum(counts + 16, 1.125 * counts + 1)))
+    assert len(np.unique(sizes)) < 60
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("batch_size", [None, 17])
+def test_neither_padding_nor_a_refit_changes_the_exact_posterior(batch_size):
+    options = LONG | {"prior": PRIOR, "standardize": False, "batch_size": batch_size}
+    model = small_fit(X[:17], Y[:17], **options)
+    assert_moments(model.posterior, *exact_posterior(X[:17], Y[:17]))
+    if batch_size is None:
+        more = model.refit(KEY, X, Y, progress=False)
+        assert_moments(more.posterior, *exact_posterior())
+        assert more.posterior.state.step == 1.2 * model.posterior.state.step
+
+
+def test_a_default_fit_to_a_few_more_rows_compiles_nothing(compiled):
+    def fit(count):
+        return fp.fit(KEY, ROWS[:count], TARGETS[:count], effort=0.01, progress=False)
+
+    fit(52).refit(KEY, ROWS[:53], TARGETS[:53], progress=False).summary()
+    compiled.clear()
+    for count in (49, 57, 63):
+        model = fit(count).refit(KEY, ROWS[: count + 1], TARGETS[: count + 1], progress=False)
+        assert "padded to 64; they go on" in " ".join(model.summary().split())
+    assert compiled["programs"] == 0
+
+    far = np.array([[30.0, 30.0]])
+    again = model.refit(KEY, np.r_[ROWS[:64], far, far + 0.1], TARGETS[:66], progress=False)
+    assert again.novelty(far).scores < 1 < model.novelty(far).scores
+    assert again.recipe.num_burnin == model.recipe.num_burnin == 10
+
+
+def test_a_shaped_network_is_fitted_anew():
+    model = stated(x=TIMES[:15], y=LEVELS[:15]).refit(KEY, TIMES, LEVELS, progress=False)
+    np.testing.assert_allclose(model.predict(QUERIES).std(), stated().predict(QUERIES).std(), 1e-4)
+
+
+def test_rows_for_calibration_stay_unseen():
+    model = small_fit(ROWS[:420], TARGETS[:420], calibrate=True)
+    more = model.refit(KEY, ROWS, TARGETS, progress=False)
+    held = [np.flatnonzero(own.recipe._held_out()) for own in (model, more)]
+    np.testing.assert_array_equal(*held)
+    assert "conformal, on 20 held-out rows" in more.summary()
+    with pytest.raises(ValueError, match="must begin with the rows"):
+        model.refit(KEY, ROWS[::-1], TARGETS[::-1])
+
+
+@pytest.mark.slow
+def test_a_raw_table_is_read_as_before_and_its_effects_are_estimated_again():
+    firms = np.arange(440) % 80
+    frame = pd.DataFrame({"size": ROWS[:, 0], "firm": [f"f{own}" for own in firms]})
+    labels = np.where(TARGETS + 3 * (firms % 2) > 1.5, "high", "low")
+    model = fp.fit(KEY, frame[:300], labels[:300], task="classification", effort=0.1)
+    more = model.refit(KEY, frame[["firm", "size"]], labels)
+    doubts = [own.scaler.encoder.pooled[0].table[1:, -1].mean() for own in (model, more)]
+    assert doubts[1] < doubts[0]
+    assert fp.metrics.accuracy(more.predict(frame), labels) > 0.8
+    with pytest.warns(fp.FitWarning, match="'firm' has a new level"):
+        model.refit(KEY, frame.replace("f3", "other"), labels)
+    with pytest.raises(ValueError, match="label 'none' in row 439"):
+        model.refit(KEY, frame, [*labels[:-1], "none"])
+
+
+@pytest.mark.parametrize(
+    ("options", "x", "y", "message"),
+    [
+        ({}, X[:5], Y[:5], "Pass those again, followed by the new ones"),
+        ({}, np.c_[X, X], Y, "fitted on 2 columns"),
+        ({}, X, np.c_[Y, Y], "fitted on 1 columns"),
+        ({"prior_only": True}, X, Y, "no chains to continue"),
+        ({"sample_weight": np.arange(1, 25)}, X, Y, "fitted with sample_weight"),
+    ],
+)
+def test_what_cannot_go_on_is_refused(options, x, y, message):
+    with pytest.raises(ValueError, match=message):
+        small_fit(**options).refit(KEY, x, y)
