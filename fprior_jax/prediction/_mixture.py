@@ -3,13 +3,14 @@
 `y` and `tail` are (outputs,).
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import logsumexp, ndtri
 
-from fprior_jax._core.numerics import noise_log_prob, safe_sqrt
+from fprior_jax._core.numerics import noise_log_prob, safe_sqrt, update_if
 from fprior_jax._core.types import Array
 from fprior_jax.prediction._noise import StandardNoise
 
@@ -140,13 +141,32 @@ def crps(parts: Mixture, y: Array) -> Array:
     def pairs(one: tuple[Array, Array]) -> Array:  # a difference of Gaussians is Gaussian
         return _mean_size(means - one[0], jnp.hypot(scales, one[1]), standard) / 2
 
-    def area(u: Array) -> Array:  # the integral of F (1 - F), on a grid that widens outwards
+    is_gaussian = parts.df is None
+    half = jax.lax.map(pairs, (means, scales)).mean(axis=0) if is_gaussian else _area(parts)
+    return _mean_size(y - means, scales, standard) - half
+
+
+def _area(parts: Mixture) -> Array:
+    """The integral of F (1 - F), on a grid that widens outwards, and is halved where need be."""
+    centre, width = mean(parts), jnp.hypot(spread(parts), parts.scales.mean(axis=0))
+
+    def height(u: Array) -> Array:
         below = cdf(parts, centre + width * jnp.sinh(jnp.sinh(u)))
         return 5 * width * jnp.cosh(jnp.sinh(u)) * jnp.cosh(u) * below * (1 - below)
 
-    if parts.df is None:
-        terms = jax.lax.map(pairs, (means, scales))
-    else:
-        centre, width = mean(parts), jnp.hypot(spread(parts), scales.mean(axis=0))
-        terms = jax.lax.map(area, jnp.linspace(-2.5, 2.5, 48, endpoint=False))
-    return _mean_size(y - means, scales, standard) - terms.mean(axis=0)
+    def total(count: int, offset: float) -> Array:
+        return jax.lax.map(height, 5 * (jnp.arange(count) + offset) / count - 2.5).mean(axis=0)
+
+    def is_coarse(count: int) -> Array:
+        """Whether the grid's steps are too wide for the components that lie there."""
+        steps = 5 / count * (1 + ((parts.means - centre) / width) ** 2)  # in widths, at most
+        errors = steps * jnp.exp(-5 * parts.scales / (width * steps))
+        return jnp.any(errors.mean(axis=0) > 1e-3)
+
+    def refined(count: int, area: Array) -> Array:
+        return (area + total(count, 0.5)) / 2
+
+    area = total(32, 0)
+    for count in (32, 64):
+        area = update_if(is_coarse(count), partial(refined, count), area)
+    return area

@@ -141,3 +141,19 @@ def test_quantiles_of_awkward_mixtures_are_found(df):
         slack, error = 1e-6 * (1 + abs(found)), 1e-4 * min(level, 1 - level)
         assert np.all(parts.cdf(found - slack).mean(axis=(0, 1)) < level + error)
         assert np.all(parts.cdf(found + slack).mean(axis=(0, 1)) > level - error)
+
+
+def test_the_crps_of_t_mixtures_is_precise_and_grows_with_their_scale():
+    random = np.random.default_rng(3)
+    means = random.normal(size=(1, 40, 50, 1)) * np.geomspace(0.1, 10, 50)[:, None]
+    scales, y = np.exp(random.normal(size=means.shape) / 3), np.zeros((50, 1))
+    grid = np.sinh(np.linspace(0, 6, 1500))[:, None, None, None]
+    parts = stats.t(8, means[0], scales[0])
+    squares = parts.cdf(-grid).mean(axis=1) ** 2 + parts.sf(grid).mean(axis=1) ** 2
+
+    def crps(size):
+        return fp.RegressionPrediction(size * means, size * scales, df=8.0).crps(y)
+
+    np.testing.assert_allclose(crps(1.0), integrate.trapezoid(squares, grid[:, 0], axis=0), 1e-3)
+    slope = jax.jit(jax.grad(lambda size: crps(size).sum()))(1.0)
+    np.testing.assert_allclose(slope, crps(1.0).sum(), rtol=1e-3)

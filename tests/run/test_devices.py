@@ -82,6 +82,7 @@ def test_fit_takes_a_mesh_of_all_local_accelerators(monkeypatch):
         assert default_mesh() is None
 
 
+@pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
 def test_the_default_device_is_used():
     device = jax.devices("cpu")[2]
     with jax.default_device(device):
