@@ -1,5 +1,6 @@
 """More rows: shared programs, and chains that go on."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,11 +10,14 @@ from helpers import (
     LONG,
     PRIOR,
     QUERIES,
+    SHORT,
     TIMES,
     X,
     Y,
     assert_moments,
+    assert_trees_close,
     exact_posterior,
+    sample,
     small_fit,
     stated,
 )
@@ -107,3 +111,17 @@ def test_a_raw_table_is_read_as_before_and_its_effects_are_estimated_again():
 def test_what_cannot_go_on_is_refused(options, x, y, message):
     with pytest.raises(ValueError, match=message):
         small_fit(**options).refit(KEY, x, y)
+
+
+class OwnLogNormal(fp.likelihoods.Likelihood):
+    def log_prob(self, params, outputs, y):
+        return -jnp.sum((jnp.log(y) - outputs) ** 2, axis=-1) / 2
+
+
+@pytest.mark.parametrize("likelihood", [OwnLogNormal(), fp.likelihoods.LogNormal(1.0)])
+def test_rows_that_are_padding_or_masked_need_not_be_possible(likelihood):
+    kept, options = np.arange(24) > 2, SHORT | {"likelihood": likelihood, "batch_size": None}
+    masked = sample(y=np.where(kept, np.exp(Y), -1), mask=kept, **options)
+    dropped = sample(x=X[kept], y=np.exp(Y[kept]), **options)
+    assert_trees_close(masked.params, dropped.params, 1e-3)
+    assert np.isfinite(small_fit(y=np.exp(Y), **options).predict(X).functions).all()
