@@ -37,6 +37,8 @@ def _catboost(data: Split, loss: str) -> tuple[object, pd.DataFrame]:
         "allow_writing_files": False,
         "cat_features": categories,
     }
+    if loss == "MultiClass" and len(set(data.y)) > 10:  # its target statistics would be too slow
+        settings["one_hot_max_size"] = 255
     held = np.arange(len(x)) % 5 == 2
     if loss == "MultiClass":  # every class must be among the fitted rows
         held &= pd.Series(data.y).duplicated().to_numpy()

@@ -6,16 +6,19 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import _tables
 import jax
 import numpy as np
 
 import fprior_jax as fp
+from fprior_jax.model import _fit
 
 SAMPLER = fp.samplers.SGHMC(0.01, 0.01, noise_every=25, memory=None)  # V adapts as in the paper
 CRITIC = fp.distances.Wasserstein(num_critic_steps=5)  # with 150 steps of matching
 TEMPERATURES = (1.0, 0.1, 0.01)
+_UNMATCHED = {"target": None, "matching_steps": 0, "input_factors": None}
 Outcome = tuple[fp.RegressionPrediction, dict[str, Any]]  # and anything else worth recording
 
 
@@ -80,27 +83,30 @@ def default(run: Run) -> Outcome:
     return run.fit(effort=run.effort)
 
 
-def _default_network(run: Run) -> fp.networks.Network:
-    return fp.networks.mlp(
-        run.data.x.shape[1], (64,) * 3 if len(run.data.x) > 2000 else (32,) * 2, 2
-    )
+def _edited(run: Run, changes: Callable[[fp.model.Recipe], dict[str, Any]]) -> Outcome:
+    """`fit` with some fields of its recipe changed. An argument would change other choices too."""
+
+    def edited(*arguments: Any, choose: Any = _fit.choose) -> fp.model.Recipe:
+        recipe = choose(*arguments)
+        return recipe.replace(**changes(recipe))
+
+    with mock.patch.object(_fit, "choose", edited):
+        return default(run)
 
 
 def unmatched(run: Run) -> Outcome:
     """The ablation's baseline: all of `fit`, but with N(0, 1) for a prior."""
-    return run.fit(effort=run.effort, match=False)
+    return _edited(run, lambda _: _UNMATCHED)
 
 
 def only_matched(run: Run) -> Outcome:
     """The matched scales, held fixed."""
-    return run.fit(effort=run.effort, prior=fp.priors.gaussian(_default_network(run)))
+    return _edited(run, lambda _: {"input_factors": None})
 
 
 def only_inferred(run: Run) -> Outcome:
     """Scales that are inferred as in `fit`, but around 1."""
-    options = {"shape": 2.0, "rate": 2.0, "per_input": True, "gibbs_every": 50}
-    prior = fp.priors.hierarchical(_default_network(run), **options)
-    return run.fit(effort=run.effort, prior=prior, match=False)
+    return _edited(run, lambda own: _UNMATCHED | {"prior": own._prior_to_sample(own.prior)})
 
 
 # FG+TS is FG whenever it picks a temperature of 1, and then takes no time.

@@ -1,8 +1,11 @@
 """Results on disk: one JSON object a line, written as each run ends, so that runs can resume."""
 
+import functools
 import json
 import math
+import shutil
 import statistics
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -30,6 +33,7 @@ class Results:
 
     def add(self, **row: Any) -> None:
         """Record a run in a single append, which neither a kill nor another process can spoil."""
+        row |= {"commit": _commit()}
         self.rows.append({name: _rounded(value) for name, value in row.items()})
         if self.path:
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,6 +50,19 @@ def mean_and_error(rows: list[dict[str, Any]], score: str) -> str:
         return f"{mean:.3g}"
     places = max(2, -math.floor(math.log10(error)))
     return f"{mean:.{places}f} ± {error:.{places}f}"
+
+
+@functools.cache
+def _commit() -> str | None:
+    """The package's last, with a plus if it has changed since; None outside a git clone."""
+
+    def git(*words: str) -> str:
+        command = ["git", "-C", str(RESULTS.parents[1]), *words, "--", "fprior_jax"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+    if not (shutil.which("git") and (last := git("log", "-1", "--format=%h"))):
+        return None
+    return last + "+" * bool(git("status", "--porcelain"))
 
 
 def _rounded(value: Any) -> Any:

@@ -16,6 +16,7 @@ URL = (
     "6eb4497628d12b0f300f4b4f6bdc386bebad565c/UCI_Datasets/{folder}/data/data.txt"
 )
 LOCAL = Path(__file__).resolve().parents[2] / "shared" / "uci"
+DEFAULT_DIR = LOCAL if LOCAL.is_dir() else None
 
 
 class Source(NamedTuple):
@@ -77,7 +78,7 @@ def add_data_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data-dir",
         type=Path,
-        default=LOCAL if LOCAL.is_dir() else None,
+        default=DEFAULT_DIR,
         help="folder of <dataset>.txt files (default: ../shared/uci if present, else download)",
     )
 

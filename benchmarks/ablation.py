@@ -1,6 +1,7 @@
 """What each of `fit`'s findings contributes, on a table where it makes that finding.
 
-Scores are on validation rows cut from the training rows, or on a development table.
+Scores are on validation rows cut from the training rows, or on a development table, or on a
+draw of a generated table that no other benchmark uses.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from unittest import mock
 import _raw
 import _tables
 import jax
+import other_tables
 from _results import RESULTS, Results
 
 import fprior_jax as fp
@@ -20,20 +22,22 @@ from fprior_jax.model import _defaults
 # The defaults that switch each part off, and the tables to try that on.
 PARTS = {
     "numbers as labels": ({"finds_labels": False}, ["power"]),
-    "cosines": ({"finds_detail": False}, ["concrete", "meat"]),
+    "cosines": ({"finds_detail": False}, ["concrete"]),
     "shape of y": ({"shapes_targets": False}, ["yacht", "mpg"]),
     "mixture": ({"num_components": 1}, ["insurance"]),
     "small steps": ({"quiet_noise": 1e-9}, ["naval"]),
+    "a GP": ({"tries_gp": False}, ["Friedman 1"]),
 }
 
 
 def measure(data: _tables.Split, changes: dict[str, object]) -> dict[str, float]:
-    defaults = dataclasses.replace(_defaults.CURRENT, **changes)
+    small = dataclasses.replace(_defaults.CURRENT.small, num_chains=4)  # to halve the time
+    defaults = dataclasses.replace(_defaults.CURRENT, small=small, **changes)
     with (
         mock.patch.object(_defaults, "CURRENT", defaults),
         warnings.catch_warnings(action="ignore"),
     ):
-        model = fp.fit(jax.random.key(0), data.x, data.y, num_chains=4, progress=False)
+        model = fp.fit(jax.random.key(0), data.x, data.y, progress=False)
     prediction, scores = model.predict(data.x_test), ("nll", "crps", "rmse")
     return {score: float(getattr(fp.metrics, score)(prediction, data.y_test)) for score in scores}
 
@@ -50,6 +54,9 @@ def main() -> None:
         for name in names:
             if name in _raw.DEVELOPMENT:
                 data = _raw.folds(name, seed=1)[0]
+            elif name in other_tables.TABLES:
+                x, y = other_tables.TABLES[name](10)
+                data = _tables.Split(x[:400], y[:400], x[400:], y[400:])
             else:
                 data = _tables.validation(_tables.split(*_tables.load(name, args.data_dir), 0))
             results.ensure({"dataset": name, "without": "nothing"}, measure, data, {})

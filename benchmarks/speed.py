@@ -4,9 +4,16 @@ PyTorch's row needs `pip install ".[speed]"`, and is left out without it.
 """
 
 import argparse
+import compileall
 import functools
 import importlib.util
+import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +30,7 @@ from _timing import compiling, hardware, in_fresh_process, in_turn, seconds
 import fprior_jax as fp
 
 Rows = Iterator[dict[str, Any]]
+ROOT, FIRST_RELEASE = Path(__file__).resolve().parents[1], "0ae063e"
 PEER_STEP_SIZES = (1.5e-4, 3e-4, 5e-4)
 AUTHORS = {
     "num_steps": 200,
@@ -131,12 +139,11 @@ def _compile_times() -> list[dict[str, Any]]:
     module, keys = _loops.StockMLP(problem.width), jax.random.split(key, problem.num_chains)
     start = jax.eval_shape(jax.vmap(lambda key: module.init(key, problem.data[0])), keys)
     program = _loops.stock_program(problem)
+    fit = functools.partial(fp.fit, key, hidden=(32, 32), effort=0.02, progress=False)
     works = {
         "blackjax.sghmc": lambda: program.lower(start, 1e-3, 30, 200).compile(),
-        "first fit": lambda: fp.fit(key, *problem.data, effort=0.02, progress=False),
-        "second fit": lambda: fp.fit(
-            key, problem.data[0] ** 3, problem.data[1], effort=0.02, progress=False
-        ),
+        "first fit": lambda: fit(*problem.data),
+        "second fit": lambda: fit(-problem.data[0], problem.data[1]),
     }
     for name, work in works.items():
         with compiling() as total:
@@ -153,7 +160,35 @@ def compilation(scale: float) -> Rows:
         yield from in_fresh_process(_compile_times)
 
 
-SECTIONS = {section.__name__: section for section in (minibatch, full_batch, matching, compilation)}
+def _answer(work: str, source: Path | str) -> dict[str, Any]:
+    command = [sys.executable, Path(__file__).with_name("_answers.py"), work]
+    options = {"env": os.environ | {"PYTHONPATH": str(source)}, "text": True}
+    start = time.perf_counter()
+    output = subprocess.check_output(command, **options)
+    return {"name": work, "seconds": time.perf_counter() - start, **json.loads(output)}
+
+
+def answers(scale: float) -> Rows:
+    """Whole processes, of this code and of the first release in turn. It needs a git clone."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "fprior_jax"], cwd=ROOT)
+        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
+        for source in (folder, ROOT):  # or one of the two would pay for its byte code
+            compileall.compile_dir(Path(source) / "fprior_jax", quiet=1)
+        for work in ("stated", "example", "concrete", "later")[: 4 if scale == 1 else 1]:
+            yield _answer(work, folder) | {"version": FIRST_RELEASE}
+            yield _answer(work, ROOT) | {"version": "current"}
+
+
+def million(scale: float) -> Rows:
+    if scale == 1:
+        yield _answer("million", ROOT)
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (minibatch, full_batch, matching, compilation, answers, million)
+}
 
 
 def main(argv: list[str] | None = None) -> None:

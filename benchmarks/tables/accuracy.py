@@ -1,7 +1,9 @@
 """`fit` on regression tables."""
 
+import math
 import statistics
 
+import _raw
 import _tables
 from _results import mean_and_error
 
@@ -80,3 +82,52 @@ def other_tables() -> str:
     results = read("other_tables")
     names = dict.fromkeys(run["dataset"] for run in results.rows)
     return markdown(["NLL / RMSE", "fit", "exact GP", "fit's intervals cover"], map(row, names))
+
+
+@table
+def raw_tables() -> str:
+    """Each score is set against the peer that is best at it."""
+
+    def row(name: str) -> list[str]:
+        ours, *peers = (results.find(dataset=name, method=method) for method in methods)
+        losses = [mean(runs, "loss") if runs else math.inf for runs in peers]
+        ratios.append(mean(ours, "loss") / min(losses))
+        shown = mean(ours, "loss"), min(losses[:2]), losses[2]
+        cells = [name, f"{ours[0]['rows']:,}", *(f"{loss:,.4g}" for loss in shown)]
+        cells += [f"{ratios[-1] - 1:+.0%}", "", ""]
+        if "rmse" in ours[0]:
+            error = mean(ours, "rmse") / min(mean(runs, "rmse") for runs in peers)
+            cells[-2:] = f"{error - 1:+.0%}", f"{mean(ours, 'coverage'):.1%}"
+        return cells
+
+    results, rows = read("raw_tables"), []
+    methods = "fit", "catboost", "catboost quantiles", "histogram"
+    for half, names in {"development": _raw.DEVELOPMENT, "held back": _raw.HELD_BACK}.items():
+        ratios: list[float] = []
+        rows += map(row, names)
+        rows.append(
+            [f"**median, {half}**", *[""] * 4, f"**{statistics.median(ratios) - 1:+.0%}**", "", ""]
+        )
+    header = ["table", "rows", "`fit`", "CatBoost", "histogram", "loss", "RMSE", "90% cover"]
+    return markdown(header, rows)
+
+
+@table
+def findings() -> str:
+    def row(run: dict) -> list[str]:
+        whole = read("ablation").find(dataset=run["dataset"], without="nothing")
+        return [run["without"], run["dataset"], pair(whole), pair([run])]
+
+    runs = [run for run in read("ablation").rows if run["without"] != "nothing"]
+    return markdown(["NLL / RMSE", "table", "with it", "without"], map(row, runs))
+
+
+@table
+def table_scale() -> str:
+    def row(run: dict) -> list[str]:
+        sizes = (f"{run[size]:,}" for size in ("rows", "columns", "levels"))
+        costs = f"{run['seconds']:.0f}", f"{run['gigabytes']:.1f}"
+        return [*sizes, *costs, f"{run['rmse']:.2f}", f"{run['coverage']:.1%}"]
+
+    header = ["rows", "columns", "levels", "seconds", "GB", "RMSE", "90% intervals cover"]
+    return markdown(header, map(row, read("table_scale").rows))

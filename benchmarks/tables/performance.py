@@ -80,15 +80,16 @@ def compilation() -> str:
     )
 
 
+def _duration(seconds: float) -> str:
+    unit, size = next(u for u in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= u[1])
+    return f"{seconds / size:.3g} {unit}"
+
+
 @table
 def scale() -> str:
-    def duration(seconds: float) -> str:
-        unit, size = next(u for u in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= u[1])
-        return f"{seconds / size:.3g} {unit}"
-
-    *cases, rows = read("scale").rows
+    *cases, rows = sorted(read("scale").rows, key=lambda run: run["name"] == "rows")
     lines = [
-        [case["name"], duration(case["seconds"]), f"{case['peak_gb']:.2f} GB"] for case in cases
+        [case["name"], _duration(case["seconds"]), f"{case['peak_gb']:.2f} GB"] for case in cases
     ]
     lines.append(
         ["sampling step: 1,000,000 rows beside 10,000, in turn", f"{rows['ratio']:.2f}x", ""]
@@ -105,3 +106,45 @@ def enumeration() -> str:
 
     header = ["", "pulls", "paths", "seconds", "each draw on a path", "P(rate is 8%)"]
     return markdown(header, map(row, read("enumeration").rows))
+
+
+@table
+def answers() -> str:
+    def row(words: str, name: str, score: str) -> list[str]:
+        old, new = (run[score] for run in read("speed").find(section="answers", name=name))
+        return [words, _duration(old), _duration(new), f"{new / old:.2g}x"]
+
+    rows = [
+        row("the README's example, in a new process", "stated", "seconds"),
+        row("the same with no stated belief", "example", "seconds"),
+        row("a default fit and prediction on concrete, in a new process", "concrete", "seconds"),
+        row("a later default fit, to one more row", "later", "refit"),
+        row("intervals and CRPS at 5,000 points", "later", "summaries"),
+        row("predicting one row's mean", "later", "mean"),
+        row("predicting one row's interval", "later", "interval"),
+    ]
+    old, new = read("speed").find(section="answers", name="later")
+    rows.append(["intervals and CRPS at 200,000 points", "", _duration(new["many summaries"]), ""])
+    for words, score in (("programs compiled", "programs"), ("MB kept", "megabytes")):
+        rows.append([f"{words} by a later fit", f"{old[score]:.0f}", f"{new[score]:.0f}", ""])
+    return markdown(["", "first release", "today", "ratio"], rows)
+
+
+@table
+def million() -> str:
+    (run,) = read("speed").find(section="million")
+    cells = f"{run['fit']:.0f}", f"{run['gigabytes']:.1f}", f"{run['rmse']:.3f}"
+    return markdown(["seconds", "peak GB", "test RMSE"], [cells])
+
+
+@table
+def refit() -> str:
+    def row(name: str) -> list[str]:
+        runs = read("refit").find(dataset=name)
+        nlls = (statistics.fmean(run[k][0] for run in runs) for k in ("earlier", "fit", "refit"))
+        ratio = statistics.fmean(run["refit"][1] / run["fit"][1] for run in runs)
+        return [name, *(f"{nll:.2f}" for nll in nlls), f"{ratio:.2f}x"]
+
+    names = dict.fromkeys(run["dataset"] for run in read("refit").rows)
+    header = ["test NLL", "before", "a new `fit`", "`refit`", "its time beside `fit`"]
+    return markdown(header, map(row, names))

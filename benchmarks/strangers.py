@@ -1,0 +1,104 @@
+"""Telling strangers from seen classes of Fashion-MNIST, by pixels or by ResNet-18's embeddings.
+
+The strangers are three held-out classes, scikit-learn's digits enlarged to MNIST's size, and noise.
+It needs the extra "pretrained", and the data of `classification.py`.
+"""
+
+import argparse
+import functools
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from _results import RESULTS, Results
+from _tables import Split
+from classification import SCALES, SEEN, fashion
+from scipy.ndimage import zoom
+from shift import both
+from sklearn.datasets import load_digits
+from sklearn.metrics import roc_auc_score
+
+import fprior_jax as fp
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "notebooks"))
+POOL, TRAIN, TEST, OTHERS = 8000, 5000, 3000, 500
+
+
+@functools.cache
+def inputs(folder: Path, kind: str) -> list[np.ndarray]:
+    """Of the training pool, the test images, the digits and the noise."""
+    digits = zoom(load_digits().images[-OTHERS:] / 16, (1, 2.5, 2.5), order=1)
+    parts = [
+        fashion(folder, "train", 0)[0][:POOL] / 255,
+        fashion(folder, "t10k", 0)[0][:TEST] / 255,
+        np.pad(digits, [(0, 0), (4, 4), (4, 4)]),
+        np.random.default_rng(0).random((OTHERS, 28, 28)),
+    ]
+    if kind == "pixels":
+        return parts
+    import resnet18
+
+    return np.split(resnet18.embeddings(np.concatenate(parts)), np.cumsum([POOL, TEST, OTHERS]))
+
+
+def ensemble(data: Split, seed: int) -> Any:
+    """Five of `fit`'s networks, with the weight decay that suits one on the validation rows."""
+    scaler = fp.model.Scaler.of(data.x, data.y, labels=True)
+    network = fp.networks.cnn((28, 28), SEEN, channels=(8, 16), hidden=(32,))
+    if data.x.ndim == 2:
+        network = fp.networks.mlp(data.x.shape[1], (64,) * 3, SEEN, "relu")
+    parts = network, fp.likelihoods.Categorical(), scaler.transform_x(data.x), data.y
+
+    def trained(scale: float, count: int) -> Any:
+        options = {"prior": fp.priors.gaussian(network, scale), "num_members": count}
+        posterior = fp.deep_ensemble(
+            jax.random.key(seed), *parts, num_steps=1500, batch_size=64, **options
+        )
+        return lambda x: posterior.predict(scaler.transform_x(x))
+
+    best = min(SCALES, key=lambda s: fp.metrics.nll(trained(s, 1)(data.x_test), data.y_test))
+    return trained(best, 5)
+
+
+def measure(folder: Path, kind: str, seed: int) -> dict[str, Any]:
+    pool, test, digits, noise = inputs(folder, kind)
+    y, labels = fashion(folder, "train", seed)[1][:POOL], fashion(folder, "t10k", seed)[1][:TEST]
+    rows, held = np.split(np.flatnonzero(y < SEEN), [TRAIN])
+    data, seen = Split(pool[rows], y[rows], pool[held], y[held]), labels < SEEN
+
+    def areas(score: Any) -> list[float]:
+        known = score(test[seen])
+        pairs = (np.r_[known, score(x)] for x in (test[~seen], digits, noise))
+        return [float(roc_auc_score(np.arange(len(own)) >= len(known), own)) for own in pairs]
+
+    def scores(predict: Any) -> list[float]:
+        known = predict(test[seen])
+        fits = (
+            float(score(known, labels[seen])) for score in (fp.metrics.accuracy, fp.metrics.nll)
+        )
+        return [*fits, *areas(lambda x: predict(x).mutual_information())]
+
+    model, plain = both(data, task="classification")
+    return {
+        "fit": scores(model.predict),
+        "plain": scores(plain.predict),
+        "ensemble": scores(ensemble(data, seed)),
+        "novelty": areas(lambda x: model.novelty(x).scores),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-dir", type=Path, default="/usr/share/datasets/fashion-mnist")
+    parser.add_argument("--output", type=Path, default=RESULTS / "strangers.jsonl")
+    args = parser.parse_args()
+    results = Results(args.output)
+    for kind in ("pixels", "embeddings"):
+        for seed in range(3):
+            results.ensure({"inputs": kind, "seed": seed}, measure, args.data_dir, kind, seed)
+
+
+if __name__ == "__main__":
+    main()
