@@ -92,13 +92,18 @@ class Ordinal(Likelihood):
     def predict(self, params: Params, outputs: Array, flat: bool) -> OrdinalPrediction:
         return OrdinalPrediction._of(self._latent(params, outputs), self.outcomes, flat)
 
+    def _check(self, num_outputs: int, y: Array) -> None:
+        super()._check(num_outputs, y)
+        if not traced(self, y):
+            needs = f"the outcomes of Ordinal are {self.outcomes.tolist()}"
+            listed = places_of(y[:, 0], self.outcomes)[1]
+            refuse(y, ~listed[:, None], needs, "List every value that y can take.")
+
     def _adapted(self, y: np.ndarray, weights: np.ndarray | None) -> Self:
         self._check(2, y)
-        places, listed = places_of(y[:, 0], self.outcomes)
-        needs = f"the outcomes of Ordinal are {self.outcomes.tolist()}"
-        refuse(y, ~listed[:, None], needs, "List every value that y can take.")
         if self._cuts is not None:
             return self
+        places = places_of(y[:, 0], self.outcomes)[0]
         counts = np.bincount(places, weights, len(self.outcomes)).astype(float)
         counts += 0.5 * counts.sum() / len(y)
         first = int(places.min())

@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from fprior_jax import distances, likelihoods, networks, priors, samplers, targets
+from fprior_jax._core.records import RECORDS
 from fprior_jax._core.trees import adopt
 from fprior_jax._data.dataset import Dataset, filled
 from fprior_jax._data.scaler import Scaler
@@ -27,6 +28,7 @@ from fprior_jax.model._observation import default_likelihood
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._survey import detailed_inputs
 from fprior_jax.networks import Network
+from fprior_jax.networks._builtin import Builtin
 from fprior_jax.networks._detail import Detail, detail_of
 from fprior_jax.networks._frame import Frame
 from fprior_jax.posterior import FitWarning
@@ -79,11 +81,16 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         gibbs_every=defaults.gibbs_every,
         **(_sampling(case) if shaped is None else _last_layer_sampling(case, likelihood)),
         length_share=1.0,
-        pads_rows=defaults.pads_rows and shaped is None,
+        pads_rows=defaults.pads_rows and shaped is None and _are_built_in(network, likelihood),
         num_held_out=num_held_out,
         num_first_rows=len(x),
         reversion=_away.reversion(case, network, matching["target"], x[sampled], sizes[0]),
     )
+
+
+def _are_built_in(network: Network, likelihood: Likelihood) -> bool:
+    """A user's own code may count on the number of rows, as with a known noise for each."""
+    return isinstance(network._forward, Builtin) and type(likelihood) in RECORDS
 
 
 def _check_directions(case: Case) -> None:

@@ -96,7 +96,7 @@ def describe(
         earlier._check_suits(data)
     _check_parts(data, given)
     for note in notes + _copies(codes.reshape(len(codes), -1), targets):
-        warnings.warn(note, FitWarning, stacklevel=3)
+        warnings.warn(note, FitWarning, stacklevel=3 if earlier is None else 4)
     return data
 
 
@@ -231,10 +231,11 @@ def _encoded_again(
     codes = encoder._codes("x", columns)
     is_new = encoder.unknown(codes).any(axis=0) & ~np.isin(np.arange(len(columns)), encoder.flagged)
     is_new &= ~encoder._has_levels | np.any(codes == NEW, axis=0)
-    if is_new.any():
+    for place in np.flatnonzero(is_new):
+        what = "a new level" if encoder._has_levels[place] else "its first gap"
         notes.append(
-            f"Column {columns[int(is_new.argmax())].name!r} has a new level or its first gap, for "
-            "which the network has no input. To learn what it means, call fit."
+            f"Column {columns[place].name!r} has {what}, for which the network has no input. To "
+            "learn what it means, call fit."
         )
     weights = np.ones(len(y)) if weights is None else weights
     encoder, inputs = with_effects_again(encoder, codes, normal_scores(y), weights)

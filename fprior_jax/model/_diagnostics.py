@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from fprior_jax._core.component import Component
@@ -99,20 +100,28 @@ def subset(num_rows: int) -> np.ndarray:
     return np.linspace(0, num_rows - 1, min(num_rows, _MAX_ROWS)).astype(int)
 
 
-def prediction_at(posterior: Posterior, x: np.ndarray, exposure: np.ndarray | None = None) -> Any:
-    """That of the chains alone, at these rows and then at their padding."""
-    exposure = None if exposure is None else padded(exposure)
-    return posterior.replace(_residual=None).predict(padded(x), exposure=exposure)
+def prediction_at(
+    posterior: Posterior, x: np.ndarray, exposure: np.ndarray | None, pads_rows: bool
+) -> Any:
+    """That of the chains alone, at these rows and then at any padding."""
+    x, exposure = jax.tree.map(padded, (x, exposure)) if pads_rows else (x, exposure)
+    return posterior.replace(_residual=None).predict(x, exposure=exposure)
 
 
 def diagnose(
-    posterior: Posterior, x: np.ndarray, y: np.ndarray, exposure: np.ndarray | None = None
+    posterior: Posterior,
+    x: np.ndarray,
+    y: np.ndarray,
+    exposure: np.ndarray | None = None,
+    pads_rows: bool = False,
 ) -> Diagnostics:
     rows = subset(len(x))
     x, y = x[rows], y[rows].reshape(len(rows), -1)
-    prediction = prediction_at(posterior, x, None if exposure is None else exposure[rows])
+    prediction = prediction_at(
+        posterior, x, None if exposure is None else exposure[rows], pads_rows
+    )
     size = pattern = None
-    if (residuals := _residuals(prediction, padded(y))) is not None:
+    if (residuals := _residuals(prediction, padded(y) if pads_rows else y)) is not None:
         residuals = residuals[: len(x)]
         size = float(np.sqrt(np.mean(residuals**2, axis=0)).max())
         pattern = _pattern(x.reshape(len(x), -1), residuals)

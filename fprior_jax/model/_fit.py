@@ -202,7 +202,7 @@ def fit(
     posterior, unit_history, missed = sample(sample_key, prior)
     history = history if unit_history is None else jax.device_put(unit_history)
     known = {"missed_variance": missed, "fidelity": fidelity}
-    return checked_model(sample_key, recipe, prior, history, posterior, data, standard, **known)
+    return checked_model(sample_key, recipe, prior, history, posterior, data, standard, 4, **known)
 
 
 def _digests(data: Dataset) -> dict[str, str]:

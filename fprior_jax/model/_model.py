@@ -126,7 +126,8 @@ class Model(Component):
         """The model of more rows, from its chains carried on for a fifth of their length.
 
         The columns are read as before, and the recipe and the matched prior are kept. A network
-        that is shaped by its target has no chains to wait for, and is fitted anew.
+        that is shaped by its target has no chains to wait for, and is fitted anew to
+        that target, without any `points`.
 
         Args:
             key: A random key.

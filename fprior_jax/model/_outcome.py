@@ -23,15 +23,17 @@ def checked_model(
     posterior: Posterior,
     data: Dataset,
     standard: Dataset,
+    stacklevel: int,
     **known: Any,
 ) -> Model:
     """`standard` is `data` in standard units, and `known` has fields of `Diagnostics`."""
     x, held = standard.x, recipe._held_out()
-    diagnostics = diagnose(posterior, x, standard.y, data.exposure).replace(**known)
+    diagnostics = diagnose(posterior, x, standard.y, data.exposure, recipe.pads_rows)
+    diagnostics = diagnostics.replace(**known)
     if recipe.reversion is not None:
         residual = recipe.reversion.drawn(key, math.prod(posterior.shape))
         posterior = posterior.replace(_residual=residual)
-    warn_of(diagnostics, stacklevel=4)
+    warn_of(diagnostics, stacklevel)
     checked = x[checked_rows(held)]
     model = Model(prior, posterior, recipe.scaler, history, diagnostics, 1.0, checked, recipe)
     return _calibrated(model, x, data, held, always="calibrate" in recipe.given)

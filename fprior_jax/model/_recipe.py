@@ -57,7 +57,7 @@ class Recipe(Component):
             `sample_posterior`. The sampler is None if the draws are exact.
         length_share: The share of the first fit's burn-in and thinning that a refit took; else 1.
         pads_rows: Whether the rows are padded to one of a few sizes, so that a fit to a few more
-            or fewer compiles nothing. The padding counts for nothing in the posterior.
+            or fewer compiles nothing. Sampling masks the padding.
         num_held_out: Rows kept out of sampling, on which the intervals are calibrated.
         num_first_rows: The rows of the first fit, among which those lie, even after a refit.
         reversion: How draws return to the target away from the data; None if nothing is added.

@@ -22,6 +22,8 @@ from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._sampling import sampling_stage
 from fprior_jax.storage._checkpoint import Checkpoint
 
+_BY_ROW = "exposure", "sample_weight"
+
 
 def refit(
     model: Model,
@@ -41,8 +43,8 @@ def refit(
             "The model has no chains to continue under a recipe: it is from a version 1 file, or "
             "was fitted with prior_only=True. Call fit."
         )
-    for name in {"exposure", "sample_weight"} & set(earlier.given):
-        if rows[name] is None:
+    for name in _BY_ROW:
+        if name in earlier.given and rows[name] is None:
             raise ValueError(f"The model was fitted with {name}. Pass it again, for every row.")
     given = _arguments(earlier, effort)
     data = describe(x, y, rows, given, _defaults.CURRENT, earlier.scaler)
@@ -52,18 +54,22 @@ def refit(
             "Pass those again, followed by the new ones."
         )
     if earlier._is_shaped:  # its units must follow the rows, and its draws need no chain to go on
-        recipe = choose(data, given, _defaults.CURRENT)
+        stated = dataclasses.replace(given, target=earlier.target)
+        recipe = choose(data, stated, _defaults.CURRENT)
         prior = recipe.prior
     else:
         recipe, prior = _continued(model, earlier, data, given.effort), model.prior
         given.state = model.posterior.state
+    parts = data.exposure, data.weights
+    by_row = (name for name, part in zip(_BY_ROW, parts, strict=True) if part is not None)
+    recipe = recipe.replace(given=tuple(sorted({*earlier.given, *by_row})))
     inputs, targets = recipe.scaler._transform(data)
     standard = dataclasses.replace(data, x=inputs, y=targets)
     options = given, default_mesh(), Checkpoint(None, 0), progress
     posterior, unit_history, missed = sampling_stage(recipe, key, standard, *options)(key, prior)
     history = model.history if unit_history is None else jax.device_put(unit_history)
     known = {"missed_variance": missed, "fidelity": model.diagnostics.fidelity}
-    return checked_model(key, recipe, prior, history, posterior, data, standard, **known)
+    return checked_model(key, recipe, prior, history, posterior, data, standard, 5, **known)
 
 
 def _arguments(recipe: Recipe, effort: float) -> Arguments:
@@ -91,7 +97,8 @@ def _continued(model: Model, earlier: Recipe, data: Dataset, effort: float) -> R
         thinning=math.ceil(earlier.thinning / earlier.length_share * share),
         length_share=share,
     )
-    x, held = recipe.scaler._transform(data)[0], recipe._held_out()
+    (x, y), held = recipe.scaler._transform(data), recipe._held_out()
+    _check_shape(recipe, y.reshape(len(y), -1))
     own = slice(None if data.encoder is None else len(data.encoder.quantities))
     again = x[checked_rows(earlier._held_out())]
     if held.any() and not np.allclose(again[:, own], model._x[:, own], atol=1e-4):
@@ -100,3 +107,15 @@ def _continued(model: Model, earlier: Recipe, data: Dataset, effort: float) -> R
             "of them are held out for calibration. Put the new rows last."
         )
     return recipe.replace(reversion=_away.around(recipe.reversion, recipe.network, x[~held]))
+
+
+def _check_shape(recipe: Recipe, y: np.ndarray) -> None:
+    try:
+        recipe.likelihood._check(recipe.network.num_outputs, y)
+    except ValueError as error:
+        if "likelihood" in recipe.given:
+            raise
+        raise ValueError(
+            "y no longer has the shape that fit found in it, such as its few values or its limit. "
+            f"Call fit, which looks again. The likelihood that it chose says: {error}"
+        ) from None

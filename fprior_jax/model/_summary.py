@@ -72,7 +72,8 @@ def recipe_lines(recipe: "Recipe") -> Lines:
 
 
 def outcome_lines(model: "Model") -> Lines:
-    (chains, draws), prediction = model.posterior.shape, prediction_at(model.posterior, model._x)
+    (chains, draws), pads_rows = model.posterior.shape, getattr(model.recipe, "pads_rows", False)
+    prediction = prediction_at(model.posterior, model._x, None, pads_rows)
     lines = [("prior", f"{type(model.prior).__name__}, {_match_in_words(model)}")]
     for path, scale in getattr(model.prior, "scales", {}).items():
         lines.append(("", f"  {path:<16} scale {_numbers(scale)}"))

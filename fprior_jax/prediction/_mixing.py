@@ -79,7 +79,7 @@ def _ess(values: np.ndarray) -> np.ndarray:
     pairs = even + odd * is_kept
     falling = np.minimum.accumulate(pairs)
     time = np.sum(2 * falling - is_last * np.where(falling < pairs, falling / 2, even), axis=0) - 1
-    return np.where(within > 0, chains * draws / np.maximum(time, least), 0)
+    return np.where(within == 0, 0, chains * draws / np.maximum(time, least))
 
 
 def _ess_bulk(values: np.ndarray) -> np.ndarray:

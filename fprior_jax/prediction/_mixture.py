@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import logsumexp, ndtri
+from jax.scipy.special import betaln, logsumexp, ndtri
 
 from fprior_jax._core.numerics import noise_log_prob, safe_sqrt, update_if
 from fprior_jax._core.types import Array
@@ -136,18 +136,30 @@ def _mean_size(centre: Array, scale: Array, standard: StandardNoise) -> Array:
 
 def crps(parts: Mixture, y: Array) -> Array:
     """E|X - y| - E|X - X'| / 2."""
-    means, scales, standard = parts.means, parts.scales, parts.standard
+    half = _by_pairs(parts) if parts.df is None else _area(parts)
+    return _mean_size(y - parts.means, parts.scales, parts.standard) - half
 
-    def pairs(one: tuple[Array, Array]) -> Array:  # a difference of Gaussians is Gaussian
-        return _mean_size(means - one[0], jnp.hypot(scales, one[1]), standard) / 2
 
-    is_gaussian = parts.df is None
-    half = jax.lax.map(pairs, (means, scales)).mean(axis=0) if is_gaussian else _area(parts)
-    return _mean_size(y - means, scales, standard) - half
+def _by_pairs(parts: Mixture) -> Array:
+    """E|X - X'| / 2, from the difference of each two components, which for Gaussians is Gaussian.
+
+    That of two t is taken for a t, whose scale is exact if theirs are equal or one is negligible.
+    """
+
+    def combined(scale: Array) -> Array:
+        if (df := parts.df) is None:
+            return jnp.hypot(parts.scales, scale)
+        power = jnp.log(2) / (jnp.log(2) + betaln(0.5, df - 0.5) - betaln(0.5, df / 2))
+        return (parts.scales**power + scale**power) ** (1 / power)
+
+    def from_one(one: tuple[Array, Array]) -> Array:
+        return _mean_size(parts.means - one[0], combined(one[1]), parts.standard) / 2
+
+    return jax.lax.map(from_one, (parts.means, parts.scales)).mean(axis=0)
 
 
 def _area(parts: Mixture) -> Array:
-    """The integral of F (1 - F), on a grid that widens outwards, and is halved where need be."""
+    """The same as the integral of F (1 - F), on a grid that widens outwards, if one resolves F."""
     centre, width = mean(parts), jnp.hypot(spread(parts), parts.scales.mean(axis=0))
 
     def height(u: Array) -> Array:
@@ -157,16 +169,16 @@ def _area(parts: Mixture) -> Array:
     def total(count: int, offset: float) -> Array:
         return jax.lax.map(height, 5 * (jnp.arange(count) + offset) / count - 2.5).mean(axis=0)
 
-    def is_coarse(count: int) -> Array:
+    def is_coarse(count: int, tolerance: float) -> Array:
         """Whether the grid's steps are too wide for the components that lie there."""
         steps = 5 / count * (1 + ((parts.means - centre) / width) ** 2)  # in widths, at most
         errors = steps * jnp.exp(-5 * parts.scales / (width * steps))
-        return jnp.any(errors.mean(axis=0) > 1e-3)
+        return jnp.any(errors.mean(axis=0) > tolerance)
 
     def refined(count: int, area: Array) -> Array:
         return (area + total(count, 0.5)) / 2
 
     area = total(32, 0)
     for count in (32, 64):
-        area = update_if(is_coarse(count), partial(refined, count), area)
-    return area
+        area = update_if(is_coarse(count, 1e-3), partial(refined, count), area)
+    return update_if(is_coarse(128, 1e-2), lambda _: _by_pairs(parts), area)

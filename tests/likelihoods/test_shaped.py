@@ -6,6 +6,7 @@ import pytest
 from helpers import KEY, assert_mean
 from scipy import integrate, special, stats
 
+import fprior_jax as fp
 from fprior_jax import metrics
 from fprior_jax.likelihoods import (
     Bounded,
@@ -202,3 +203,10 @@ def test_an_ordinal_prediction_is_the_ordered_logit():
 def test_mistakes_are_named(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_sampling_refuses_a_value_that_ordinal_does_not_list():
+    network = fp.networks.mlp(1, (), 2)
+    parts = network, fp.priors.gaussian(network), fp.likelihoods.Ordinal([1, 2, 3])
+    with pytest.raises(ValueError, match="y holds 10 in row 2"):
+        fp.sample_posterior(KEY, *parts, [0, 1, 2], [1, 2, 10])

@@ -125,3 +125,33 @@ def test_rows_that_are_padding_or_masked_need_not_be_possible(likelihood):
     dropped = sample(x=X[kept], y=np.exp(Y[kept]), **options)
     assert_trees_close(masked.params, dropped.params, 1e-3)
     assert np.isfinite(small_fit(y=np.exp(Y), **options).predict(X).functions).all()
+
+
+def test_a_users_likelihood_gets_its_rows_as_they_are():
+    class KnownNoise(fp.likelihoods.Likelihood):
+        def log_prob(self, params, outputs, y):
+            return -(((y - outputs)[:, 0] / np.linspace(1, 2, 24)) ** 2) / 2
+
+    model = small_fit(likelihood=KnownNoise(), batch_size=None)
+    assert "padded" not in model.summary()
+
+
+def test_weights_that_a_refit_brought_are_asked_for_again():
+    weighted = small_fit().refit(KEY, X, Y, sample_weight=np.arange(1, 25))
+    with pytest.raises(ValueError, match="fitted with sample_weight"):
+        weighted.refit(KEY, X, Y)
+
+
+@pytest.mark.slow
+def test_a_y_of_another_shape_is_refused_and_a_chosen_gp_stays_one():
+    ratings = np.digitize(TARGETS[:100], [-0.5, 0.5])
+    model = fp.fit(KEY, ROWS[:100], ratings, effort=0.01)
+    with pytest.raises(ValueError, match=r"no longer has the shape.*Call fit.*holds 10"):
+        model.refit(KEY, ROWS[:101], [*ratings, 10])
+
+    x = np.random.default_rng(1).normal(size=(140, 60))
+    y = 2 * x[:, 0] + x[:, 1] + 0.1 * TARGETS[:140]
+    model = fp.fit(KEY, x[:80], y[:80])
+    more = model.refit(KEY, x, np.r_[y[:125], np.full(15, y.max())])
+    assert "shaped by" in more.summary()
+    assert more.recipe.given == ()

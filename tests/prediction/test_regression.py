@@ -157,3 +157,16 @@ def test_the_crps_of_t_mixtures_is_precise_and_grows_with_their_scale():
     np.testing.assert_allclose(crps(1.0), integrate.trapezoid(squares, grid[:, 0], axis=0), 1e-3)
     slope = jax.jit(jax.grad(lambda size: crps(size).sum()))(1.0)
     np.testing.assert_allclose(slope, crps(1.0).sum(), rtol=1e-3)
+
+
+@pytest.mark.parametrize("df", [2.5, 8.0])
+def test_the_crps_holds_when_a_narrow_draw_lies_far_off(df):
+    means = np.r_[np.zeros(39), 30]
+
+    def square(z, above):
+        return (stats.t(df, means, 0.01).cdf(z).mean() - above) ** 2
+
+    expected = integrate.quad(square, -50, 0, (0,), points=[-1, -0.1])[0]
+    expected += integrate.quad(square, 0, 80, (1,), points=[0.1, 1, 29.9, 30.1], limit=200)[0]
+    prediction = fp.RegressionPrediction(means.reshape(1, 40, 1, 1), 0.01, df=df, flat=True)
+    np.testing.assert_allclose(prediction.crps([0.0]), expected, rtol=1e-3)
