@@ -31,6 +31,10 @@ def renumbered(y: np.ndarray, seed: int) -> np.ndarray:
     return (y.astype(int) - 3 * seed) % 10
 
 
+def add_data_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data-dir", type=Path, default="/usr/share/datasets/fashion-mnist")
+
+
 def fashion(folder: Path, part: str, seed: int) -> Data:
     def read(name: str, header: int) -> np.ndarray:
         if not (path := folder / f"{part}-{name}-ubyte.gz").is_file():
@@ -97,7 +101,7 @@ def on_digits(seed: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, default="/usr/share/datasets/fashion-mnist")
+    add_data_argument(parser)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--output", type=Path, default=RESULTS / "classification.jsonl")
     args = parser.parse_args()

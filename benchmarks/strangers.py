@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from _results import RESULTS, Results
 from _tables import Split
-from classification import SCALES, SEEN, fashion
+from classification import SCALES, SEEN, add_data_argument, fashion
 from scipy.ndimage import zoom
 from shift import both
 from sklearn.datasets import load_digits
@@ -91,7 +91,7 @@ def measure(folder: Path, kind: str, seed: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, default="/usr/share/datasets/fashion-mnist")
+    add_data_argument(parser)
     parser.add_argument("--output", type=Path, default=RESULTS / "strangers.jsonl")
     args = parser.parse_args()
     results = Results(args.output)

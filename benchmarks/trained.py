@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from _results import RESULTS, Results
 from _tables import Split
-from classification import fashion
+from classification import add_data_argument, fashion
 
 import fprior_jax as fp
 
@@ -80,7 +80,7 @@ def measure(size: str, layers: str, library: str, weights: Any, data: Split) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, default="/usr/share/datasets/fashion-mnist")
+    add_data_argument(parser)
     parser.add_argument("--output", type=Path, default=RESULTS / "trained.jsonl")
     args = parser.parse_args()
     results = Results(args.output)

@@ -190,10 +190,9 @@ def _prediction(
     outputs, moments = (
         posterior._outputs(x) if unknowns is None else (posterior._outputs_over(x, unknowns), None)
     )
-    sampled = outputs = outputs.reshape(*posterior.shape, *outputs.shape[1:])
-    if (residual := posterior._residual) is not None:
-        outputs = residual.blended(posterior.network, x, outputs.reshape(-1, *outputs.shape[2:]))
-        outputs = outputs.reshape(sampled.shape)
+    shape, residual = (*posterior.shape, *outputs.shape[1:]), posterior._residual
+    blended = outputs if residual is None else residual.blended(posterior.network, x, outputs)
+    sampled, outputs = outputs.reshape(shape), blended.reshape(shape)
     if density_only:
         return DensityPrediction(
             outputs if offset is None else outputs + offset, likelihood, params

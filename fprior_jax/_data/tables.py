@@ -52,6 +52,15 @@ def rows(name: str, value: ArrayLike, keep: Array | None = None, gaps: bool = Fa
     return array
 
 
+def without_masked(array: Array, keep: Array | None) -> Array:
+    """With a kept row in place of the others, since zeros may be out of range for the model."""
+    if keep is None:
+        return array
+    xp: Any = jnp if traced(array, keep) else np
+    first = xp.asarray(array)[keep.argmax()]
+    return xp.where(keep.reshape(-1, *[1] * (array.ndim - 1)), array, first)
+
+
 def working(name: str, array: Array) -> Array:
     """Finite floats in the working precision, which must be able to hold them and their detail."""
     dtype = float_type()

@@ -90,14 +90,16 @@ def laplace_posterior(
     """
     check_not_forked()
     key, mode_key, points_key = jax.random.split(checks.key(key), 3)
-    network, chooses_scale = network_for(network, x, tables.mask(mask)), prior is None
+    mask = tables.mask(mask)
+    network, chooses_scale = network_for(network, x, mask), prior is None
     if init is not None:
         leaves = network._layout.flatten(init, "init")
         network = network.replace(_fixed={path: leaves[path] for path in network._fixed})
     if isinstance(prior, GP):
         has_labels = isinstance(likelihood, ClassLikelihood)
         count = network.num_outputs if has_labels else _num_targets(y)
-        prior = values_prior(points_key, network, prior, points, _kept(x, mask), count)
+        rows = tables.without_masked(tables.rows("x", x, mask), mask)
+        prior = values_prior(points_key, network, prior, points, rows, count)
     elif isinstance(prior, Target):
         raise TypeError(
             f"prior is a {type(prior).__name__}, but of the targets only a GP can stand as a "
@@ -131,13 +133,6 @@ def laplace_posterior(
 
 def _num_targets(y: ArrayLike) -> int:
     return 1 if np.ndim(y) == 1 else np.shape(y)[1]
-
-
-def _kept(x: ArrayLike, mask: ArrayLike | None) -> ArrayLike:
-    """The rows, with the first that is kept in the place of any that is not."""
-    if (mask := tables.mask(mask)) is None:
-        return x
-    return tables.rows("x", x, mask)[jnp.where(mask, jnp.arange(len(mask)), mask.argmax())]
 
 
 def _rank(problem: Problem, given: int | None) -> tuple[int, bool]:

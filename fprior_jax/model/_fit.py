@@ -199,10 +199,10 @@ def fit(
         warn_of(diagnostics := Diagnostics(None, None, None, fidelity=fidelity), stacklevel=3)
         checked = x[subset(len(x))]
         return Model(prior, posterior, recipe.scaler, history, diagnostics, 1.0, checked, recipe)
-    posterior, unit_history, missed = sample(sample_key, prior)
-    history = history if unit_history is None else jax.device_put(unit_history)
-    known = {"missed_variance": missed, "fidelity": fidelity}
-    return checked_model(sample_key, recipe, prior, history, posterior, data, standard, 4, **known)
+    sampled = sample(sample_key, prior)
+    return checked_model(
+        sample_key, recipe, prior, history, fidelity, sampled, data, standard, stacklevel=4
+    )
 
 
 def _digests(data: Dataset) -> dict[str, str]:

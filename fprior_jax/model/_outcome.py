@@ -4,15 +4,18 @@ import math
 import warnings
 from typing import Any
 
+import jax
 import numpy as np
 
 from fprior_jax._core.types import Array, Key
 from fprior_jax._data.dataset import Dataset
+from fprior_jax.matching._fidelity import Fidelity
 from fprior_jax.model import _calibration
 from fprior_jax.model._diagnostics import Diagnostics, diagnose, subset
 from fprior_jax.model._model import Model
 from fprior_jax.model._recipe import Recipe
-from fprior_jax.posterior import FitWarning, Posterior
+from fprior_jax.model._sampling import Sampled
+from fprior_jax.posterior import FitWarning
 
 
 def checked_model(
@@ -20,16 +23,19 @@ def checked_model(
     recipe: Recipe,
     prior: Any,
     history: Array | None,
-    posterior: Posterior,
+    fidelity: Fidelity | None,
+    sampled: Sampled,
     data: Dataset,
     standard: Dataset,
+    *,
     stacklevel: int,
-    **known: Any,
 ) -> Model:
-    """`standard` is `data` in standard units, and `known` has fields of `Diagnostics`."""
+    """`history` and `fidelity` are matching's, and `standard` is `data` in standard units."""
+    posterior, unit_history, missed = sampled
+    history = history if unit_history is None else jax.device_put(unit_history)
     x, held = standard.x, recipe._held_out()
     diagnostics = diagnose(posterior, x, standard.y, data.exposure, recipe.pads_rows)
-    diagnostics = diagnostics.replace(**known)
+    diagnostics = diagnostics.replace(missed_variance=missed, fidelity=fidelity)
     if recipe.reversion is not None:
         residual = recipe.reversion.drawn(key, math.prod(posterior.shape))
         posterior = posterior.replace(_residual=residual)

@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import Any
 
-import jax
 import numpy as np
 
 from fprior_jax._core import checks
@@ -66,10 +65,11 @@ def refit(
     inputs, targets = recipe.scaler._transform(data)
     standard = dataclasses.replace(data, x=inputs, y=targets)
     options = given, default_mesh(), Checkpoint(None, 0), progress
-    posterior, unit_history, missed = sampling_stage(recipe, key, standard, *options)(key, prior)
-    history = model.history if unit_history is None else jax.device_put(unit_history)
-    known = {"missed_variance": missed, "fidelity": model.diagnostics.fidelity}
-    return checked_model(key, recipe, prior, history, posterior, data, standard, 5, **known)
+    sampled = sampling_stage(recipe, key, standard, *options)(key, prior)
+    history, fidelity = model.history, model.diagnostics.fidelity
+    return checked_model(
+        key, recipe, prior, history, fidelity, sampled, data, standard, stacklevel=5
+    )
 
 
 def _arguments(recipe: Recipe, effort: float) -> Arguments:

@@ -12,7 +12,7 @@ from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.memory import check_fits, fits
 from fprior_jax._core.numerics import in_pieces
-from fprior_jax._core.tracing import float_type, traced
+from fprior_jax._core.tracing import float_type
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax._data import tables
 from fprior_jax._run.process import num_cores
@@ -68,7 +68,7 @@ class Problem(Component):
         network = prior.framed(network)
         x, (y, flat) = network._inputs(x, mask), tables.targets(y, mask, gaps=True)
         tables.same_length("x", x, "y", y)
-        x, y = (x, y) if mask is None else (_filled(x, mask), _filled(y, mask))
+        x, y = tables.without_masked(x, mask), tables.without_masked(y, mask)
         check_likelihood(likelihood)
         likelihood._check(network.num_outputs, y)
         if batch_size is not None and checks.count("batch_size", batch_size) >= len(x):
@@ -159,12 +159,6 @@ class Problem(Component):
         fit = jnp.sum(terms if self.mask is None else jnp.where(self.mask, terms, 0))
         fit = fit if weight is None else fit * weight
         return fit + log_prior() + self.likelihood.log_prior(own)
-
-
-def _filled(rows: Array, mask: Array) -> Array:
-    """With a kept row in place of the others, since zeros may be out of range for the model."""
-    xp: Any = jnp if traced(rows, mask) else np
-    return xp.where(mask.reshape(-1, *[1] * (rows.ndim - 1)), rows, xp.asarray(rows)[mask.argmax()])
 
 
 def _precomputed(network: Network, x: Array) -> PyTree:
