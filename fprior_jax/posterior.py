@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,14 @@ def divergence_message(count: int) -> str:
         f"NUTS made a divergent transition before {count} of the draws, so it may miss part of the "
         "posterior. Raise target_acceptance_rate; sample_stats['diverging'] marks those draws."
     )
+
+
+class _Outputs(NamedTuple):
+    """Each draw's outputs, (draws, points, outputs)."""
+
+    values: Array
+    moments: Moments | None = None  # their law, if it is known
+    sampled: Array | None = None  # the same without any independent draws of the prior
 
 
 @saved(likelihood="part")
@@ -155,12 +163,11 @@ class Posterior(Component):
         named = self._y_columns and isinstance(prediction, RegressionPrediction | DensityPrediction)
         return prediction.replace(columns=self._y_columns) if named else prediction
 
-    def _outputs(self, x: Array) -> tuple[Array, Moments | None]:
-        """Each draw's outputs, (draws, points, outputs), and their law if it is known."""
+    def _outputs(self, x: Array) -> _Outputs:
         draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), self._draws)
-        return self.network._outputs_of_each(self._whole, draws, x), None
+        return _Outputs(self.network._outputs_of_each(self._whole, draws, x))
 
-    def _outputs_over(self, x: Array, unknowns: Unknowns) -> Array:
+    def _outputs_over(self, x: Array, unknowns: Unknowns) -> _Outputs:
         """The same, where each draw takes its own stand-ins for the unknown inputs."""
         draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), self._draws)
         turns = np.arange(math.prod(self.shape)) % len(unknowns.stand_ins)
@@ -170,7 +177,7 @@ class Posterior(Component):
             inputs = jnp.where(unknowns.where, own[1], x)
             return self.network._outputs_of_each(self._whole, draw, inputs)[0]
 
-        return jax.lax.map(one, (draws, unknowns.stand_ins[turns]))
+        return _Outputs(jax.lax.map(one, (draws, unknowns.stand_ins[turns])))
 
     def __repr__(self) -> str:
         chains, draws = self.shape
@@ -187,19 +194,21 @@ def _prediction(
     density_only: bool,
 ) -> Any:
     likelihood, params = posterior.likelihood, posterior.likelihood_params
-    outputs, moments = (
-        posterior._outputs(x) if unknowns is None else (posterior._outputs_over(x, unknowns), None)
-    )
-    shape, residual = (*posterior.shape, *outputs.shape[1:]), posterior._residual
-    blended = outputs if residual is None else residual.blended(posterior.network, x, outputs)
-    sampled, outputs = outputs.reshape(shape), blended.reshape(shape)
+    found = posterior._outputs(x) if unknowns is None else posterior._outputs_over(x, unknowns)
+    outputs, moments, sampled = found
+    if (residual := posterior._residual) is not None:
+        sampled, outputs = outputs, residual.blended(posterior.network, x, outputs)
+    shape = *posterior.shape, *outputs.shape[1:]
+    outputs = outputs.reshape(shape)
     if density_only:
         return DensityPrediction(
             outputs if offset is None else outputs + offset, likelihood, params
         )
     prediction: Any = likelihood.predict(params, outputs, posterior._flat)
-    if residual is not None and isinstance(prediction, Prediction):
-        plain = likelihood.predict(params, sampled, posterior._flat)
-        prediction._set(_sampled=plain._identified())
+    if sampled is not None and isinstance(prediction, Prediction):
+        plain = likelihood.predict(params, sampled.reshape(shape), posterior._flat)
+        # Where nothing is left of the sampled part, the independent draws are all that there is.
+        is_left = jnp.ptp(own := plain._identified(), axis=(0, 1)) > 0
+        prediction._set(_sampled=jnp.where(is_left, own, prediction._identified()))
     prediction = prediction if moments is None else prediction.replace(moments=moments)
     return prediction if offset is None else prediction.replace(offset=offset)

@@ -1,4 +1,4 @@
-"""Gamma and Student's t draws that always end, and random numbers on the host.
+"""Gamma and Student's t draws that always end, permutations, and random numbers on the host.
 
 `jax.random.gamma`, on which `jax.random.t` rests, rejects proposals in a batched loop. Such a loop
 computes its test twice, and XLA may round the two differently: a draw on the boundary, about one
@@ -12,12 +12,33 @@ import numpy as np
 from fprior_jax._core.types import Array, Key
 
 _PROPOSALS = 8  # each is accepted with probability over 0.95, so all fail once in 10^10 draws
+_SWAP_ROUNDS = 12  # each halves the chance that two neighbours are still neighbours
 
 
 def host_generator(key: Key) -> np.random.Generator:
     """NumPy's generator, seeded by a key, for host code that should compile nothing."""
     is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     return np.random.default_rng(np.asarray(jax.random.key_data(key) if is_typed else key).tolist())
+
+
+def permuted(key: Key, places: Array, size: Array) -> Array:
+    """Where a random permutation of `range(size)` takes these places. Its cost is theirs alone.
+
+    In each round, a random reflection pairs the places, and a hash says which pairs swap (Hoang,
+    Morris and Rogaway 2012).
+    """
+
+    def swap_or_not(places: Array, bits: Array) -> tuple[Array, None]:
+        partners = (bits % size.astype(jnp.uint32)).astype(places.dtype) - places
+        partners = jnp.where(partners < 0, partners + size, partners)
+        hashed = (jnp.maximum(places, partners).astype(jnp.uint32) + bits) * np.uint32(2654435761)
+        hashed = (hashed ^ hashed >> 15) * np.uint32(2246822519)
+        return jnp.where(hashed >> 31, partners, places), None
+
+    bits = jax.random.bits(key, (_SWAP_ROUNDS + 1,), jnp.uint32)
+    # A rotation first makes each place exactly uniform, however few the rounds.
+    turned = (places + (bits[0] % size.astype(jnp.uint32)).astype(places.dtype)) % size
+    return jax.lax.scan(swap_or_not, turned, bits[1:])[0]
 
 
 @jax.custom_jvp

@@ -32,6 +32,10 @@ def current_device() -> Any:
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
+def on_accelerator() -> bool:
+    return bool(current_device().platform != "cpu")
+
+
 def fresh_views(tree: PyTree) -> PyTree:
     """New views of a tree's NumPy arrays.
 

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import tables
@@ -85,5 +85,5 @@ def filled(table: np.ndarray) -> np.ndarray:
 def normal_scores(y: np.ndarray) -> np.ndarray:
     """Targets as a table with standard normal columns, on which neither skew nor gaps matter."""
     table = y.reshape(len(y), -1)
-    ranks = rankdata(table, axis=0, nan_policy="omit")
+    ranks = scipy.stats.rankdata(table, axis=0, nan_policy="omit")
     return np.nan_to_num(ndtri((ranks - 0.5) / np.sum(~np.isnan(table), axis=0)))

@@ -9,6 +9,7 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._data import frames
 from fprior_jax._data.columns import INDEX, position_of
+from fprior_jax._data.dataset import normal_scores
 from fprior_jax._data.effects import Effects, level_effects
 from fprior_jax._data.encoder import GAP, UNUSED, WITH_LEVELS, Encoder, Pooled, codes_of, entries_of
 from fprior_jax._data.wild import wild
@@ -135,7 +136,7 @@ def _effects(
     weights: np.ndarray,
 ) -> dict[int, Effects]:
     groups = np.array([entries_of(np, codes[:, place], own) for place, own in keys.items()])
-    return dict(zip(keys, level_effects(groups, inputs, y, weights), strict=True))
+    return dict(zip(keys, level_effects(groups, inputs, normal_scores(y), weights), strict=True))
 
 
 def _pooling(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from fprior_jax._core.tracing import current_device, float_type, inside_transformation
+from fprior_jax._core.tracing import float_type, inside_transformation, on_accelerator
 from fprior_jax._core.types import Array, PyTree
 from fprior_jax._run.process import num_cores
 
@@ -26,7 +26,7 @@ def over_chains(fn: ChainFn, shared: PyTree, chains: PyTree, mesh: Mesh | None =
         return _on_mesh(fn, shared, chains, mesh, transformed)
     if transformed:
         return _vmapped(fn, shared, chains)
-    if current_device().platform != "cpu":
+    if on_accelerator():
         return _in_threads(_vmapped, (fn,), shared, [chains])[0]
     # XLA runs small operations on one core, so each chain gets a call from its own thread.
     return _stacked(_in_threads(_single, (fn,), shared, _slices(chains)))

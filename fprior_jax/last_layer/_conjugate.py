@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from fprior_jax._core.numerics import PIECE
+from fprior_jax._core.padding import padded_size
 from fprior_jax._core.tracing import host_float64
 from fprior_jax.likelihoods._noise import LOG_NOISE_STD
 from fprior_jax.networks._basis import Basis
@@ -17,7 +18,7 @@ _informed = jax.jit(lambda basis, x, shocks: basis.informed(x, shocks))
 def informed_pieces(basis: Basis, x: np.ndarray, shocks: Any = None) -> Iterator[tuple[Any, ...]]:
     """For runs of rows in turn: their slice, mean, units and residual variance, in float64."""
     num_pieces = -(-len(x) * basis.sizes[0] // PIECE)
-    size = -(-len(x) // num_pieces)
+    size = padded_size(-(-len(x) // num_pieces))
     for start in range(0, len(x), size):
         rows = np.minimum(np.arange(start, start + size), len(x) - 1)  # one shape, one compilation
         with host_float64():

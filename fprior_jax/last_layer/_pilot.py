@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fprior_jax._core.padding import padded
 from fprior_jax._core.precision import in_double, rounded
 from fprior_jax._core.tracing import host_float64
 from fprior_jax._core.types import Array
@@ -58,10 +59,18 @@ def pilot(basis: KernelUnits, likelihood: Any, rows: Rows) -> Pilot:
     # Which rows are neighbours depends on the kernel, so the two are found in turn.
     for _ in range(1 if len(basis.anchors) or len(y) <= MAX_WHOLE else _NUM_ROUNDS):
         blocks = blocks_of(rows.x / basis.reach)
+        size, blocks = blocks.shape[1], padded(blocks.T).T if len(blocks) == 1 else blocks
+        present = np.broadcast_to(np.arange(blocks.shape[1]) < size, blocks.shape)
         evidence = evidence_of(basis, rows.x[blocks], y[blocks], variances[blocks], log_noise)
-        if np.any(rows.weights != 1):
-            pins = np.ones((len(blocks), evidence.num_pins))
-            evidence = evidence.replace(weights=np.hstack([pins, rows.weights[blocks]]).ravel())
+        present, weights = (
+            np.hstack([np.ones((len(blocks), evidence.num_pins)), by_row]).ravel()
+            for by_row in (present, np.where(present, rows.weights[blocks], 1))
+        )
+        evidence = evidence.replace(
+            residuals=present[:, None] * evidence.residuals,
+            present=present,
+            weights=weights if np.any(weights != 1) else None,
+        )
         mode = most_probable(evidence, _starts(basis, evidence) if mode is None else [mode])
         basis = at_mode(basis, mode, rows.x)
     return Pilot(float(evidence.noise_at(mode)[-1].min()), evidence, mode)

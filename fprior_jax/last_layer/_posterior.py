@@ -11,7 +11,7 @@ from fprior_jax._core.numerics import in_pieces, matmul, safe_sqrt
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array
 from fprior_jax.networks._basis import RESIDUAL, SHOCKS, WEIGHTS, Basis, Design
-from fprior_jax.posterior import Posterior
+from fprior_jax.posterior import Posterior, _Outputs
 from fprior_jax.prediction._regression import Moments
 
 _MIN_GROUP = 4  # draws from which a Gaussian's spread can be judged
@@ -36,26 +36,30 @@ class LastLayerPosterior(Posterior):
     # variances (levels, units, outputs), and that level (levels, outputs).
     _law: tuple[Array, Array, Array] | None
 
-    def _outputs(self, x: Array) -> tuple[Array, Moments | None]:
+    def _outputs(self, x: Array) -> _Outputs:
         basis, count = cast(Basis, self.network._stage), self._num_kernels
         groups = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[2:]), self._draws)
 
-        def under_one_kernel(draws: dict[str, Array]) -> tuple[Array, Any]:
-            def piece(x: Array) -> tuple[Array, Any]:
+        def under_one_kernel(draws: dict[str, Array]) -> tuple[Array, Any, Any]:
+            def piece(x: Array) -> tuple[Array, Any, Any]:
                 design = basis.design(x, draws[SHOCKS][0] if SHOCKS in draws else None)
                 outputs = basis.combined(design, draws[WEIGHTS], draws[RESIDUAL])
-                return jax.tree.map(lambda a: a.swapaxes(0, 1), (outputs, self._moments(design)))
+                bare = design._replace(residual=design.residual[:, :0])
+                sampled = basis.combined(bare, draws[WEIGHTS], draws[RESIDUAL][:, :0])
+                parts = outputs, self._moments(design), None if self.exact else sampled
+                return jax.tree.map(lambda a: a.swapaxes(0, 1), parts)
 
             # Each piece factorises the anchors' covariance again, so they are large.
             pieces = in_pieces(piece, x, self.network._width + len(draws[WEIGHTS]))
             return jax.tree.map(lambda a: a.swapaxes(0, 1), pieces)
 
-        outputs, moments = jax.lax.map(under_one_kernel, groups)
+        outputs, moments, sampled = jax.lax.map(under_one_kernel, groups)
         if self._law is not None:
             moments = Moments(moments[0][0], moments[1][0], self._law[2][:, None])
         elif self.exact and outputs.shape[1] >= _MIN_GROUP:
             moments = self._grouped(outputs)
-        return outputs.reshape(-1, *outputs.shape[2:]), moments
+        outputs, sampled = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), (outputs, sampled))
+        return _Outputs(outputs, moments, sampled)
 
     def _moments(self, design: Design) -> tuple[Array, Array] | None:
         if self._law is None:

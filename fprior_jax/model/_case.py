@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fprior_jax import kernels, targets
+from fprior_jax._core.tracing import on_accelerator
 from fprior_jax._data.dataset import Dataset
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._defaults import Defaults, Regime
@@ -34,9 +35,20 @@ class Case:
 
     @property
     def regime(self) -> Regime:
-        if self.has_images:
-            return self.defaults.images
-        return self.defaults.large if self.is_large else self.defaults.small
+        defaults = self.defaults
+        table = defaults.large if self.is_large else defaults.small
+        regime = defaults.images if self.has_images else table
+        if defaults.accelerator_chains is None or not on_accelerator():
+            return regime
+        # There a step takes about as long with more chains and more rows, up to these many.
+        batch_size = (
+            None if len(self.data.x) <= defaults.accelerator_batch else defaults.accelerator_batch
+        )
+        return dataclasses.replace(
+            regime,
+            num_chains=defaults.accelerator_chains,
+            batch_size=regime.batch_size if self.has_images else batch_size,
+        )
 
     @functools.cached_property
     def directions(self) -> tuple[int, ...]:

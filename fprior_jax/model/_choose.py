@@ -80,16 +80,19 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         scale_shape=defaults.scale_shape,
         gibbs_every=defaults.gibbs_every,
         **(_sampling(case) if shaped is None else _last_layer_sampling(case, likelihood)),
+        shuffle=defaults.shuffles and shaped is None and data.weights is None,
         length_share=1.0,
-        pads_rows=defaults.pads_rows and shaped is None and _are_built_in(network, likelihood),
+        pads_rows=defaults.pads_rows and _may_pad(network, likelihood, shaped is not None),
         num_held_out=num_held_out,
         num_first_rows=len(x),
         reversion=_away.reversion(case, network, matching["target"], x[sampled], sizes[0]),
     )
 
 
-def _are_built_in(network: Network, likelihood: Likelihood) -> bool:
+def _may_pad(network: Network, likelihood: Likelihood, is_shaped: bool) -> bool:
     """A user's own code may count on the number of rows, as with a known noise for each."""
+    if is_shaped:
+        return is_conjugate(likelihood)
     return isinstance(network._forward, Builtin) and type(likelihood) in RECORDS
 
 
@@ -255,43 +258,57 @@ def _input_factors(
 def _sampling(case: Case) -> dict[str, Any]:
     given, regime, defaults = case.given, case.regime, case.defaults
     temperature = regime.label_temperature if case.has_labels else 1.0
-    # The less noise y has, the more a minibatch's noise heats the chains. Small steps cool them.
-    is_batched = regime.batch_size is not None
-    share = np.clip(case.findings.noise / defaults.quiet_noise, 0.4, 1) if is_batched else 1
+    # The less noise y has, the stiffer the posterior, and the more a minibatch heats the chains.
+    noise = case.findings.noise
+    loudness = 1 if noise is None else max(noise / defaults.quiet_noise, regime.least_step_share)
+    share = min(loudness, 1)
     sampler = samplers.SGHMC(
-        regime.step_size * share, temperature=temperature, clip=defaults.clip, anneal=regime.anneal
+        regime.step_size * share,
+        regime.momentum_decay / (1 if regime.batch_size is None else share**2),
+        temperature,
+        clip=defaults.clip,
+        anneal=regime.anneal,
+        burnin_decay=defaults.burnin_decay,
     )
     sampler = adopt("sampler", given.sampling.get("sampler", sampler), "init", "step")
-    burnin, thinning = regime.num_burnin, regime.thinning
+    # The sampler's own steps grow with the root of the noise, so fewer of them settle the chains.
+    burnin = round(regime.num_burnin * np.clip(loudness**-0.5, regime.least_burnin_share, 1), -2)
+    thinning = regime.thinning
     if isinstance(sampler, StockNUTS):
         burnin, thinning = defaults.nuts_burnin, defaults.nuts_thinning
     chosen = {
         "num_chains": regime.num_chains if given.state is None else None,
         "num_burnin": math.ceil(burnin * given.effort) if given.state is None else 0,
-        "num_draws": defaults.num_draws,
+        "num_draws": regime.num_draws,
         "thinning": math.ceil(thinning * given.effort),
         "batch_size": None if getattr(sampler, "exact", False) else regime.batch_size,
     } | given.sampling
     if chosen["num_chains"] is None:
         chosen["num_chains"] = default_num_chains(given.state)
-    return chosen | {"sampler": sampler}
+    doublings = 0 if "thinning" in given.sampling else regime.max_doublings
+    stopping = {"max_thinning": chosen["thinning"] * 2**doublings, "rhat_goal": regime.rhat_goal}
+    return chosen | stopping | {"sampler": sampler}
 
 
 def _last_layer_sampling(case: Case, likelihood: Likelihood) -> dict[str, Any]:
     """Exact draws, or else NUTS. Lengths that the user gave are for SGHMC, as in any other fit."""
-    given, passed = case.given, case.given.sampling
+    given, passed, defaults = case.given, case.given.sampling, case.defaults
     exact = is_conjugate(likelihood) and "sampler" not in passed
     if not exact and passed.keys() & {"sampler", "num_burnin", "thinning", "batch_size"}:
-        return _sampling(dataclasses.replace(case, given=dataclasses.replace(given, state=None)))
-    chains = default_num_chains(given.state) if given.state else 8 if exact else 4
-    burnin = max(20, math.ceil(case.defaults.last_layer_burnin * given.effort))
+        chosen = _sampling(dataclasses.replace(case, given=dataclasses.replace(given, state=None)))
+        return chosen | {"max_thinning": chosen["thinning"]}  # whitened chains mix at once
+    chains, thinning = (8, 1) if exact else (4, math.ceil(given.effort))
+    continued = default_num_chains(given.state) if given.state else None
+    burnin = max(20, math.ceil(defaults.last_layer_burnin * given.effort))
     return {
         "sampler": None if exact else DEFAULT_SAMPLER,
-        "num_chains": passed.get("num_chains") or chains,
+        "num_chains": passed.get("num_chains") or continued or chains,
         "num_burnin": 0 if exact else burnin,
-        "num_draws": passed.get("num_draws", case.defaults.num_draws * (1 if exact else 2)),
-        "thinning": 1 if exact else math.ceil(given.effort),
+        "num_draws": passed.get("num_draws", defaults.last_layer_draws // chains),
+        "thinning": thinning,
         "batch_size": None,
+        "max_thinning": thinning,
+        "rhat_goal": case.regime.rhat_goal,
     }
 
 

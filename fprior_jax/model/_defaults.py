@@ -14,12 +14,18 @@ class Regime:
     num_points: int
     uniform_share: float
     step_size: float
+    least_step_share: float  # of that, where the noise is small
     anneal: float
+    momentum_decay: float
     label_temperature: float
     batch_size: int | None
     num_chains: int
     num_burnin: int
-    thinning: int
+    least_burnin_share: float  # of that, where the noise is large
+    num_draws: int
+    thinning: int  # at first
+    max_doublings: int  # of the thinning, while R-hat is above its goal
+    rhat_goal: float
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,7 +46,11 @@ class Defaults:
     scale_shape: float
     gibbs_every: int
     clip: float
-    num_draws: int
+    burnin_decay: float | None
+    shuffles: bool
+    accelerator_chains: int | None  # None to treat an accelerator as a CPU
+    accelerator_batch: int
+    last_layer_draws: int  # from all the chains
     nuts_burnin: int  # one step of NUTS is hundreds of gradients
     nuts_thinning: int
     max_held_out: int
@@ -52,7 +62,7 @@ class Defaults:
     num_components: int  # of noise that has several modes
     tries_gp: bool
     gp_spread: float
-    quiet_noise: float  # under this share of y's spread, steps on minibatches shrink
+    quiet_noise: float  # under this share of y's spread, chains need smaller steps, or more
     least_tied_floor: float  # under the noise, as a share of y's spread
     returns_to_prior: bool  # away from the data
     pads_rows: bool
@@ -70,12 +80,18 @@ _TABLE = Regime(
     num_points=100,
     uniform_share=0.3,
     step_size=0.01,
+    least_step_share=1.0,
     anneal=3,
+    momentum_decay=0.01,
     label_temperature=1.0,
     batch_size=None,
     num_chains=8,
     num_burnin=5000,
+    least_burnin_share=1.0,
+    num_draws=50,
     thinning=200,
+    max_doublings=0,
+    rhat_goal=1.1,
 )
 
 # A version 1 checkpoint holds no recipe, and resumes under these. So they never change.
@@ -86,6 +102,7 @@ FIRST_RELEASE = Defaults(
         hidden=(64, 64, 64),
         lengthscale_divisor=3,
         step_size=0.005,
+        least_step_share=0.4,
         anneal=6,
         batch_size=128,
         num_chains=4,
@@ -100,12 +117,18 @@ FIRST_RELEASE = Defaults(
         num_points=32,
         uniform_share=0.0,  # uniform noise is nowhere near any image
         step_size=0.02,
+        least_step_share=1.0,
         anneal=2,
+        momentum_decay=0.01,
         label_temperature=0.1,  # at 1, a classifier of images is underconfident
         batch_size=64,
         num_chains=4,
         num_burnin=1500,
+        least_burnin_share=1.0,
+        num_draws=50,
         thinning=30,
+        max_doublings=0,
+        rhat_goal=1.1,
     ),
     max_small_rows=2000,
     many_rows=2**62,
@@ -119,7 +142,11 @@ FIRST_RELEASE = Defaults(
     scale_shape=2.0,
     gibbs_every=50,
     clip=10,
-    num_draws=50,
+    burnin_decay=None,
+    shuffles=False,
+    accelerator_chains=None,
+    accelerator_batch=16_384,
+    last_layer_draws=400,
     nuts_burnin=300,
     nuts_thinning=2,
     max_held_out=250,
@@ -143,6 +170,23 @@ FIRST_RELEASE = Defaults(
 
 CURRENT = dataclasses.replace(
     FIRST_RELEASE,
+    small=dataclasses.replace(
+        FIRST_RELEASE.small,
+        least_step_share=0.7,
+        momentum_decay=0.003,
+        num_chains=4,
+        least_burnin_share=0.4,
+        num_draws=100,
+        thinning=30,
+        max_doublings=3,
+        rhat_goal=1.05,
+    ),
+    large=dataclasses.replace(FIRST_RELEASE.large, momentum_decay=0.002, max_doublings=2),
+    images=dataclasses.replace(FIRST_RELEASE.images, momentum_decay=0.002, max_doublings=2),
+    burnin_decay=0.01,
+    shuffles=True,
+    accelerator_chains=16,
+    nuts_thinning=1,
     honours_beliefs=True,
     adapts_to_tables=True,
     least_tied_floor=0.02,

@@ -12,7 +12,7 @@ from fprior_jax._core import checks
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import frames, tables, wild
 from fprior_jax._data.columns import check_places, column_names, in_order, target_names
-from fprior_jax._data.dataset import Dataset, filled, normal_scores
+from fprior_jax._data.dataset import Dataset, filled
 from fprior_jax._data.encoder import NEW, Encoder
 from fprior_jax._data.labels import class_array, encode_labels, missing_labels, read_labels
 from fprior_jax._data.reading import choose_encoder, overruled, with_effects, with_effects_again
@@ -214,7 +214,7 @@ def _encoded(
     numbers = [
         p for p in encoder.quantities.tolist() if p not in (*told, *directed)
     ] * may_be_labels
-    encoder, inputs = with_effects(encoder, codes, numbers, normal_scores(y), weights)
+    encoder, inputs = with_effects(encoder, codes, numbers, y, weights)
     return encoder, codes, inputs
 
 
@@ -238,7 +238,7 @@ def _encoded_again(
             "learn what it means, call fit."
         )
     weights = np.ones(len(y)) if weights is None else weights
-    encoder, inputs = with_effects_again(encoder, codes, normal_scores(y), weights)
+    encoder, inputs = with_effects_again(encoder, codes, y, weights)
     return encoder, codes, inputs
 
 

@@ -17,7 +17,7 @@ from fprior_jax.posterior import (
 from fprior_jax.prediction import OrdinalPrediction, RegressionPrediction, ShapedPrediction
 
 _MAX_ROWS = 500
-_MAX_RHAT = 1.5
+MAX_RHAT = 1.1
 _MAX_DEVIATION = 3.0
 _MAX_MISSED = 0.005  # which can move the mean by 0.07 standard deviations
 _NEGLIGIBLE = 0.005  # a deviation of this share of the function's variation over the rows
@@ -29,7 +29,7 @@ class Diagnostics(Component):
 
     Attributes:
         rhat: The median over rows of the function's R-hat; None with under 4 draws a chain,
-            and 1 for exact draws.
+            and 1 for exact draws. A class's logit counts by the variance p (1 - p) of that class.
         residual_size: The root mean square of residuals over their predicted standard
             deviation. It is a little under 1 for a good fit.
         residual_pattern: The share of those residuals' variance that a plane or each row's
@@ -41,6 +41,8 @@ class Diagnostics(Component):
         fidelity: How near matching came to a target that you stated, on fresh points.
         missed_variance: Under a kernel-shaped network, the variance at the data that its units
             miss, over the noise's.
+        max_rhat: The R-hat above which there is a warning. It is 1.1, or more for a refit, whose
+            short chains go on from ones that were checked.
     """
 
     rhat: float | None
@@ -50,6 +52,7 @@ class Diagnostics(Component):
     num_divergent: int = 0
     fidelity: Fidelity | None = None
     missed_variance: float | None = None
+    max_rhat: float = MAX_RHAT
 
     def problems(self) -> list[str]:
         """What is wrong, each with its remedy."""
@@ -67,10 +70,10 @@ class Diagnostics(Component):
                 "so the intervals still cover, but they are wider than the exact GP's. Use a "
                 "smoother kernel, or fit parts of the input's range separately."
             )
-        if self.rhat is not None and self.rhat > _MAX_RHAT:
+        if self.rhat is not None and self.rhat > self.max_rhat:
             found.append(
                 f"The chains disagree (median R-hat of predictions {self.rhat:.2f}), so the "
-                "uncertainty is that of an ensemble rather than of the posterior. Run longer, "
+                "uncertainty is partly that of an ensemble, and not the posterior's. Run longer, "
                 "with a larger effort, or num_burnin and thinning."
             )
         if self.chain_deviations is not None and self.chain_deviations.max() > _MAX_DEVIATION:
@@ -127,15 +130,35 @@ def diagnose(
         pattern = _pattern(x.reshape(len(x), -1), residuals)
     if getattr(posterior, "exact", False):
         return Diagnostics(1.0, size, pattern)
-    rhat = np.asarray(prediction.rhat())[: len(x)] if posterior.shape[1] >= 4 else np.empty(0)
-    rhat = rhat[~np.isnan(rhat)]  # undefined where every draw is the same
-    return Diagnostics(
-        float(np.median(rhat)) if rhat.size else None,
-        size,
-        pattern,
-        _chain_deviations(np.asarray(prediction._identified(), float)[:, :, : len(x)]),
-        posterior._num_divergent(),
-    )
+    rhat, deviations = _agreement(prediction, len(x))
+    return Diagnostics(rhat, size, pattern, deviations, posterior._num_divergent())
+
+
+def has_converged(
+    posterior: Posterior, x: np.ndarray, exposure: np.ndarray | None, pads_rows: bool, goal: float
+) -> bool:
+    """Whether R-hat is within the goal and no chain strays, on the rows that `diagnose` checks."""
+    x, exposure = jax.tree.map(lambda part: part[subset(len(part))], (x, exposure))
+    rhat, deviations = _agreement(prediction_at(posterior, x, exposure, pads_rows), len(x))
+    return (rhat or 1) <= goal and bool(deviations.max() <= _MAX_DEVIATION)
+
+
+def _agreement(prediction: Any, num_rows: int) -> tuple[float | None, np.ndarray]:
+    """The median R-hat over the first rows, and the chains' deviations there."""
+    functions = np.asarray(prediction._identified(), float)[:, :, :num_rows]
+    deviations = _chain_deviations(functions)
+    if functions.shape[1] < 4:
+        return None, deviations
+    rhat = np.asarray(prediction.rhat())[:num_rows].reshape(num_rows, -1)
+    known = ~np.isnan(rhat)  # undefined where every draw is the same
+    if not known.any():
+        return None, deviations
+    if not isinstance(prediction, ClassPrediction):
+        return float(np.median(rhat[known])), deviations
+    # Where a class is certain, its logit can wander far without changing any prediction.
+    probs = np.asarray(prediction.probs(), float)[:num_rows, -rhat.shape[1] :]
+    weights = (probs * (1 - probs) + 1e-9)[known]
+    return float(np.quantile(rhat[known], 0.5, weights=weights, method="inverted_cdf")), deviations
 
 
 def _chain_deviations(functions: np.ndarray) -> np.ndarray:

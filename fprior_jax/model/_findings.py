@@ -27,7 +27,7 @@ class Findings:
     num_components: int = 1
     correlated: bool = False
     waves: Waves = dataclasses.field(default_factory=Waves)
-    noise: float = 1.0  # the quick GP's left-out error, as a share of y's spread
+    noise: float | None = None  # the quick GP's left-out error, as a share of y's spread
     is_smooth: bool = False  # with even, Gaussian noise, as a GP assumes
 
     @property

@@ -109,7 +109,8 @@ def fit(
         calibrate: Keep up to a twentieth of the rows, at most 250, out of the fit, and conformalize
             the intervals or the sets of classes on them. By default, regression on over 2,000 rows
             does so if its 90% intervals clearly miss 90% there.
-        effort: Multiplies the length of the chains: below 1 for speed, above for accuracy.
+        effort: Multiplies the burn-in, and the least and the greatest length of the chains, which
+            run until their predictions agree: below 1 for speed, above for accuracy.
         mask: Booleans (rows,). Rows marked False are left out of everything, whatever they hold.
         init: One parameter tree at which all chains start, such as `model.posterior.draw()`.
         state: Continue the chains of an earlier fit, from its `model.posterior.state`. There is
@@ -117,7 +118,8 @@ def fit(
         checkpoint: A file in which sampling keeps its progress, as for `sample_posterior`.
         progress: Show progress bars.
         **sampling: Options of `sample_posterior`: `sampler`, `num_chains`, `num_burnin`,
-            `num_draws`, `thinning`, `batch_size`, `mesh` and `checkpoint_seconds`.
+            `num_draws`, `thinning`, `batch_size`, `mesh` and `checkpoint_seconds`. With a
+            `thinning`, the chains have a fixed length.
 
     Returns:
         A `Model`, which predicts in the data's own units.

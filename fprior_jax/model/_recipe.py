@@ -33,7 +33,7 @@ _FIRST_WEIGHTS = "Dense_0/kernel"
     sampler="optional",
 )
 class Recipe(Component):
-    """What `fit` chose, from the data and its arguments, before it matched or sampled anything.
+    """What `fit` chose, from the data and its arguments, and how long its chains ran.
 
     Print `model.recipe` to read it. Its parts act on standardised data, and can be passed to
     `match_prior`, to `sample_posterior` or to `fit` again.
@@ -53,8 +53,10 @@ class Recipe(Component):
             these multiply the matched scale of each input; one below 1 seemed not to matter.
         scale_shape, gibbs_every: The shape of each inferred variance's inverse-gamma prior, and
             the steps between two draws of it.
-        sampler, num_chains, num_burnin, num_draws, thinning, batch_size: As for
+        sampler, num_chains, num_burnin, num_draws, thinning, batch_size, shuffle: As for
             `sample_posterior`. The sampler is None if the draws are exact.
+        max_thinning, rhat_goal: The chains went on, at twice the thinning each time, until the
+            median R-hat of predictions met the goal or `thinning` reached this cap.
         length_share: The share of the first fit's burn-in and thinning that a refit took; else 1.
         pads_rows: Whether the rows are padded to one of a few sizes, so that a fit to a few more
             or fewer compiles nothing. Sampling masks the padding.
@@ -85,6 +87,9 @@ class Recipe(Component):
     num_draws: int
     thinning: int
     batch_size: int | None
+    shuffle: bool = static()
+    max_thinning: int
+    rhat_goal: float
     length_share: float
     pads_rows: bool = static()
     num_held_out: int

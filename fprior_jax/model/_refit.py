@@ -90,11 +90,15 @@ def _arguments(recipe: Recipe, effort: float) -> Arguments:
 
 def _continued(model: Model, earlier: Recipe, data: Dataset, effort: float) -> Recipe:
     share = effort * _defaults.CURRENT.refit_share
+    thinning = math.ceil(earlier.thinning / earlier.length_share * share)
     recipe = earlier.replace(
         scaler=earlier.scaler.replace(encoder=data.encoder),
         num_rows=len(data.x),
         num_burnin=math.ceil(earlier.num_burnin / earlier.length_share * share),
-        thinning=math.ceil(earlier.thinning / earlier.length_share * share),
+        thinning=thinning,
+        max_thinning=thinning * int(earlier.max_thinning // earlier.thinning),
+        # R-hat's excess over 1 falls as one over the length.
+        rhat_goal=1 + (earlier.rhat_goal - 1) * earlier.length_share / share,
         length_share=share,
     )
     (x, y), held = recipe.scaler._transform(data), recipe._held_out()

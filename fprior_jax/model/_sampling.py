@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
@@ -14,14 +14,19 @@ from fprior_jax._data.dataset import Dataset
 from fprior_jax.last_layer._solve import solve
 from fprior_jax.model._arguments import SAMPLING_OPTIONS, Arguments
 from fprior_jax.model._calibration import check_can_calibrate
+from fprior_jax.model._diagnostics import has_converged
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.posterior import Posterior
 from fprior_jax.sampling._plan import Plan
-from fprior_jax.sampling._run import run_chains
+from fprior_jax.sampling._run import Stopping, run_until
 from fprior_jax.storage._checkpoint import Checkpoint
 
-# The posterior and, for a shaped network, its units' history and the variance that they miss.
-Sampled = tuple[Posterior, np.ndarray | None, float | None]
+
+class Sampled(NamedTuple):
+    posterior: Posterior
+    thinning: int  # at which the chains stopped
+    history: np.ndarray | None = None  # of a shaped network's units
+    missed: float | None = None  # the variance that those miss
 
 
 def sampling_stage(
@@ -39,7 +44,8 @@ def sampling_stage(
     """
     network, likelihood = recipe.network, recipe.likelihood
     kept = np.flatnonzero(~recipe._held_out())
-    count, kept = len(kept), padded(kept) if recipe.pads_rows else kept
+    # A last layer's exact draws pad their own programs.
+    count, kept = len(kept), padded(kept) if recipe.pads_rows and not recipe._is_shaped else kept
     x, y = data.x[kept], data.y[kept]
     exposure, weights = (
         None if part is None else part[kept] for part in (data.exposure, data.weights)
@@ -54,11 +60,14 @@ def sampling_stage(
     def draw_last_layer(key: Key, prior: Any) -> Sampled:
         parts = key, network, likelihood, x, y, exposure, weights, options
         posterior, history, missed = solve(*parts, given.sampling.get("sampler"), saver, progress)
-        return posterior, rounded(history), missed
+        return Sampled(posterior, recipe.thinning, rounded(history), missed)
 
     def run(key: Key, prior: Any) -> Sampled:
         matched = dataclasses.replace(plan, key=key, problem=plan.problem.with_prior(prior))
-        return run_chains(matched, saver, progress), None, None
+        return Sampled(*run_until(matched, Stopping(recipe.max_thinning, is_done), saver, progress))
+
+    def is_done(posterior: Posterior) -> bool:
+        return has_converged(posterior, data.x, data.exposure, recipe.pads_rows, recipe.rhat_goal)
 
     if not recipe._is_shaped:  # the unmatched prior stands in for the matched one
         prior = recipe._prior_to_sample(recipe.prior)
@@ -67,6 +76,7 @@ def sampling_stage(
             "state": given.state,
             "mask": np.arange(len(x)) < count if recipe.pads_rows else None,
             "exposure": exposure,
+            "shuffle": recipe.shuffle,
             "sample_weight": weights,
         }
         plan = Plan.checked(key, network, prior, likelihood, x, y, **start, **options)

@@ -51,7 +51,13 @@ def recipe_lines(recipe: "Recipe") -> Lines:
         f"{recipe.num_chains}, each with a burn-in of {int(recipe.num_burnin):,} steps, then a "
         f"draw every {recipe.thinning}; {'all' if batch == sampled else batch} rows in each step"
     )
-    chains += f"; the rows are padded to {padded_size(sampled):,}" * recipe.pads_rows
+    chains += ", from shuffled passes" * (recipe.shuffle and batch < sampled)
+    if recipe.thinning < recipe.max_thinning:
+        chains += f"; they stop at an R-hat of {recipe.rhat_goal:.3g}, or else thin by up to "
+        chains += f"{int(recipe.max_thinning):,}"
+    chains += f"; the rows are padded to {padded_size(sampled):,}" * (
+        recipe.pads_rows and not recipe._is_shaped
+    )
     chains += "; they go on from an earlier fit" * bool(recipe.length_share != 1)
     drawing = [("sampler", named(recipe.sampler)), ("chains", chains)]
     return [

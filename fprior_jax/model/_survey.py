@@ -7,8 +7,7 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, stats
-from scipy.spatial.distance import cdist
+import scipy  # which imports its slow modules on first use
 from scipy.special import logsumexp
 
 from fprior_jax._data.ridge import Ridge
@@ -51,16 +50,16 @@ class Pile(NamedTuple):
 
         def loss(own: np.ndarray) -> float:
             (level, slope), scale = own[:2], np.exp(own[2])
-            above = stats.t.logpdf(z, self.df, level + slope * self.above, scale)
-            under = stats.t.logcdf(limit, self.df, level + slope * self.at_limit, scale)
+            above = scipy.stats.t.logpdf(z, self.df, level + slope * self.above, scale)
+            under = scipy.stats.t.logcdf(limit, self.df, level + slope * self.at_limit, scale)
             return -above.sum() - under.sum()
 
         design = np.column_stack([np.ones(len(z)), self.above])
         line = np.linalg.lstsq(design, z)[0]
         errors = z - design @ line
         scale = errors.std() + 1e-6
-        least = optimize.minimize(loss, np.r_[line, np.log(scale)], method="L-BFGS-B").fun
-        return float(-least - stats.norm.logpdf(errors, 0, scale).sum())
+        least = scipy.optimize.minimize(loss, np.r_[line, np.log(scale)], method="L-BFGS-B").fun
+        return float(-least - scipy.stats.norm.logpdf(errors, 0, scale).sum())
 
 
 def _beats(gain: float, num_rows: int, per_row: float) -> bool:
@@ -82,7 +81,7 @@ class Survey:
     @classmethod
     def of(cls, x: np.ndarray, lengthscales: np.ndarray) -> "Survey":
         z = x / np.maximum(lengthscales, _SHORTEST)
-        kernel = np.exp(-cdist(z, z[:_NUM_ANCHORS], "sqeuclidean") / 2)
+        kernel = np.exp(-scipy.spatial.distance.cdist(z, z[:_NUM_ANCHORS], "sqeuclidean") / 2)
         sizes, axes = np.linalg.eigh(kernel[:_NUM_ANCHORS])
         kept = sizes > 1e-10 * sizes[-1]
         features = kernel @ (axes[:, kept] / np.sqrt(sizes[kept]))
@@ -105,7 +104,7 @@ class Survey:
         knees = np.quantile(excess, [0.05, 0.25, 0.5, 0.9, 1])
         gains = np.array(list(map(evidence, knees))) - evidence(0.0)
         # A skewed amount that comes close to zero must stay positive, whatever that costs.
-        is_amount = not np.isfinite(low) and stats.skew(y) > 0.5 and knees[0] < y.std() / 2
+        is_amount = not np.isfinite(low) and scipy.stats.skew(y) > 0.5 and knees[0] < y.std() / 2
         return float(knees[gains.argmax()]) * (is_amount or _beats(gains.max(), len(y), 0.02))
 
     def with_detail(self, y: np.ndarray, inputs: np.ndarray) -> tuple["Survey", Waves]:
@@ -134,7 +133,7 @@ class Survey:
         scaled = errors * np.exp(-log_sizes)
         one_mode, modes = _student(scaled), _mixture(scaled)
         uneven = max(one_mode - log_sizes.sum(), modes - log_sizes.sum() - 8, _student(errors))
-        is_plain = uneven - stats.norm.logpdf(errors).sum() < 3
+        is_plain = uneven - scipy.stats.norm.logpdf(errors).sum() < 3
         return Residuals(_beats(modes - 5 - one_mode, count, 0.015), bool(is_plain))
 
 
@@ -146,7 +145,7 @@ def _student(errors: np.ndarray) -> float:
         trust = (df + 1) / (df + ((errors - centre) / scale) ** 2)
         centre = np.sum(trust * errors, axis=1, keepdims=True) / trust.sum(axis=1, keepdims=True)
         scale = np.sqrt(np.mean(trust * (errors - centre) ** 2, axis=1, keepdims=True)) + 1e-3
-    return float(stats.t.logpdf(errors, df, centre, scale).sum(axis=1).max())
+    return float(scipy.stats.t.logpdf(errors, df, centre, scale).sum(axis=1).max())
 
 
 def _mixture(errors: np.ndarray) -> float:
@@ -167,7 +166,7 @@ def _mixture(errors: np.ndarray) -> float:
 def are_correlated(errors: np.ndarray) -> bool:
     """Whether some two columns of errors are, by 3.3 standard errors. NaN marks a gap."""
     present = ~np.isnan(errors)
-    ranks = stats.rankdata(errors, axis=0, nan_policy="omit") / (present.sum(axis=0) + 1)
-    scores = np.nan_to_num(stats.norm.ppf(ranks))
+    ranks = scipy.stats.rankdata(errors, axis=0, nan_policy="omit") / (present.sum(axis=0) + 1)
+    scores = np.nan_to_num(scipy.stats.norm.ppf(ranks))
     strengths = np.abs(scores.T @ scores) / np.sqrt(np.maximum(1.0 * present.T @ present, 1))
     return bool(np.triu(strengths, 1).max() > 3.3)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from scipy.linalg import lapack
 
+from fprior_jax._core.padding import padded
 from fprior_jax._core.precision import in_double, rounded
 from fprior_jax._core.tracing import host_float64
 from fprior_jax._core.types import Array
@@ -56,7 +57,9 @@ def _extended(
     basis: KernelUnits, candidates: np.ndarray, least: float, limit: int, strict: bool = True
 ) -> KernelUnits:
     with host_float64():
-        covariance, variances = map(np.array, in_double(basis).remaining(candidates.astype(float)))
+        parts = jax.device_get(in_double(basis).remaining(padded(candidates.astype(float))))
+    own = slice(len(candidates))
+    covariance, variances = np.array(parts[0][own, own]), parts[1][own]
     # The user's kernel need not be defined beyond the data.
     usable = np.isfinite(variances) & (variances > 0)
     floor = _RESOLUTION * variances[usable].max(initial=0)

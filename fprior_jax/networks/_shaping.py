@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from fprior_jax._core import checks
 from fprior_jax._core.precision import rounded
@@ -188,7 +188,7 @@ def _stored_units(curves: Curves, num_targets: int, num_outputs: int) -> StoredU
 def _correlation_length(grid: np.ndarray, deviations: np.ndarray) -> np.ndarray:
     """That of an RBF kernel whose functions change as fast between neighbouring points."""
     widths = np.where(np.ptp(grid, axis=0) > 0, np.ptp(grid, axis=0), 1)
-    distances, neighbours = KDTree(grid / widths).query(grid / widths, [2])
+    distances, neighbours = scipy.spatial.KDTree(grid / widths).query(grid / widths, [2])
     changes = np.sum((deviations - deviations[neighbours[:, 0]]) ** 2, axis=1)
     slope = np.sum(changes / distances[:, 0] ** 2) / np.sum(deviations**2)
     return widths / np.sqrt(max(slope, 1))

@@ -8,8 +8,8 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 from fprior_jax._core.numerics import PIECE, in_pieces
 from fprior_jax._core.tracing import float_type, traced
@@ -45,7 +45,7 @@ def _halves(values: np.ndarray) -> np.ndarray:
 
 
 def _normal_scores(values: np.ndarray) -> np.ndarray:
-    ranks = rankdata(values.reshape(-1, *values.shape[2:]), axis=0).astype(float)
+    ranks = scipy.stats.rankdata(values.reshape(-1, *values.shape[2:]), axis=0).astype(float)
     return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(values.shape)
 
 

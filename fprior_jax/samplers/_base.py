@@ -2,16 +2,19 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 
 from fprior_jax._core.component import Component
+from fprior_jax._core.tracing import on_accelerator
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import Array, Key, PyTree
 
 GradFn = Callable[[PyTree], PyTree]
+_STRIDE = 10  # it divides the default lengths, which then waste no step
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,13 +70,32 @@ class Sampler(Component):
         stop: Array,
     ) -> Any:
         """Take steps `start` to `stop`; step i uses `keys[i]` and `grad_fns(i)`."""
-        return jax.lax.fori_loop(
-            start, stop, lambda i, s: self.step(keys[i], s, grad_fns(i)), state
-        )
+
+        def step(i: Array, state: Any) -> Any:
+            return self.step(keys[i], state, grad_fns(i))
+
+        loop = _in_strides if on_accelerator() else jax.lax.fori_loop
+        return loop(start, stop, step, state)
 
     def _run_counting(self, *arguments: Any) -> tuple[Any, Array]:
         """`_run`, and how many of its steps were divergent transitions."""
         return self._run(*arguments), jnp.int32(0)
+
+
+def _in_strides(start: Array, stop: Array, step: Callable[[Array, Any], Any], state: Any) -> Any:
+    """`fori_loop` as scans of a fixed length, whose steps outside the bounds are dropped.
+
+    A GPU asks the host before each turn of a loop with traced bounds, but not within a scan.
+    """
+
+    def within_bounds(state: Any, i: Array) -> tuple[Any, None]:
+        keep = partial(jnp.where, (start <= i) & (i < stop))
+        return jax.tree.map(keep, step(jnp.clip(i, start, stop - 1), state), state), None
+
+    def stride(index: Array, state: Any) -> Any:
+        return jax.lax.scan(within_bounds, state, index * _STRIDE + jnp.arange(_STRIDE))[0]
+
+    return jax.lax.fori_loop(start // _STRIDE, -(-stop // _STRIDE), stride, state)
 
 
 class _OwnSampler(Sampler):

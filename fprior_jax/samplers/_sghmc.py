@@ -12,6 +12,7 @@ from fprior_jax._core import checks
 from fprior_jax._core.component import static
 from fprior_jax._core.numerics import least, update_if
 from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import on_accelerator
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax.samplers._base import GradFn, Sampler
 
@@ -65,6 +66,8 @@ class SGHMC(Sampler):
             of 10 keeps a chain as stable afterwards, even if inferred noise becomes tiny.
         anneal: Start the burn-in with a step this many times h, and shrink it linearly to h.
             Large steps find the posterior quickly, and small ones sample it without extra heat.
+        burnin_decay: The friction during burn-in, if it is to differ. Much friction sheds the
+            energy of a random start, and little lets the chain travel far afterwards.
     """
 
     step_size: ArrayLike = 0.01
@@ -75,6 +78,7 @@ class SGHMC(Sampler):
     memory: ArrayLike | None = 100.0
     clip: ArrayLike | None = None
     anneal: ArrayLike = 1.0
+    burnin_decay: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         low, high = self._gaps()
@@ -89,6 +93,8 @@ class SGHMC(Sampler):
             self._set(memory=checks.real("memory", self.memory, 1))
         if self.clip is not None:
             self._set(clip=checks.positive("clip", self.clip))
+        if self.burnin_decay is not None:
+            self._set(burnin_decay=checks.real("burnin_decay", self.burnin_decay, 0, 1))
 
     def _gaps(self) -> tuple[int, int]:
         every = self.noise_every
@@ -123,7 +129,7 @@ class SGHMC(Sampler):
     def step(self, key: Key, state: SGHMCState, grad_fn: GradFn) -> SGHMCState:
         state, gradient = self._refresh(key, state), grad_fn(state.position)
         adapting = state.count < state.num_burnin
-        return self._move(update_if(adapting, lambda s: self._adapt(s, gradient), state), gradient)
+        return self._move(_when(adapting, lambda s: self._adapt(s, gradient), state), gradient)
 
     def _run(
         self,
@@ -133,7 +139,8 @@ class SGHMC(Sampler):
         start: Array,
         stop: Array,
     ) -> SGHMCState:
-        if type(self).step is not SGHMC.step:  # a subclass's own step must be the one that runs
+        # A subclass's own step must be the one that runs.
+        if type(self).step is not SGHMC.step or on_accelerator():
             return super()._run(keys, state, grad_fns, start, stop)
 
         # The same as repeating `step`, but the inner loops hold no branch: with one, XLA spreads
@@ -193,8 +200,10 @@ class SGHMC(Sampler):
         """When due, v <- rho v + sqrt(T (1 - rho^2)) s z, with rho = (1 - a)^k."""
         from blackjax.sgmcmc import diffusions  # importing BlackJAX starts a backend
 
-        k = self._gap(state.count)
-        alpha = -jnp.expm1(k * jnp.log1p(-self.momentum_decay))
+        k, decay = self._gap(state.count), self.momentum_decay
+        if self.burnin_decay is not None:
+            decay = jnp.where(state.count < state.num_burnin, self.burnin_decay, decay)
+        alpha = -jnp.expm1(k * jnp.log1p(-decay))
         beta = 0.0 if self._gaps() == (1, 1) else alpha**2 / self.temperature
         integrator = diffusions.sghmc(alpha, beta)
 
@@ -210,9 +219,7 @@ class SGHMC(Sampler):
 
         due = state.count >= state.next_noise
         next_noise = jnp.where(due, state.count + k, state.next_noise)
-        return state._replace(
-            velocity=update_if(due, refresh, state.velocity), next_noise=next_noise
-        )
+        return state._replace(velocity=_when(due, refresh, state.velocity), next_noise=next_noise)
 
     def _adapt(self, state: SGHMCState, gradient: PyTree) -> SGHMCState:
         square, mean, window = state.moments
@@ -230,6 +237,13 @@ class SGHMC(Sampler):
         left = 1 - (state.count + 1) / jnp.maximum(state.num_burnin, 1)
         step_size = self.step_size * (1 + (self.anneal - 1) * left)
         return state._replace(moments=moments, scale=_scale(step_size, moments))
+
+
+def _when(condition: Array, update: Callable[[PyTree], PyTree], value: PyTree) -> PyTree:
+    """An accelerator does the work anyway, as a branch would make it wait for the host."""
+    if on_accelerator():
+        return jax.tree.map(partial(jnp.where, condition), update(value), value)
+    return update_if(condition, update, value)
 
 
 def _padding(tree: PyTree) -> Array:

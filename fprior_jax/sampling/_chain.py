@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.numerics import blown_up
@@ -102,6 +103,10 @@ def _advance(
     block, stop = step // _BLOCK, jnp.minimum(end, (step // _BLOCK + 1) * _BLOCK)
     step_keys = jax.random.split(jax.random.fold_in(keys[3], block), _BLOCK + 1)
     batches = problem.draw_batches(step_keys[-1], _BLOCK)
+    if problem.shuffle:
+        steps = block * _BLOCK + np.arange(_BLOCK, dtype=np.int32)
+        last_key = jax.random.fold_in(keys[3], 2**31 - 1)  # which no block reaches
+        batches = problem.shuffled_batches(last_key, steps)
 
     prior: Prior = problem.prior
     if isinstance(prior, HierarchicalPrior) and chain.scales is not None:

@@ -47,14 +47,15 @@ def default_num_chains(state: Any) -> int:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
-    """The arguments of `sample_posterior`. `lengths` holds the steps to take before each draw."""
+    """The arguments of `sample_posterior`."""
 
     key: Key
     problem: Problem
     sampler: Sampler
     num_chains: int
     num_burnin: int
-    lengths: np.ndarray
+    num_draws: int
+    thinning: int
     init: PyTree | None
     state: SamplingState | None
     mesh: Mesh | None
@@ -81,6 +82,7 @@ class Plan:
         mesh: Mesh | None,
         exposure: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        shuffle: bool = False,
     ) -> "Plan":
         key, sampler = checks.key(key), as_sampler(sampler)
         default = default_num_chains(state)
@@ -95,21 +97,29 @@ class Plan:
         problem = Problem.checked(
             network, prior, likelihood, x, y, mask, batch_size, exposure, sample_weight
         )
-        problem = problem.replace(batch_size=None) if sampler.exact else problem
+        batch_size = None if sampler.exact else problem.batch_size
+        shuffle = bool(shuffle and batch_size and sample_weight is None)
+        problem = problem.replace(batch_size=batch_size, shuffle=shuffle)
         if init is not None:
             network._layout.flatten(init, "init")
 
         size = network._layout.size
         remedy = "Lower num_draws or num_chains, use fewer hidden units, or freeze layers."
         check_fits("The draws", num_chains * num_draws * size, remedy)
-        lengths = np.full(num_draws, thinning, np.int32)
-        lengths[0] += 0 if sampler.exact else num_burnin
-        plan = cls(key, problem, sampler, num_chains, int(num_burnin), lengths, init, state, mesh)
+        counts = num_chains, int(num_burnin), int(num_draws), int(thinning)
+        plan = cls(key, problem, sampler, *counts, init, state, mesh)
         problem.check_memory(num_chains, (num_draws + plan.on_host * plan.slots) * size, remedy)
         if state is None:
             return plan
         chains = same_tree("state", state._chains, plan.chain_shapes())
         return dataclasses.replace(plan, state=state.replace(_chains=chains))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The steps to take before each draw."""
+        lengths = np.full(self.num_draws, self.thinning, np.int32)
+        lengths[0] += 0 if self.sampler.exact else self.num_burnin
+        return lengths
 
     @property
     def on_host(self) -> bool:

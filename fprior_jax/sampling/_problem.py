@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.memory import check_fits, fits
 from fprior_jax._core.numerics import in_pieces
+from fprior_jax._core.random import permuted
 from fprior_jax._core.tracing import float_type
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax._data import tables
@@ -46,6 +47,7 @@ class Problem(Component):
         None  # what the network's stage and its frozen layers make of x, if it has any
     )
     weights: Array | None = None  # how many times each row counts; 0 outside the mask
+    shuffle: bool = static(default=False)
 
     @classmethod
     def checked(
@@ -116,16 +118,28 @@ class Problem(Component):
         """Row numbers, (batches, batch size), drawn with replacement, by any weights."""
         if self.batch_size is None:
             return None
+        shape = num_batches, self.batch_size
         if self.weights is not None:
-            shape = num_batches, self.batch_size
             return jax.random.choice(key, len(self.x), shape, p=self.weights).astype(jnp.int32)
-        rows = jax.random.randint(key, (num_batches, self.batch_size), 0, self.num_rows, jnp.int32)
+        return self._among_kept(jax.random.randint(key, shape, 0, self.num_rows, jnp.int32))
+
+    def shuffled_batches(self, key: Key, steps: Array) -> Array:
+        """Those of these steps, in passes through the rows. A pass drops any last, short batch."""
+        places = np.arange(cast(int, self.batch_size), dtype=np.int32)
+        passes, batches = jnp.divmod(steps, jnp.maximum(self.num_rows // len(places), 1))
+
+        def rows(which_pass: Array, batch: Array) -> Array:
+            own = batch * len(places) + places
+            return permuted(jax.random.fold_in(key, which_pass), own, self.num_rows)
+
+        return self._among_kept(jax.vmap(rows)(passes, batches))
+
+    def _among_kept(self, rows: Array) -> Array:
         if self.kept is None:
             return rows
         # A batch that can hold all the kept rows takes each of them once.
-        return self.kept[
-            jnp.where(self.num_rows > self.batch_size, rows, jnp.arange(self.batch_size))
-        ]
+        size = rows.shape[1]
+        return self.kept[jnp.where(self.num_rows > size, rows, jnp.arange(size))]
 
     def log_density(
         self, position: PyTree, rows: Array | None, prior: Prior | None = None

@@ -1,5 +1,7 @@
 """Run a plan's chains: under the driver, or as one scan inside a caller's `jit` or `vmap`."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -25,25 +27,61 @@ _PROBE_STEPS = 5
 _ADAPTED_TOLERANCE = 0.05
 
 
-def run_chains(plan: Plan, saver: Checkpoint, progress: bool) -> Posterior:
-    start = jax.device_put(fresh_views(plan.start()))
-    step = np.zeros((), np.int32) if plan.state is None else plan.state.step
-    first_gibbs = np.array(2 * plan.num_burnin // 3 if plan.state is None else 0, np.int32)
-    run = _chain.Run(start.key, start.problem, start.sampler, step, plan.lengths, first_gibbs)
-    total = int(plan.lengths.sum())
-    if plan.on_host:
-        loop = _Loop(plan, start, run)
-        chains, draws, divergent = drive(
-            loop, loop.first(saver), saver.done, saver, progress=progress
-        )
-        failed = np.zeros(plan.num_chains, bool)
-    else:
-        run = run.replace(report_total=total if progress else None)
-        chains = _first_chains(plan, start)
-        chains, draws, divergent, failed = over_chains(_chain.scan, run, chains, plan.mesh)
+class Stopping(NamedTuple):
+    """The thinning doubles, up to `max_thinning`, until the draws have converged.
 
+    Each time, every second draw is kept and the chains go on. So the result is the very one that
+    the last thinning would have given from the start.
+    """
+
+    max_thinning: int
+    has_converged: Callable[[Posterior], bool]
+
+
+def run_chains(plan: Plan, saver: Checkpoint, progress: bool) -> Posterior:
+    return run_until(plan, Stopping(plan.thinning, lambda _: True), saver, progress)[0]
+
+
+def run_until(
+    plan: Plan, stopping: Stopping, saver: Checkpoint, progress: bool
+) -> tuple[Posterior, int]:
+    """The posterior and its thinning. Chains that cannot pause for a check take the greatest."""
+    if not plan.on_host:
+        plan = dataclasses.replace(plan, thinning=stopping.max_thinning)
+        start, run = _start_and_run(plan)
+        run = run.replace(report_total=int(plan.lengths.sum()) if progress else None)
+        ended = over_chains(_chain.scan, run, _first_chains(plan, start), plan.mesh)
+        return _posterior(plan, *ended), plan.thinning
+
+    loop, done = _Loop(plan, *_start_and_run(plan)), saver.done
+    while loop.num_steps < done and loop.plan.thinning < stopping.max_thinning:
+        loop = loop.doubled()  # as the run that left the checkpoint had
+    carry = loop.first(saver)
+    while True:
+        carry, done = drive(loop, carry, done, saver, progress=progress), loop.num_steps
+        posterior = _posterior(loop.plan, *carry, np.zeros(plan.num_chains, bool))
+        if loop.plan.thinning >= stopping.max_thinning or stopping.has_converged(posterior):
+            return posterior, loop.plan.thinning
+        loop, carry = loop.doubled(), carry.halved()
+
+
+def _start_and_run(plan: Plan) -> tuple[_chain.Start, _chain.Run]:
+    start = jax.device_put(fresh_views(plan.start()))
+    first_gibbs = np.array(2 * plan.num_burnin // 3 if plan.state is None else 0, np.int32)
+    parts = start.key, start.problem, start.sampler
+    return start, _chain.Run(*parts, _first_step(plan), plan.lengths, first_gibbs)
+
+
+def _first_step(plan: Plan) -> Array:
+    return np.zeros((), np.int32) if plan.state is None else plan.state.step
+
+
+def _posterior(
+    plan: Plan, chains: _chain.Chain, draws: PyTree, divergent: Array, failed: Array
+) -> Posterior:
+    total, problem = int(plan.lengths.sum()), plan.problem
     stats = {"diverging": divergent > 0} if plan.sampler._counts_divergences else None
-    state, problem = SamplingState(step + np.int32(total), chains), plan.problem
+    state = SamplingState(_first_step(plan) + np.int32(total), chains)
     if not traced(draws, state):
         _raise_if_failed(failed, total, problem.network)
         draws, failed, state, stats = jax.device_put(jax.device_get((draws, failed, state, stats)))
@@ -62,6 +100,16 @@ class _Carry(NamedTuple):
     draws: PyTree  # (chains, all the draws, ...), which is filled in place
     divergent: np.ndarray  # transitions before each draw
 
+    def halved(self) -> "_Carry":
+        """With every second draw, and room for as many as there were."""
+
+        def every_second(leaf: np.ndarray) -> np.ndarray:
+            return np.concatenate([leaf[:, 1::2], np.zeros_like(leaf[:, ::2])], axis=1)
+
+        padded = np.hstack([self.divergent, np.zeros_like(self.divergent)])
+        divergent = padded[:, ::2] + padded[:, 1::2]
+        return _Carry(self.chains, jax.tree.map(every_second, self.draws), divergent)
+
 
 class _Loop:
     """The chains as the driver sees them."""
@@ -72,6 +120,10 @@ class _Loop:
         self.plan, self.start, self.run = plan, start, run
         self.due = np.cumsum(plan.lengths)  # the step of each draw
         self.num_steps = int(self.due[-1])
+
+    def doubled(self) -> "_Loop":
+        plan = dataclasses.replace(self.plan, thinning=2 * self.plan.thinning)
+        return _Loop(plan, self.start, self.run)
 
     def furthest(self, start: int) -> int:
         return int(self.due[min(self._drawn(start) + self.plan.slots, len(self.due)) - 1])

@@ -35,6 +35,7 @@ def sample_posterior(
     num_draws: int = 30,
     thinning: int = 200,
     batch_size: int | None = 32,
+    shuffle: bool = False,
     mask: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     exposure: ArrayLike | None = None,
@@ -63,6 +64,8 @@ def sample_posterior(
         num_draws: Draws kept from each chain. No other step is stored.
         thinning: Steps from one draw to the next.
         batch_size: Rows for each gradient. None, or at least all the rows, uses each row once.
+        shuffle: Go through the rows in a new order at each pass, in place of drawing them with
+            replacement. The noise of one pass then cancels. It does not apply to weighted rows.
         mask: Booleans (rows,). Rows marked False are left out, whatever they hold.
         sample_weight: How many times each row counts. Minibatches draw rows in proportion.
         exposure: For counts, a number or one for each row, which multiplies the rate.
@@ -106,6 +109,7 @@ def sample_posterior(
         "num_draws": num_draws,
         "thinning": thinning,
         "batch_size": batch_size,
+        "shuffle": bool(shuffle),
         "init": init,
         "state": state,
     }
@@ -116,7 +120,7 @@ def sample_posterior(
         saver.refuse("under jit or vmap, or on several hosts")
     rows = {"x": plan.problem.x, "y": plan.problem.y, "mask": plan.problem.mask}
     rows |= {"exposure": plan.problem.offset, "sample_weight": plan.problem.weights}
-    options |= {"num_chains": plan.num_chains, "state": plan.state}
+    options |= {"num_chains": plan.num_chains, "state": plan.state, "shuffle": shuffle or None}
     saver.open(lambda: parts | options | jax.tree.map(digest, rows))
     posterior = run_chains(plan, saver, progress)._named(x, y)
     if not traced(posterior.diverged) and (count := posterior._num_divergent()):

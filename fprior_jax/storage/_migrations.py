@@ -33,7 +33,9 @@ MIGRATIONS: list[dict[str, list[Step]]] = [
             gain("num_divergent", 0),
             gain("fidelity", None),
             gain("missed_variance", None),
+            gain("max_rhat", 1.5),
         ],
+        "SGHMC": [gain("burnin_decay", None)],
         "Posterior": [gain("sample_stats", None), gain("residual", None)],
         **{
             f"{kind}Prior": [gain("frame", None)]

@@ -64,3 +64,12 @@ def test_chains_that_noiseless_data_unsettle_are_warned_about():
     x = np.linspace(-3, 3, 100)
     with pytest.warns(fp.FitWarning, match="Not every chain has settled.*floor"):
         fp.fit(KEY, x, 2 * x + 1, likelihood=fp.likelihoods.Gaussian(), progress=False)
+
+
+def test_chains_may_differ_on_how_certain_a_class_is_but_not_on_a_close_call():
+    logits = np.random.default_rng(0).normal(size=(4, 100, 30, 1))
+    apart = 3.0 * np.arange(4)[:, None, None, None]
+    certain = np.concatenate([logits[:, :, :20] + 12 + apart, logits[:, :, 20:]], axis=2)
+    close = np.concatenate([logits[:, :, :20] + 12, logits[:, :, 20:] + apart - 4], axis=2)
+    assert _diagnostics._agreement(fp.ClassPrediction(certain), 30)[0] < 1.02
+    assert _diagnostics._agreement(fp.ClassPrediction(close), 30)[0] > 2

@@ -54,7 +54,7 @@ def words(recipe):
 @pytest.mark.parametrize(
     ("x", "hidden", "lengthscale", "sensitivity", "step_size", "lengths", "num_held_out"),
     [
-        (SMALL, (32, 32), 2, 0.3, 0.01, (8, 5000, 200, None), 0),
+        (SMALL, (32, 32), 2, 0.3, 0.01, (4, 2000, 30, None), 0),
         (LARGE, (64, 64, 64), 2 / 3, 0.7, 0.005, (4, 25_000, 300, 128), 100),
         (IMAGES, (32,), 48**0.5, 0.3, 0.02, (4, 1500, 30, 64), 0),
     ],
@@ -72,6 +72,13 @@ def test_defaults_by_the_kind_of_data(
     assert (recipe.num_held_out, recipe.matched_outputs, recipe.given) == (num_held_out, 1, ())
     assert chosen.plan.problem.num_rows == len(x) - num_held_out
     assert (recipe.input_factors is None) == (x is IMAGES)
+
+
+def test_little_noise_calls_for_smaller_steps_and_a_longer_burn_in(chosen):
+    small, large = (chosen(x, x[:, 0] + 0.01 * RANDOM.normal(size=len(x))) for x in (SMALL, LARGE))
+    found = [(r.sampler.step_size, r.sampler.momentum_decay, r.num_burnin) for r in (small, large)]
+    np.testing.assert_allclose(found, [(0.007, 0.003, 5000), (0.002, 0.0125, 25_000)])
+    assert "from shuffled passes; they stop at an R-hat of 1.1" in words(large)
 
 
 @pytest.mark.parametrize(("x", "variance", "temperature"), [(LARGE, 30, 1), (IMAGES, 300, 0.1)])
@@ -122,9 +129,9 @@ def test_a_target_alone_shapes_the_network_and_nothing_automatic_alters_it(chose
 def test_defaults_that_follow_the_networks_outputs_the_sampler_and_effort(chosen):
     assert type(chosen(SMALL, network=fp.networks.mlp(2)).likelihood) is fp.likelihoods.Gaussian
     nuts = chosen(LARGE, sampler=fp.samplers.from_blackjax("nuts"))
-    assert (nuts.num_burnin, nuts.thinning, nuts.batch_size) == (300, 2, None)
+    assert (nuts.num_burnin, nuts.thinning, nuts.batch_size) == (300, 1, None)
     brief = chosen(SMALL, effort=0.1, thinning=7)
-    assert (brief.num_burnin, brief.thinning) == (500, 7)
+    assert (brief.num_burnin, brief.thinning) == (200, 7)
 
 
 @pytest.mark.parametrize(

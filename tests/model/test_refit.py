@@ -67,6 +67,15 @@ def test_a_default_fit_to_a_few_more_rows_compiles_nothing(compiled):
     assert again.recipe.num_burnin == model.recipe.num_burnin == 10
 
 
+def test_a_stated_belief_compiles_nothing_while_its_units_are_as_many(compiled):
+    belief, x = fp.targets.GP(fp.kernels.Linear() + fp.kernels.Constant()), ROWS[:, 0]
+    stated(belief, x[:52], TARGETS[:52]).summary()
+    compiled.clear()
+    for count in (49, 57, 63):
+        stated(belief, x[:count], TARGETS[:count]).summary()
+    assert compiled["programs"] == 0
+
+
 def test_a_shaped_network_is_fitted_anew():
     model = stated(x=TIMES[:15], y=LEVELS[:15]).refit(KEY, TIMES, LEVELS, progress=False)
     np.testing.assert_allclose(model.predict(QUERIES).std(), stated().predict(QUERIES).std(), 1e-4)

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from helpers import (
     KEY,
+    LINEAR,
     LONG,
     ROOT,
     SHORT,
@@ -21,13 +22,15 @@ from helpers import (
     Y,
     assert_moments,
     assert_trees_close,
+    described,
     exact_posterior,
     sample,
     small_fit,
 )
+from jax.extend.core import jaxprs_in_params
 
 import fprior_jax as fp
-from fprior_jax._core import memory
+from fprior_jax._core import memory, tracing
 from fprior_jax.model._choose import default_mesh
 
 EXAMPLE = ROOT / "examples" / "multi_host.py"
@@ -89,6 +92,53 @@ def test_the_default_device_is_used():
         posterior = small_fit().posterior
         results = posterior.params, posterior.predict(X).values
     assert all(leaf.devices() == {device} for leaf in jax.tree.leaves(results))
+
+
+@pytest.fixture
+def as_accelerator(monkeypatch):
+    """A function after whose call the CPU takes every path that is meant for a GPU."""
+
+    def switch():
+        monkeypatch.setattr(
+            tracing, "current_device", lambda: types.SimpleNamespace(platform="gpu")
+        )
+        jax.clear_caches()
+
+    yield switch
+    jax.clear_caches()
+
+
+def primitives(jaxpr):
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from primitives(inner)
+
+
+@pytest.mark.slow
+def test_an_accelerator_takes_the_same_steps_in_scans_that_never_ask_the_host(as_accelerator):
+    options = SHORT | {"num_burnin": 63, "thinning": 17, "shuffle": True}
+    options["prior"] = fp.priors.hierarchical(LINEAR, gibbs_every=25)
+    expected = sample(**options)
+    as_accelerator()
+    assert_trees_close(sample(**options), expected, 1e-3)
+    program = jax.make_jaxpr(lambda key: sample(key, **options).params)(KEY).jaxpr
+    (stride,) = (own for own in primitives(program) if own.params.get("length") == 10)
+    names = {own.primitive.name for own in primitives(stride.params["jaxpr"])}
+    assert "dot_general" in names
+    assert "while" not in names
+    # The only branch is on the platform, which is settled when the program is lowered.
+    branches = [own for own in primitives(stride.params["jaxpr"]) if own.primitive.name == "cond"]
+    assert all(own.params.get("branches_platforms") for own in branches)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "batch_size"), [(100, None), (16_384, None), (20_000, 16_384)])
+def test_on_an_accelerator_fit_takes_many_chains_and_rows(as_accelerator, rows, batch_size):
+    x = np.random.default_rng(0).normal(size=(rows, 2))
+    as_accelerator()
+    regime = described(x, x[:, 0]).regime
+    assert (regime.num_chains, regime.batch_size) == (16, batch_size)
 
 
 def test_the_memory_guard_reads_the_device(monkeypatch):
