@@ -80,7 +80,6 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         scale_shape=defaults.scale_shape,
         gibbs_every=defaults.gibbs_every,
         **(_sampling(case) if shaped is None else _last_layer_sampling(case, likelihood)),
-        shuffle=defaults.shuffles and shaped is None and data.weights is None,
         length_share=1.0,
         pads_rows=defaults.pads_rows and _may_pad(network, likelihood, shaped is not None),
         num_held_out=num_held_out,
@@ -287,7 +286,8 @@ def _sampling(case: Case) -> dict[str, Any]:
         chosen["num_chains"] = default_num_chains(given.state)
     doublings = 0 if "thinning" in given.sampling else regime.max_doublings
     stopping = {"max_thinning": chosen["thinning"] * 2**doublings, "rhat_goal": regime.rhat_goal}
-    return chosen | stopping | {"sampler": sampler}
+    shuffle = defaults.shuffles and "sampler" not in given.sampling and case.data.weights is None
+    return chosen | stopping | {"sampler": sampler, "shuffle": shuffle}
 
 
 def _last_layer_sampling(case: Case, likelihood: Likelihood) -> dict[str, Any]:
@@ -296,7 +296,8 @@ def _last_layer_sampling(case: Case, likelihood: Likelihood) -> dict[str, Any]:
     exact = is_conjugate(likelihood) and "sampler" not in passed
     if not exact and passed.keys() & {"sampler", "num_burnin", "thinning", "batch_size"}:
         chosen = _sampling(dataclasses.replace(case, given=dataclasses.replace(given, state=None)))
-        return chosen | {"max_thinning": chosen["thinning"]}  # whitened chains mix at once
+        # Whitened chains mix at once.
+        return chosen | {"max_thinning": chosen["thinning"], "shuffle": False}
     chains, thinning = (8, 1) if exact else (4, math.ceil(given.effort))
     continued = default_num_chains(given.state) if given.state else None
     burnin = max(20, math.ceil(defaults.last_layer_burnin * given.effort))
@@ -307,6 +308,7 @@ def _last_layer_sampling(case: Case, likelihood: Likelihood) -> dict[str, Any]:
         "num_draws": passed.get("num_draws", defaults.last_layer_draws // chains),
         "thinning": thinning,
         "batch_size": None,
+        "shuffle": False,
         "max_thinning": thinning,
         "rhat_goal": case.regime.rhat_goal,
     }

@@ -59,7 +59,8 @@ def run_until(
     carry = loop.first(saver)
     while True:
         carry, done = drive(loop, carry, done, saver, progress=progress), loop.num_steps
-        posterior = _posterior(loop.plan, *carry, np.zeros(plan.num_chains, bool))
+        failed = np.zeros(plan.num_chains, bool)  # or the loop would have raised an error
+        posterior = _posterior(loop.plan, carry.chains, carry.draws, carry.divergent, failed)
         if loop.plan.thinning >= stopping.max_thinning or stopping.has_converged(posterior):
             return posterior, loop.plan.thinning
         loop, carry = loop.doubled(), carry.halved()
