@@ -19,6 +19,7 @@ from _results import RESULTS, Results
 import fprior_jax as fp
 from fprior_jax.model import _defaults
 
+SLOWED = dataclasses.replace(_defaults.CURRENT.large, momentum_decay=0.01)
 # The defaults that switch each part off, and the tables to try that on.
 PARTS = {
     "numbers as labels": ({"finds_labels": False}, ["power"]),
@@ -26,20 +27,22 @@ PARTS = {
     "shape of y": ({"shapes_targets": False}, ["yacht", "mpg"]),
     "mixture": ({"num_components": 1}, ["insurance"]),
     "small steps": ({"quiet_noise": 1e-9}, ["naval"]),
+    "shuffled passes": ({"shuffles": False}, ["power"]),
+    "low friction": ({"large": SLOWED}, ["power"]),
     "a GP": ({"tries_gp": False}, ["Friedman 1"]),
 }
 
 
 def measure(data: _tables.Split, changes: dict[str, object]) -> dict[str, float]:
-    small = dataclasses.replace(_defaults.CURRENT.small, num_chains=4)  # to halve the time
-    defaults = dataclasses.replace(_defaults.CURRENT, small=small, **changes)
+    defaults = dataclasses.replace(_defaults.CURRENT, **changes)
     with (
         mock.patch.object(_defaults, "CURRENT", defaults),
         warnings.catch_warnings(action="ignore"),
     ):
         model = fp.fit(jax.random.key(0), data.x, data.y, progress=False)
     prediction, scores = model.predict(data.x_test), ("nll", "crps", "rmse")
-    return {score: float(getattr(fp.metrics, score)(prediction, data.y_test)) for score in scores}
+    found = {score: float(getattr(fp.metrics, score)(prediction, data.y_test)) for score in scores}
+    return found | {"rhat": model.diagnostics.rhat, "steps": int(model.posterior.state.step)}
 
 
 def main() -> None:

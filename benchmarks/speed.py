@@ -19,6 +19,8 @@ from pathlib import Path
 from typing import Any
 
 import _loops
+import _nuts
+import _tables
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -106,6 +108,11 @@ def full_batch(scale: float) -> Rows:
     return samplers(_loops.Problem(927, 8, 32, 927, 8), 500, False, scale)
 
 
+def nuts(scale: float) -> Rows:
+    if scale == 1:
+        yield from _nuts.rates(_tables.split(*_tables.load("concrete", _tables.DEFAULT_DIR), 0), 1)
+
+
 def matching(scale: float) -> Rows:
     network, target = fp.networks.mlp(13), fp.targets.vague_gp(13)
     points, prior = (
@@ -130,6 +137,8 @@ def matching(scale: float) -> Rows:
     yield {"name": "unmatched", "energy": energy_to_target(network, prior, target, points)}
     for seed in range(4):
         yield row("default", seed, num_steps=100)
+        for steps in (100, 200):
+            yield row(f"energy, {steps}", seed, num_steps=steps, distance=fp.distances.Energy())
         if seed == 1:
             yield row("authors' schedule", seed, **AUTHORS)
 
@@ -187,7 +196,7 @@ def million(scale: float) -> Rows:
 
 SECTIONS = {
     section.__name__: section
-    for section in (minibatch, full_batch, matching, compilation, answers, million)
+    for section in (minibatch, full_batch, nuts, matching, compilation, answers, million)
 }
 
 

@@ -40,30 +40,33 @@ def full_batch() -> str:
 
 
 @table
+def nuts() -> str:
+    def row(run: dict) -> list[str]:
+        numbers = run["seconds"], run["ess"], run["ess"] / run["seconds"], run["spread"]
+        return [run["name"], *(f"{number:.3g}" for number in numbers)]
+
+    header = ["", "seconds", "ESS", "ESS a second", "the function's spread"]
+    return markdown(header, map(row, read("speed").find(section="nuts")))
+
+
+@table
 def matching() -> str:
-    unmatched, default, authors = (
-        read("speed").find(section="matching", name=name)
-        for name in ("unmatched", "default", "authors' schedule")
-    )
-    ours, theirs = mean(default, "seconds"), mean(authors, "seconds")
-    return markdown(
-        ["schedule", "seconds", "time beside the default", "energy distance"],
-        [
-            ["none", "", "", f"{mean(unmatched, 'energy'):.3f}"],
-            [
-                f"default, {len(default)} keys",
-                f"{ours:.1f}",
-                "1x",
-                mean_and_error(default, "energy"),
-            ],
-            [
-                "the authors' 200 x 200",
-                f"{theirs:.0f}",
-                f"{theirs / ours:.0f}x",
-                f"{mean(authors, 'energy'):.3f}",
-            ],
-        ],
-    )
+    def runs(name: str) -> list[dict]:
+        return read("speed").find(section="matching", name=name)
+
+    def row(words: str, name: str) -> list[str]:
+        seconds = mean(runs(name), "seconds")
+        gain = mean(runs("authors' schedule"), "seconds") / seconds
+        return [words, f"{seconds:.3g}", f"{gain:.0f}x", mean_and_error(runs(name), "energy")]
+
+    rows = [
+        ["none", "", "", f"{mean(runs('unmatched'), 'energy'):.3f}"],
+        row("the authors' 200 x 200", "authors' schedule"),
+        row("`match_prior`'s default: a critic, 100 steps", "default"),
+        row("`fit`'s default: the energy distance, 100 steps", "energy, 100"),
+        row("the energy distance, 200 steps", "energy, 200"),
+    ]
+    return markdown(["schedule", "seconds", "speed beside the authors'", "energy distance"], rows)
 
 
 @table

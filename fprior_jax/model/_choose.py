@@ -23,7 +23,7 @@ from fprior_jax.model import _away, _beliefs, _relevance
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._calibration import held_out
 from fprior_jax.model._case import Case
-from fprior_jax.model._defaults import Defaults
+from fprior_jax.model._defaults import FEW_WEIGHTS, FIRST_RELEASE, Defaults
 from fprior_jax.model._observation import default_likelihood
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._survey import detailed_inputs
@@ -79,7 +79,7 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         input_factors=None if shaped else _input_factors(case, likelihood, x[sampled], y, sampled),
         scale_shape=defaults.scale_shape,
         gibbs_every=defaults.gibbs_every,
-        **(_sampling(case) if shaped is None else _last_layer_sampling(case, likelihood)),
+        **(_sampling(case, network) if shaped is None else _last_layer_sampling(case, likelihood)),
         length_share=1.0,
         pads_rows=defaults.pads_rows and _may_pad(network, likelihood, shaped is not None),
         num_held_out=num_held_out,
@@ -254,8 +254,11 @@ def _input_factors(
     return np.r_[factors, np.ones(case.findings.waves.size)]
 
 
-def _sampling(case: Case) -> dict[str, Any]:
+def _sampling(case: Case, network: Network | None = None) -> dict[str, Any]:
     given, regime, defaults = case.given, case.regime, case.defaults
+    if network is not None and network._layout.size <= defaults.few_weights:
+        # No error averages out over so few, and their steps cost little.
+        regime = dataclasses.replace(regime, **FEW_WEIGHTS)
     temperature = regime.label_temperature if case.has_labels else 1.0
     # The less noise y has, the stiffer the posterior, and the more a minibatch heats the chains.
     noise = case.findings.noise
@@ -295,9 +298,9 @@ def _last_layer_sampling(case: Case, likelihood: Likelihood) -> dict[str, Any]:
     given, passed, defaults = case.given, case.given.sampling, case.defaults
     exact = is_conjugate(likelihood) and "sampler" not in passed
     if not exact and passed.keys() & {"sampler", "num_burnin", "thinning", "batch_size"}:
-        chosen = _sampling(dataclasses.replace(case, given=dataclasses.replace(given, state=None)))
-        # Whitened chains mix at once.
-        return chosen | {"max_thinning": chosen["thinning"], "shuffle": False}
+        # Whitened weights have no slow directions, for which today's chains are tuned.
+        unstarted = dataclasses.replace(given, state=None)
+        return _sampling(Case(case.data, unstarted, FIRST_RELEASE))
     chains, thinning = (8, 1) if exact else (4, math.ceil(given.effort))
     continued = default_num_chains(given.state) if given.state else None
     burnin = max(20, math.ceil(defaults.last_layer_burnin * given.effort))

@@ -1,6 +1,7 @@
 """The numbers behind `fit`'s choices. docs/method.md gives the reason for each."""
 
 import dataclasses
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,7 @@ class Defaults:
     clip: float
     burnin_decay: float | None
     shuffles: bool
+    few_weights: int  # up to here, `FEW_WEIGHTS` amends the regime
     accelerator_chains: int | None  # None to treat an accelerator as a CPU
     accelerator_batch: int
     last_layer_draws: int  # from all the chains
@@ -93,6 +95,8 @@ _TABLE = Regime(
     max_doublings=0,
     rhat_goal=1.1,
 )
+
+FEW_WEIGHTS: dict[str, Any] = {"momentum_decay": 0.01, "rhat_goal": 1.01}
 
 # A version 1 checkpoint holds no recipe, and resumes under these. So they never change.
 FIRST_RELEASE = Defaults(
@@ -144,6 +148,7 @@ FIRST_RELEASE = Defaults(
     clip=10,
     burnin_decay=None,
     shuffles=False,
+    few_weights=0,
     accelerator_chains=None,
     accelerator_batch=16_384,
     last_layer_draws=400,
@@ -185,6 +190,7 @@ CURRENT = dataclasses.replace(
     images=dataclasses.replace(FIRST_RELEASE.images, momentum_decay=0.002, max_doublings=2),
     burnin_decay=0.01,
     shuffles=True,
+    few_weights=100,
     accelerator_chains=16,
     nuts_thinning=1,
     honours_beliefs=True,

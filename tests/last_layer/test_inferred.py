@@ -169,10 +169,10 @@ def test_a_large_table_shows_detail_that_a_random_subset_of_rows_would_miss():
     assert fp.metrics.rmse(model.predict(x[:300]), y[:300]) < 0.5
 
 
-@pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
 def test_the_residual_does_not_hide_chains_that_are_stuck():
     lengths = {"num_burnin": 0, "num_draws": 40, "thinning": 1, "batch_size": None}
-    model = stated(sampler=fp.samplers.SGHMC(0.01), **lengths)
+    with pytest.warns(fp.FitWarning, match="chains disagree"):
+        model = stated(sampler=fp.samplers.SGHMC(0.01), **lengths)
     prediction = model.predict([26.0, 1e4])
     assert prediction.rhat()[0] > 1.5
     assert prediction.replace(_sampled=None).rhat()[0] < 1.1

@@ -25,8 +25,8 @@ def test_a_missed_signal_is_an_underfit_even_if_the_noise_covers_it():
 @pytest.mark.parametrize(
     ("numbers", "words"),
     [
-        ((1.4, 1.9, 0.2), None),
-        ((1.6, 1.0, 0.0), "chains disagree"),
+        ((1.09, 1.9, 0.2), None),
+        ((1.11, 1.0, 0.0), "chains disagree"),
         ((1.0, 2.1, 0.0), "underfits"),
         ((1.0, 1.0, 0.3), "underfits"),
         ((1.0, None, None, None, 3), "before 3 of the draws"),

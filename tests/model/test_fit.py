@@ -133,8 +133,8 @@ def test_several_outputs_with_the_users_own_parts_in_their_own_units():
     )
     network = fp.networks.mlp(3, (), 2)
     parts = {"network": network, "prior": fp.priors.gaussian(network, 100.0), "match": False}
-    likelihood = fp.likelihoods.Gaussian(0.5)
-    fitted = fp.fit(KEY, X, y, likelihood=likelihood, standardize=False, progress=False, **parts)
+    parts |= {"likelihood": fp.likelihoods.Gaussian(0.5), "num_chains": 8}
+    fitted = fp.fit(KEY, X, y, standardize=False, progress=False, **parts)
     design = np.column_stack([X, np.ones(200)])
     prediction = fitted.predict(X[:2])
     assert_mean(
@@ -152,7 +152,7 @@ def test_the_summary_says_what_was_done(model):
         "3-32-32-2",
         "matched in 100 steps",
         "Dense_0/kernel",
-        "2 chains x 50 draws",
+        "2 chains x 100 draws",
         "R-hat",
     ):
         assert words in summary

@@ -74,6 +74,12 @@ def test_defaults_by_the_kind_of_data(
     assert (recipe.input_factors is None) == (x is IMAGES)
 
 
+def test_a_network_of_few_weights_is_sampled_more_precisely(chosen):
+    few, many = (chosen(SMALL, hidden=hidden) for hidden in [(), (32,)])
+    assert (few.rhat_goal, few.sampler.momentum_decay) == (1.01, 0.01)
+    assert (many.rhat_goal, many.sampler.momentum_decay) == (1.05, 0.003)
+
+
 def test_little_noise_calls_for_smaller_steps_and_a_longer_burn_in(chosen):
     small, large = (chosen(x, x[:, 0] + 0.01 * RANDOM.normal(size=len(x))) for x in (SMALL, LARGE))
     found = [(r.sampler.step_size, r.sampler.momentum_decay, r.num_burnin) for r in (small, large)]

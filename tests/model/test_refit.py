@@ -64,7 +64,7 @@ def test_a_default_fit_to_a_few_more_rows_compiles_nothing(compiled):
     far = np.array([[30.0, 30.0]])
     again = model.refit(KEY, np.r_[ROWS[:64], far, far + 0.1], TARGETS[:66], progress=False)
     assert again.novelty(far).scores < 1 < model.novelty(far).scores
-    assert again.recipe.num_burnin == model.recipe.num_burnin == 10
+    assert again.recipe.num_burnin == model.recipe.num_burnin == 4
 
 
 def test_a_stated_belief_compiles_nothing_while_its_units_are_as_many(compiled):

@@ -9,7 +9,7 @@ from fprior_jax.sampling._run import _Carry
 from fprior_jax.storage import _checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
-EASY, SLOW, STUCK = (fp.samplers.SGHMC(step_size) for step_size in (0.1, 0.004, 1e-5))
+EASY, SLOW, STUCK = (fp.samplers.SGHMC(*own) for own in [(0.1, 0.15), (0.015, 0.05), (1e-5, 0.05)])
 
 
 def fit(sampler, **options):
@@ -22,8 +22,8 @@ def test_easy_chains_stop_at_once_and_slow_ones_as_soon_as_they_meet_the_goal():
     assert (easy.recipe.thinning, easy.posterior.state.step) == (30, 3500)
     assert 30 < slow.recipe.thinning < slow.recipe.max_thinning
     assert slow.posterior.state.step == 500 + 100 * slow.recipe.thinning
-    assert max(easy.diagnostics.rhat, slow.diagnostics.rhat) <= 1.05
-    assert fit(SLOW, thinning=slow.recipe.thinning // 2).diagnostics.rhat > 1.05
+    assert max(easy.diagnostics.rhat, slow.diagnostics.rhat) <= 1.01
+    assert fit(SLOW, thinning=slow.recipe.thinning // 2).diagnostics.rhat > 1.01
 
 
 @pytest.mark.parametrize("num_draws", [8, 9])
