@@ -24,6 +24,7 @@ from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._calibration import held_out
 from fprior_jax.model._case import Case
 from fprior_jax.model._defaults import FEW_WEIGHTS, FIRST_RELEASE, Defaults
+from fprior_jax.model._diagnostics import MAX_RHAT
 from fprior_jax.model._observation import default_likelihood
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._survey import detailed_inputs
@@ -288,7 +289,9 @@ def _sampling(case: Case, network: Network | None = None) -> dict[str, Any]:
     if chosen["num_chains"] is None:
         chosen["num_chains"] = default_num_chains(given.state)
     doublings = 0 if "thinning" in given.sampling else regime.max_doublings
-    stopping = {"max_thinning": chosen["thinning"] * 2**doublings, "rhat_goal": regime.rhat_goal}
+    # Less effort asks for less agreement, but never for so little that there would be a warning.
+    goal = min(1 + (regime.rhat_goal - 1) / min(given.effort, 1), MAX_RHAT)
+    stopping = {"max_thinning": chosen["thinning"] * 2**doublings, "rhat_goal": goal}
     shuffle = defaults.shuffles and "sampler" not in given.sampling and case.data.weights is None
     return chosen | stopping | {"sampler": sampler, "shuffle": shuffle}
 

@@ -138,6 +138,8 @@ def test_defaults_that_follow_the_networks_outputs_the_sampler_and_effort(chosen
     assert (nuts.num_burnin, nuts.thinning, nuts.batch_size) == (300, 1, None)
     brief = chosen(SMALL, effort=0.1, thinning=7)
     assert (brief.num_burnin, brief.thinning) == (200, 7)
+    goals = [chosen(SMALL, effort=effort).rhat_goal for effort in (0.1, 0.8, 3)]
+    np.testing.assert_allclose(goals, [1.1, 1.0625, 1.05])
 
 
 @pytest.mark.parametrize(
