@@ -55,6 +55,7 @@ class Run:
             "num_draws": draws,
             "thinning": self.steps(15_000 // draws),
             "batch_size": 32,
+            "shuffle": False,
         }
 
     def standardised(self) -> tuple[fp.model.Scaler, np.ndarray, np.ndarray]:

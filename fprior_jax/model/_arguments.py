@@ -18,8 +18,9 @@ from fprior_jax.networks._layout import by_path
 from fprior_jax.networks._network import check_network
 from fprior_jax.sampling import SamplingState
 
-SAMPLING_OPTIONS = "sampler", "num_chains", "num_burnin", "num_draws", "thinning", "batch_size"
-_RUNNING_OPTIONS = "mesh", "checkpoint_seconds"  # these do not change the result
+_COUNTS = "num_chains", "num_burnin", "num_draws", "thinning", "batch_size"
+SAMPLING_OPTIONS = "sampler", *_COUNTS, "shuffle"
+_RUNNING_OPTIONS = "mesh", "checkpoint_seconds"  # these do not change the posterior
 
 
 class Inherited(NamedTuple):
@@ -59,7 +60,7 @@ class Arguments:
             checks.one_of("each other option of fit", name, SAMPLING_OPTIONS + _RUNNING_OPTIONS)
         self.sampling = {k: v for k, v in self.sampling.items() if k in SAMPLING_OPTIONS}
         for name, value in self.sampling.items():  # now, as choosing the recipe takes a moment
-            if name != "sampler" and value is not None:
+            if name in _COUNTS and (value is not None or name == "thinning"):
                 checks.count(name, value, minimum=0 if name == "num_burnin" else 1)
         self.effort = float(checks.positive("effort", self.effort))
         if self.likelihood is not None:

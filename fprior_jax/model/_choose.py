@@ -23,7 +23,7 @@ from fprior_jax.model import _away, _beliefs, _relevance
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._calibration import held_out
 from fprior_jax.model._case import Case
-from fprior_jax.model._defaults import FEW_WEIGHTS, FIRST_RELEASE, Defaults
+from fprior_jax.model._defaults import FEW_WEIGHTS, FIRST_RELEASE, UNSHUFFLED_DECAY, Defaults
 from fprior_jax.model._diagnostics import MAX_RHAT
 from fprior_jax.model._observation import default_likelihood
 from fprior_jax.model._recipe import Recipe
@@ -265,9 +265,14 @@ def _sampling(case: Case, network: Network | None = None) -> dict[str, Any]:
     noise = case.findings.noise
     loudness = 1 if noise is None else max(noise / defaults.quiet_noise, regime.least_step_share)
     share = min(loudness, 1)
+    is_batched = (given.sampling.get("batch_size", regime.batch_size) or math.inf) < len(
+        case.data.x
+    )
+    shuffle = bool(given.sampling.get("shuffle", defaults.shuffles)) and case.data.weights is None
+    decay = regime.momentum_decay / (share**2 if is_batched else 1)
     sampler = samplers.SGHMC(
         regime.step_size * share,
-        regime.momentum_decay / (1 if regime.batch_size is None else share**2),
+        max(decay, UNSHUFFLED_DECAY) if is_batched and not shuffle else decay,
         temperature,
         clip=defaults.clip,
         anneal=regime.anneal,
@@ -292,7 +297,6 @@ def _sampling(case: Case, network: Network | None = None) -> dict[str, Any]:
     # Less effort asks for less agreement, but never for so little that there would be a warning.
     goal = min(1 + (regime.rhat_goal - 1) / min(given.effort, 1), MAX_RHAT)
     stopping = {"max_thinning": chosen["thinning"] * 2**doublings, "rhat_goal": goal}
-    shuffle = defaults.shuffles and "sampler" not in given.sampling and case.data.weights is None
     return chosen | stopping | {"sampler": sampler, "shuffle": shuffle}
 
 

@@ -96,6 +96,7 @@ _TABLE = Regime(
     rhat_goal=1.1,
 )
 
+UNSHUFFLED_DECAY = 0.01  # with less friction, batches drawn with replacement heat the chains
 FEW_WEIGHTS: dict[str, Any] = {"momentum_decay": 0.01, "rhat_goal": 1.01}
 
 # A version 1 checkpoint holds no recipe, and resumes under these. So they never change.

@@ -17,7 +17,7 @@ from fprior_jax.posterior import (
 from fprior_jax.prediction import OrdinalPrediction, RegressionPrediction, ShapedPrediction
 
 _MAX_ROWS = 500
-MAX_RHAT = 1.1
+MAX_RHAT, _LOOSEST_RHAT = 1.1, 1.5
 _MAX_DEVIATION = 3.0
 _MAX_MISSED = 0.005  # which can move the mean by 0.07 standard deviations
 _NEGLIGIBLE = 0.005  # a deviation of this share of the function's variation over the rows
@@ -41,8 +41,8 @@ class Diagnostics(Component):
         fidelity: How near matching came to a target that you stated, on fresh points.
         missed_variance: Under a kernel-shaped network, the variance at the data that its units
             miss, over the noise's.
-        max_rhat: The R-hat above which there is a warning. It is 1.1, or more for a refit, whose
-            short chains go on from ones that were checked.
+        max_rhat: The R-hat above which there is a warning. It is 1.1, or up to 1.5 for a refit's
+            short chains or for under ten draws.
     """
 
     rhat: float | None
@@ -98,6 +98,11 @@ class Diagnostics(Component):
         return found
 
 
+def loosened(rhat: float, length_share: float) -> float:
+    """What to ask of chains that are so much shorter: R-hat's excess falls as one over that."""
+    return min(1 + (rhat - 1) / float(length_share), _LOOSEST_RHAT)
+
+
 def subset(num_rows: int) -> np.ndarray:
     """The rows to check on."""
     return np.linspace(0, num_rows - 1, min(num_rows, _MAX_ROWS)).astype(int)
@@ -140,7 +145,7 @@ def has_converged(
     """Whether R-hat is within the goal and no chain strays, on the rows that `diagnose` checks."""
     x, exposure = jax.tree.map(lambda part: part[subset(len(part))], (x, exposure))
     rhat, deviations = _agreement(prediction_at(posterior, x, exposure, pads_rows), len(x))
-    return (rhat or 1) <= goal and bool(deviations.max() <= _MAX_DEVIATION)
+    return rhat is not None and rhat <= goal and bool(deviations.max() <= _MAX_DEVIATION)
 
 
 def _agreement(prediction: Any, num_rows: int) -> tuple[float | None, np.ndarray]:

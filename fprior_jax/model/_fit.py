@@ -85,7 +85,7 @@ def fit(
         task: "regression" or "classification". By default the first, unless `likelihood` is
             one for labels.
         network: By default an MLP that suits the number of rows, or a CNN for images.
-        hidden: The widths of the default network's dense layers. It changes no other default.
+        hidden: The widths of the default network's dense layers.
         prior: Where matching starts; `priors.gaussian(network)` by default. For a table with no
             `network`, `prior` or `target`, the scales are then inferred around the matched ones.
         target: The prior over functions; by default `targets.vague_gp(inputs)`, adapted to many
@@ -118,8 +118,8 @@ def fit(
         checkpoint: A file in which sampling keeps its progress, as for `sample_posterior`.
         progress: Show progress bars.
         **sampling: Options of `sample_posterior`: `sampler`, `num_chains`, `num_burnin`,
-            `num_draws`, `thinning`, `batch_size`, `mesh` and `checkpoint_seconds`. With a
-            `thinning`, the chains have a fixed length.
+            `num_draws`, `thinning`, `batch_size`, `shuffle`, `mesh` and `checkpoint_seconds`.
+            With a `thinning`, the chains have a fixed length.
 
     Returns:
         A `Model`, which predicts in the data's own units.

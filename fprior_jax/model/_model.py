@@ -123,7 +123,7 @@ class Model(Component):
         effort: float = 1.0,
         progress: bool = True,
     ) -> "Model":
-        """The model of more rows, from its chains carried on for a fifth of their length.
+        """The model of more rows, from its chains carried on for a fifth as long, or more.
 
         The columns are read as before, and the recipe and the matched prior are kept. A network
         that is shaped by its target has no chains to wait for, and is fitted anew to

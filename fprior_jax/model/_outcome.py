@@ -11,7 +11,7 @@ from fprior_jax._core.types import Array, Key
 from fprior_jax._data.dataset import Dataset
 from fprior_jax.matching._fidelity import Fidelity
 from fprior_jax.model import _calibration
-from fprior_jax.model._diagnostics import MAX_RHAT, Diagnostics, diagnose, subset
+from fprior_jax.model._diagnostics import MAX_RHAT, Diagnostics, diagnose, loosened, subset
 from fprior_jax.model._model import Model
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._sampling import Sampled
@@ -36,7 +36,8 @@ def checked_model(
     history = history if unit_history is None else jax.device_put(unit_history)
     x, held = standard.x, recipe._held_out()
     diagnostics = diagnose(posterior, x, standard.y, data.exposure, recipe.pads_rows)
-    max_rhat = max(MAX_RHAT, 1 + (MAX_RHAT - 1) / float(recipe.length_share))
+    # Even independent draws have an R-hat of over 1.1, if they are few.
+    max_rhat = loosened(MAX_RHAT, min(1, recipe.length_share, posterior.shape[1] / 10))
     diagnostics = diagnostics.replace(missed_variance=missed, fidelity=fidelity, max_rhat=max_rhat)
     if recipe.reversion is not None:
         residual = recipe.reversion.drawn(key, math.prod(posterior.shape))

@@ -15,6 +15,7 @@ from fprior_jax.model import _away, _defaults
 from fprior_jax.model._arguments import SAMPLING_OPTIONS, Arguments
 from fprior_jax.model._choose import choose, default_mesh
 from fprior_jax.model._describe import describe
+from fprior_jax.model._diagnostics import loosened
 from fprior_jax.model._model import Model
 from fprior_jax.model._outcome import checked_model, checked_rows
 from fprior_jax.model._recipe import Recipe
@@ -97,10 +98,14 @@ def _continued(model: Model, earlier: Recipe, data: Dataset, effort: float) -> R
         num_burnin=math.ceil(earlier.num_burnin / earlier.length_share * share),
         thinning=thinning,
         max_thinning=thinning * int(earlier.max_thinning // earlier.thinning),
-        # R-hat's excess over 1 falls as one over the length.
-        rhat_goal=1 + (earlier.rhat_goal - 1) * earlier.length_share / share,
+        rhat_goal=loosened(earlier.rhat_goal, share / earlier.length_share),
         length_share=share,
     )
+    if recipe.shuffle and data.weights is not None:  # such rows are drawn with replacement
+        recipe = recipe.replace(shuffle=False)
+        if recipe.batch_size is not None and "sampler" not in recipe.given:
+            decay = max(recipe.sampler.momentum_decay, _defaults.UNSHUFFLED_DECAY)
+            recipe = recipe.replace(sampler=recipe.sampler.replace(momentum_decay=decay))
     (x, y), held = recipe.scaler._transform(data), recipe._held_out()
     _check_shape(recipe, y.reshape(len(y), -1))
     own = slice(None if data.encoder is None else len(data.encoder.quantities))

@@ -76,7 +76,6 @@ def sampling_stage(
             "state": given.state,
             "mask": np.arange(len(x)) < count if recipe.pads_rows else None,
             "exposure": exposure,
-            "shuffle": recipe.shuffle,
             "sample_weight": weights,
         }
         plan = Plan.checked(key, network, prior, likelihood, x, y, **start, **options)

@@ -54,6 +54,7 @@ def run_until(
         return _posterior(plan, *ended), plan.thinning
 
     loop, done = _Loop(plan, *_start_and_run(plan)), saver.done
+    saver.check_code(loop.probe)
     while loop.num_steps < done and loop.plan.thinning < stopping.max_thinning:
         loop = loop.doubled()  # as the run that left the checkpoint had
     carry = loop.first(saver)
@@ -144,7 +145,6 @@ class _Loop:
 
     def first(self, saver: Checkpoint) -> _Carry:
         """The chains at their start, or as the checkpoint has them."""
-        saver.check_code(self._probe)
         if saver.version is None:
             return self._empty(self._begin())
         if saver.version == 1:
@@ -200,7 +200,7 @@ class _Loop:
         stop = min(_PROBE_STEPS, int(self.due[0]))
         return self._scan(chains, 0, stop)[0].sampler.position
 
-    def _probe(self) -> PyTree:
+    def probe(self) -> PyTree:
         """Numbers that depend on all of the user's code, and hardly on rounding."""
         if self.plan.sampler.exact:
             return _density_at_start(self.run.problem, self.run.key)

@@ -80,6 +80,15 @@ def test_a_network_of_few_weights_is_sampled_more_precisely(chosen):
     assert (many.rhat_goal, many.sampler.momentum_decay) == (1.05, 0.003)
 
 
+def test_batches_that_are_drawn_with_replacement_get_more_friction(chosen):
+    weights, own = np.arange(len(LARGE)) % 2 + 1, fp.samplers.SGHMC(0.005, 0.002)
+    calls = {}, {"sampler": own}, {"shuffle": False}, {"sample_weight": weights}
+    found = [(r.shuffle, r.sampler.momentum_decay) for r in (chosen(LARGE, **o) for o in calls)]
+    assert found == [(True, 0.002), (True, 0.002), (False, 0.01), (False, 0.01)]
+    assert chosen(SMALL, batch_size=32, shuffle=False).sampler.momentum_decay == 0.01
+    assert chosen(SMALL, sample_weight=weights[1:]).sampler.momentum_decay == 0.003
+
+
 def test_little_noise_calls_for_smaller_steps_and_a_longer_burn_in(chosen):
     small, large = (chosen(x, x[:, 0] + 0.01 * RANDOM.normal(size=len(x))) for x in (SMALL, LARGE))
     found = [(r.sampler.step_size, r.sampler.momentum_decay, r.num_burnin) for r in (small, large)]
@@ -148,8 +157,8 @@ def test_defaults_that_follow_the_networks_outputs_the_sampler_and_effort(chosen
 )
 def test_hidden_on_an_estimator_changes_the_widths_and_nothing_else(chosen, kind, task):
     y = (LARGE[:, 0] > 0).astype(int)
-    ours, default = chosen(LARGE, y, kind(hidden=(5,)).fit), chosen(LARGE, y, task=task)
-    assert ours.network.module == default.network.module.clone(hidden=(5,))
+    ours, default = chosen(LARGE, y, kind(hidden=(50,)).fit), chosen(LARGE, y, task=task)
+    assert ours.network.module == default.network.module.clone(hidden=(50,))
     assert (
         words(ours).split("likelihood")[1:]
         == (

@@ -14,7 +14,7 @@ EASY, SLOW, STUCK = (fp.samplers.SGHMC(*own) for own in [(0.1, 0.15), (0.015, 0.
 
 def fit(sampler, **options):
     parts = {"network": LINEAR, "likelihood": LIKELIHOOD, "match": False, "sampler": sampler}
-    return fp.fit(KEY, X, Y, progress=False, num_burnin=500, **parts, **options)
+    return fp.fit(KEY, X, Y, progress=False, **parts | {"num_burnin": 500} | options)
 
 
 def test_easy_chains_stop_at_once_and_slow_ones_as_soon_as_they_meet_the_goal():
@@ -63,3 +63,28 @@ def test_divergent_transitions_stay_with_the_next_draw_that_is_kept():
     halved = _Carry(None, np.arange(1, 6)[None], np.array([[1, 2, 4, 8, 16]])).halved()
     assert halved.draws.tolist() == [[2, 4, 0, 0, 0]]
     assert halved.divergent.tolist() == [[3, 12, 16, 0, 0]]
+
+
+def test_draws_too_few_to_check_run_to_the_cap_and_few_good_ones_get_no_warning():
+    assert fit(EASY, num_draws=3).recipe.thinning == 240
+    assert not fit(EASY, num_draws=4).diagnostics.problems()
+
+
+def test_however_short_a_refit_is_it_warns_of_chains_that_are_far_apart():
+    refitted = fit(STUCK).refit(KEY, X, Y, effort=0.1, progress=False)
+    assert refitted.diagnostics.max_rhat == refitted.recipe.rhat_goal == 1.5
+    assert "chains disagree" in refitted.diagnostics.problems()[0]
+
+
+class Own(fp.likelihoods.Gaussian):
+    pass
+
+
+def test_own_code_is_known_again_after_a_doubling(tmp_path):
+    options = {"likelihood": Own(1.0), "num_burnin": 0, "effort": 0.1, "checkpoint": tmp_path / "a"}
+    assert_same(fit(STUCK, **options).posterior.params, fit(STUCK, **options).posterior.params)
+
+
+def test_a_thinning_of_none_is_refused_by_name():
+    with pytest.raises((TypeError, ValueError), match="thinning"):
+        fit(EASY, thinning=None)
