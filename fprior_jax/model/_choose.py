@@ -68,6 +68,11 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         prior = priors.gaussian(network).replace(_frame=None if shaped is None else shaped._stage)
     by_row = {"exposure": data.exposure, "sample_weight": data.weights}
     matching = _matching(case, shaped is not None)
+    sampling = (
+        _sampling(case, likelihood, network)
+        if shaped is None
+        else _last_layer_sampling(case, likelihood)
+    )
     return Recipe(
         given=tuple(sorted([*given.passed(), *(k for k, v in by_row.items() if v is not None)])),
         num_rows=len(x),
@@ -80,7 +85,7 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         input_factors=None if shaped else _input_factors(case, likelihood, x[sampled], y, sampled),
         scale_shape=defaults.scale_shape,
         gibbs_every=defaults.gibbs_every,
-        **(_sampling(case, network) if shaped is None else _last_layer_sampling(case, likelihood)),
+        **sampling,
         length_share=1.0,
         pads_rows=defaults.pads_rows and _may_pad(network, likelihood, shaped is not None),
         num_held_out=num_held_out,
@@ -255,7 +260,7 @@ def _input_factors(
     return np.r_[factors, np.ones(case.findings.waves.size)]
 
 
-def _sampling(case: Case, network: Network | None = None) -> dict[str, Any]:
+def _sampling(case: Case, likelihood: Likelihood, network: Network | None = None) -> dict[str, Any]:
     given, regime, defaults = case.given, case.regime, case.defaults
     if network is not None and network._layout.size <= defaults.few_weights:
         # No error averages out over so few, and their steps cost little.
@@ -264,6 +269,7 @@ def _sampling(case: Case, network: Network | None = None) -> dict[str, Any]:
     # The less noise y has, the stiffer the posterior, and the more a minibatch heats the chains.
     noise = case.findings.noise
     loudness = 1 if noise is None else max(noise / defaults.quiet_noise, regime.least_step_share)
+    loudness = min(loudness, regime.mixture_step_share) if _has_modes(likelihood) else loudness
     share = min(loudness, 1)
     is_batched = (given.sampling.get("batch_size", regime.batch_size) or math.inf) < len(
         case.data.x
@@ -300,6 +306,11 @@ def _sampling(case: Case, network: Network | None = None) -> dict[str, Any]:
     return chosen | stopping | {"sampler": sampler, "shuffle": shuffle}
 
 
+def _has_modes(likelihood: Any) -> bool:
+    inner = getattr(likelihood, "noise", None)
+    return isinstance(likelihood, likelihoods.Mixture) or (inner is not None and _has_modes(inner))
+
+
 def _last_layer_sampling(case: Case, likelihood: Likelihood) -> dict[str, Any]:
     """Exact draws, or else NUTS. Lengths that the user gave are for SGHMC, as in any other fit."""
     given, passed, defaults = case.given, case.given.sampling, case.defaults
@@ -307,7 +318,7 @@ def _last_layer_sampling(case: Case, likelihood: Likelihood) -> dict[str, Any]:
     if not exact and passed.keys() & {"sampler", "num_burnin", "thinning", "batch_size"}:
         # Whitened weights have no slow directions, for which today's chains are tuned.
         unstarted = dataclasses.replace(given, state=None)
-        return _sampling(Case(case.data, unstarted, FIRST_RELEASE))
+        return _sampling(Case(case.data, unstarted, FIRST_RELEASE), likelihood)
     chains, thinning = (8, 1) if exact else (4, math.ceil(given.effort))
     continued = default_num_chains(given.state) if given.state else None
     burnin = max(20, math.ceil(defaults.last_layer_burnin * given.effort))

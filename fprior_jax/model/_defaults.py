@@ -16,6 +16,7 @@ class Regime:
     uniform_share: float
     step_size: float
     least_step_share: float  # of that, where the noise is small
+    mixture_step_share: float  # the same under a mixture, whose components can grow narrow
     anneal: float
     momentum_decay: float
     label_temperature: float
@@ -83,6 +84,7 @@ _TABLE = Regime(
     uniform_share=0.3,
     step_size=0.01,
     least_step_share=1.0,
+    mixture_step_share=1.0,
     anneal=3,
     momentum_decay=0.01,
     label_temperature=1.0,
@@ -123,6 +125,7 @@ FIRST_RELEASE = Defaults(
         uniform_share=0.0,  # uniform noise is nowhere near any image
         step_size=0.02,
         least_step_share=1.0,
+        mixture_step_share=1.0,
         anneal=2,
         momentum_decay=0.01,
         label_temperature=0.1,  # at 1, a classifier of images is underconfident
@@ -179,6 +182,7 @@ CURRENT = dataclasses.replace(
     small=dataclasses.replace(
         FIRST_RELEASE.small,
         least_step_share=0.7,
+        mixture_step_share=0.4,
         momentum_decay=0.003,
         num_chains=4,
         least_burnin_share=0.4,

@@ -89,6 +89,13 @@ def test_batches_that_are_drawn_with_replacement_get_more_friction(chosen):
     assert chosen(SMALL, sample_weight=weights[1:]).sampler.momentum_decay == 0.003
 
 
+def test_a_mixture_gets_small_steps_and_the_whole_burn_in(chosen):
+    mixture = fp.likelihoods.Mixture(4)
+    for likelihood in (mixture, fp.likelihoods.Bounded(mixture, low=-100.0)):
+        recipe = chosen(SMALL, likelihood=likelihood)
+        np.testing.assert_allclose([recipe.sampler.step_size, recipe.num_burnin], [0.004, 5000])
+
+
 def test_little_noise_calls_for_smaller_steps_and_a_longer_burn_in(chosen):
     small, large = (chosen(x, x[:, 0] + 0.01 * RANDOM.normal(size=len(x))) for x in (SMALL, LARGE))
     found = [(r.sampler.step_size, r.sampler.momentum_decay, r.num_burnin) for r in (small, large)]
