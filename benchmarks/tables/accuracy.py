@@ -45,7 +45,7 @@ def ablation() -> str:
             *(pair([r for r in own if r["split"] in splits]) for own in runs),
         ]
 
-    results, methods = read("fit"), ("unmatched", "matched", "inferred", "fit")
+    results, methods = read("prior_ablation"), ("unmatched", "matched", "inferred", "fit")
     names = [name for name in _tables.SOURCES if results.find(dataset=name, method="unmatched")]
     header = ["NLL / RMSE", "splits", "N(0, 1)", "matched", "inferred", "both: `fit`"]
     return markdown(header, map(row, names))
