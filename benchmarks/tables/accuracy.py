@@ -115,11 +115,12 @@ def raw_tables() -> str:
 @table
 def findings() -> str:
     def row(run: dict) -> list[str]:
-        whole = read("ablation").find(dataset=run["dataset"], without="nothing")
-        return [run["without"], run["dataset"], pair(whole), pair([run])]
+        both = *read("ablation").find(dataset=run["dataset"], without="nothing"), run
+        scores = (f"{pair([one])} ({one['steps']:,}; {one['rhat']:.2f})" for one in both)
+        return [run["without"], run["dataset"], *scores]
 
     runs = [run for run in read("ablation").rows if run["without"] != "nothing"]
-    return markdown(["NLL / RMSE", "table", "with it", "without"], map(row, runs))
+    return markdown(["NLL / RMSE (steps; R-hat)", "table", "with it", "without"], map(row, runs))
 
 
 @table
