@@ -6,6 +6,7 @@ It needs the extra "pretrained", and the data of `classification.py`.
 
 import argparse
 import functools
+import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,7 @@ def ensemble(data: Split, seed: int) -> Any:
     return trained(best, 5)
 
 
-def measure(folder: Path, kind: str, seed: int) -> dict[str, Any]:
+def measure(folder: Path, kind: str, method: str, seed: int) -> dict[str, Any]:
     pool, test, digits, noise = inputs(folder, kind)
     y, labels = fashion(folder, "train", seed)[1][:POOL], fashion(folder, "t10k", seed)[1][:TEST]
     rows, held = np.split(np.flatnonzero(y < SEEN), [TRAIN])
@@ -80,11 +81,12 @@ def measure(folder: Path, kind: str, seed: int) -> dict[str, Any]:
         )
         return [*fits, *areas(lambda x: predict(x).mutual_information())]
 
+    if method == "ensemble":
+        return {"ensemble": scores(ensemble(data, seed))}
     model, plain = both(data, task="classification")
     return {
         "fit": scores(model.predict),
         "plain": scores(plain.predict),
-        "ensemble": scores(ensemble(data, seed)),
         "novelty": areas(lambda x: model.novelty(x).scores),
     }
 
@@ -96,8 +98,9 @@ def main() -> None:
     args = parser.parse_args()
     results = Results(args.output)
     for kind in ("pixels", "embeddings"):
-        for seed in range(3):
-            results.ensure({"inputs": kind, "seed": seed}, measure, args.data_dir, kind, seed)
+        for method, seed in itertools.product(("fit", "ensemble"), range(3)):
+            run = {"inputs": kind, "method": method, "seed": seed}
+            results.ensure(run, measure, args.data_dir, kind, method, seed)
 
 
 if __name__ == "__main__":

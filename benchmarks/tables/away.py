@@ -47,7 +47,7 @@ def under_shift() -> str:
 @table
 def strangers() -> str:
     def row(kind: str, method: str, name: str) -> list[str]:
-        runs = [run[method] for run in read("strangers").find(inputs=kind)]
+        runs = [run[method] for run in read("strangers").find(inputs=kind) if method in run]
         means = [statistics.fmean(column) for column in zip(*runs, strict=True)]
         seen = ["", ""] if method == "novelty" else [f"{means[0]:.1%}", f"{means[1]:.3f}"]
         areas = (", ".join(f"{run[index]:.2f}" for run in runs) for index in (-3, -2, -1))
