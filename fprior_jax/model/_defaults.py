@@ -192,7 +192,7 @@ CURRENT = dataclasses.replace(
         rhat_goal=1.05,
     ),
     large=dataclasses.replace(FIRST_RELEASE.large, momentum_decay=0.002, max_doublings=2),
-    images=dataclasses.replace(FIRST_RELEASE.images, momentum_decay=0.002, max_doublings=2),
+    images=dataclasses.replace(FIRST_RELEASE.images, max_doublings=2),
     burnin_decay=0.01,
     shuffles=True,
     few_weights=100,

@@ -89,6 +89,11 @@ def test_batches_that_are_drawn_with_replacement_get_more_friction(chosen):
     assert chosen(SMALL, sample_weight=weights[1:]).sampler.momentum_decay == 0.003
 
 
+def test_the_cold_chains_of_images_keep_the_friction_that_carries_off_minibatch_noise(chosen):
+    sampler = chosen(IMAGES, np.arange(len(IMAGES)) % 2, task="classification").sampler
+    assert (sampler.temperature, sampler.momentum_decay) == (0.1, 0.01)
+
+
 def test_a_mixture_gets_small_steps_and_the_whole_burn_in(chosen):
     mixture = fp.likelihoods.Mixture(4)
     for likelihood in (mixture, fp.likelihoods.Bounded(mixture, low=-100.0)):
