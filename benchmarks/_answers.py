@@ -4,7 +4,6 @@ They use only names of the first release, so that `speed.py` can run them on eit
 """
 
 import json
-import resource
 import statistics
 import sys
 import warnings
@@ -14,7 +13,7 @@ from typing import Any
 import _tables
 import jax
 import numpy as np
-from _timing import compiling, seconds, timed
+from _timing import compiling, peak_gigabytes, seconds, timed
 
 import fprior_jax as fp
 
@@ -34,10 +33,6 @@ def _example(**options: Any) -> Found:
     jax.block_until_ready((prediction.mean(), prediction.std(), prediction.interval(0.9)))
     model.summary()
     return {}
-
-
-def _gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def stated() -> Found:
@@ -62,11 +57,11 @@ def later() -> Found:
         return statistics.median(seconds(work) for _ in range(100))
 
     model = _sine()
-    before = _gigabytes()
+    before = peak_gigabytes()
     with compiling() as total:
         refits = [seconds(lambda count=count: _sine(count)) for count in range(101, 105)]
     found = {"refit": statistics.median(refits), "programs": total["programs"] / 4}
-    found["megabytes"] = 1000 * (_gigabytes() - before) / 4
+    found["megabytes"] = 1000 * (peak_gigabytes() - before) / 4
     found["mean"] = typical(lambda: model.predict([0.5]).mean())
     found["interval"] = typical(lambda: model.predict([0.5]).interval(0.9))
     found["summaries"] = summaries(5000)
@@ -81,7 +76,7 @@ def million() -> Found:
     y = np.sin(x[:, 0]) + x[:, 1] * x[:, 2] / 2 + 0.3 * random.normal(size=len(x))
     elapsed, model = timed(lambda: fp.fit(KEY, x[2000:], y[2000:], progress=False))
     rmse = float(fp.metrics.rmse(model.predict(x[:2000]), y[:2000]))
-    return {"fit": elapsed, "gigabytes": _gigabytes(), "rmse": rmse}
+    return {"fit": elapsed, "gigabytes": peak_gigabytes(), "rmse": rmse}
 
 
 WORKS = {"example": _example} | {work.__name__: work for work in (stated, concrete, later, million)}

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import platform
 import re
+import resource
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -52,6 +53,13 @@ def in_fresh_process(work: Callable[..., Any], *args: Any) -> Any:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # this process may hold the same GPU
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *args).result()
+
+
+def peak_gigabytes() -> float:
+    """This process's own peak. On Linux `ru_maxrss` will not do: it starts from the parent's."""
+    if platform.system() == "Darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
 
 def hardware() -> str:

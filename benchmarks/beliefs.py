@@ -5,7 +5,6 @@ statsmodels ships the series and the counts, and vega_datasets the locations.
 
 import argparse
 import itertools
-import resource
 import warnings
 from pathlib import Path
 
@@ -16,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import statsmodels.api as sm
 from _results import RESULTS, Results
-from _timing import compiling, hardware, in_fresh_process, timed
+from _timing import compiling, hardware, in_fresh_process, peak_gigabytes, timed
 from scipy import stats
 
 import fprior_jax as fp
@@ -193,7 +192,7 @@ def large(name, rows):
     return scores(model.predict(x[rows:]), y[rows:]) | {
         "seconds": seconds,
         "units": model.network._stage.sizes[0],
-        "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
+        "gigabytes": peak_gigabytes(),
         "warned": any("ran out" in str(warning.message) for warning in caught),
         "hardware": hardware(),
     }

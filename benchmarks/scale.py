@@ -5,9 +5,7 @@ Each case runs in a fresh process, and its memory is that process's peak on the 
 
 import argparse
 import functools
-import resource
 import statistics
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ from typing import Any
 import _loops
 import jax
 from _results import Results
-from _timing import hardware, in_fresh_process, in_turn, seconds
+from _timing import hardware, in_fresh_process, in_turn, peak_gigabytes, seconds
 
 import fprior_jax as fp
 
@@ -58,10 +56,7 @@ def measure(name: str) -> dict[str, float]:
     work, units = CASES[name]()
     seconds(work)  # compiles
     elapsed = seconds(work)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    return {"seconds": elapsed / units, "peak_gb": peak / 1e9}
+    return {"seconds": elapsed / units, "peak_gb": peak_gigabytes()}
 
 
 def rows_ratio() -> float:

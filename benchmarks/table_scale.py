@@ -5,7 +5,6 @@ Each fit runs in a new process, so its time includes compilation.
 
 import argparse
 import multiprocessing
-import resource
 import time
 import warnings
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from _results import RESULTS, Results
+from _timing import peak_gigabytes
 
 BASE = {"rows": 5000, "columns": 10, "levels": 200}
 
@@ -35,7 +35,7 @@ def measure(rows: int, columns: int, levels: int) -> dict[str, float]:
         "rmse": float(fp.metrics.rmse(prediction, y[rows:])),
         "coverage": float(fp.metrics.coverage(prediction, y[rows:])),
         "seconds": time.perf_counter() - start,
-        "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
+        "gigabytes": peak_gigabytes(),
     }
 
 

@@ -7,7 +7,6 @@ It needs the extra "laplace", and the data of `classification.py`.
 
 import argparse
 import multiprocessing
-import resource
 import time
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ import jax
 import numpy as np
 from _results import RESULTS, Results
 from _tables import Split
+from _timing import peak_gigabytes
 from classification import add_data_argument, fashion
 
 import fprior_jax as fp
@@ -74,8 +74,8 @@ def measure(size: str, layers: str, library: str, weights: Any, data: Split) -> 
         import laplace  # noqa: F401 (imports are not timed)
     start = time.perf_counter()
     probs = (ours if library == "ours" else with_torch)(size, layers, weights, data)
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return scores(probs, data.y_test) | {"seconds": seconds, "gigabytes": peak / 1e6}
+    seconds, peak = time.perf_counter() - start, peak_gigabytes()
+    return scores(probs, data.y_test) | {"seconds": seconds, "gigabytes": peak}
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ import pooch
 import pytest
 import report
 from _results import Results
+from _timing import in_fresh_process, peak_gigabytes
 from helpers import ROOT
 
 
@@ -93,3 +94,8 @@ def test_the_speed_benchmarks_stock_loop_samples_our_posterior():
     theirs = speed.quality(problem, _loops.stock(problem)(3e-3, 200, 2000))
     relative_error = np.sqrt(1 / (2 * ours["ess"]) + 1 / (2 * theirs["ess"]))
     assert abs(theirs["spread"] / ours["spread"] - 1) < 4 * relative_error < 0.3
+
+
+def test_a_fresh_process_does_not_count_its_parents_memory():
+    ballast = np.ones(75_000_000)
+    assert in_fresh_process(peak_gigabytes) < ballast.nbytes / 1e9 < peak_gigabytes()
