@@ -18,8 +18,11 @@ _SMALL = 1024.0  # a term below this loses nothing of note in a float
 
 def weight_of(terms: Any) -> Weight:
     """The sum of one log weight or of an array of them. A weight of zero ends the run here."""
-    if type(terms) is float and abs(terms) < _SMALL:
-        return 0, terms
+    if type(terms) is float:  # as for every condition, on which NumPy would cost more than the path
+        if abs(terms) < _SMALL:
+            return 0, terms
+        if terms == -math.inf:
+            raise Impossible
     terms = np.asarray(terms, float)
     small = np.abs(terms) < _SMALL
     large = terms[~small]
