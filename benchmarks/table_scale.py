@@ -4,24 +4,22 @@ Each fit runs in a new process, so its time includes compilation.
 """
 
 import argparse
-import multiprocessing
 import time
 import warnings
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 from _results import RESULTS, Results
-from _timing import peak_gigabytes
+from _timing import in_fresh_process, peak_gigabytes
+
+import fprior_jax as fp
 
 BASE = {"rows": 5000, "columns": 10, "levels": 200}
 
 
 def measure(rows: int, columns: int, levels: int) -> dict[str, float]:
-    import jax
-
-    import fprior_jax as fp
-
     random, count = np.random.default_rng(0), rows + 1000
     x, level = random.normal(size=(count, columns - 1)), random.integers(levels, size=count)
     y = np.sin(x[:, 0]) + x[:, 1] + random.normal(size=levels)[level] + random.normal(size=count)
@@ -44,8 +42,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=RESULTS / "table_scale.jsonl")
     results = Results(parser.parse_args().output)
     for size in (BASE, *(BASE | {name: 10 * value} for name, value in BASE.items())):
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            results.ensure(size, pool.apply, measure, tuple(size.values()))
+        results.ensure(size, in_fresh_process, measure, *size.values())
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ It needs the extra "laplace", and the data of `classification.py`.
 """
 
 import argparse
-import multiprocessing
 import time
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ import jax
 import numpy as np
 from _results import RESULTS, Results
 from _tables import Split
-from _timing import peak_gigabytes
+from _timing import in_fresh_process, peak_gigabytes
 from classification import add_data_argument, fashion
 
 import fprior_jax as fp
@@ -95,9 +94,8 @@ def main() -> None:
         results.ensure(run | {"library": "none"}, scores, np.asarray(probs), data.y_test)
         for _, layers, library in (own for own in RUNS if own[0] == size):
             call = size, layers, library, jax.device_get(mode.draw()), data
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                job = run | {"layers": layers, "library": library}
-                results.ensure(job, pool.apply, measure, call)
+            job = run | {"layers": layers, "library": library}
+            results.ensure(job, in_fresh_process, measure, *call)
 
 
 if __name__ == "__main__":
