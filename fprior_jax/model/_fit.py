@@ -18,7 +18,8 @@ from fprior_jax.matching._fidelity import measure
 from fprior_jax.matching._match import run_matcher
 from fprior_jax.model import _defaults
 from fprior_jax.model._arguments import Arguments
-from fprior_jax.model._choose import choose, default_mesh
+from fprior_jax.model._chains import default_mesh
+from fprior_jax.model._choose import choose
 from fprior_jax.model._describe import describe
 from fprior_jax.model._diagnostics import Diagnostics, subset
 from fprior_jax.model._model import Model

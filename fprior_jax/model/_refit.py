@@ -13,7 +13,8 @@ from fprior_jax._data.dataset import Dataset
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.model import _away, _defaults
 from fprior_jax.model._arguments import SAMPLING_OPTIONS, Arguments
-from fprior_jax.model._choose import choose, default_mesh
+from fprior_jax.model._chains import default_mesh
+from fprior_jax.model._choose import choose
 from fprior_jax.model._describe import describe
 from fprior_jax.model._diagnostics import loosened
 from fprior_jax.model._model import Model

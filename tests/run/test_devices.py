@@ -31,7 +31,7 @@ from jax.extend.core import jaxprs_in_params
 
 import fprior_jax as fp
 from fprior_jax._core import memory, tracing
-from fprior_jax.model._choose import default_mesh
+from fprior_jax.model._chains import default_mesh
 
 EXAMPLE = ROOT / "examples" / "multi_host.py"
 
