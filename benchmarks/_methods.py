@@ -15,7 +15,8 @@ import numpy as np
 import fprior_jax as fp
 from fprior_jax.model import _fit
 
-SAMPLER = fp.samplers.SGHMC(0.01, 0.01, noise_every=25, memory=None)  # V adapts as in the paper
+# V adapts as in the paper. Without the clip, chains run away on naval, whose noise is tiny.
+SAMPLER = fp.samplers.SGHMC(0.01, 0.01, noise_every=25, memory=None, clip=10)
 CRITIC = fp.distances.Wasserstein(num_critic_steps=5)  # with 150 steps of matching
 TEMPERATURES = (1.0, 0.1, 0.01)
 _UNMATCHED = {"target": None, "matching_steps": 0, "input_factors": None}
