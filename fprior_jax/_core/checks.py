@@ -17,6 +17,8 @@ from fprior_jax._core.types import Array, ArrayLike, Key
 
 MAX_POINTS = 10_000  # a float32 covariance of this order and its factor take about 1.5 GB
 
+_FOR_DATA = "Encode text as numbers, turn dates into elapsed time, and fill in missing values."
+
 
 def key(value: Any) -> Key:
     """One random key, typed or old-style."""
@@ -69,7 +71,7 @@ def real(
     max_ndim: int = 0,
 ) -> Array:
     """A finite setting between `low` and `high`, which are allowed only if `closed`."""
-    array = numeric(name, value)
+    array = numeric(name, value, "Pass a number.")
     if array.ndim > max_ndim or array.size == 0:
         kind = "a number or a vector" if max_ndim else "a single number"
         raise ValueError(f"{name} must be {kind}, but has shape {array.shape}.")
@@ -88,11 +90,10 @@ def positive(name: str, value: ArrayLike, *, max_ndim: int = 0) -> Array:
     return real(name, value, 0, max_ndim=max_ndim)
 
 
-def numeric(name: str, value: ArrayLike) -> Array:
+def numeric(name: str, value: ArrayLike, remedy: str = _FOR_DATA) -> Array:
     """`value` as floats: float64 on the host, or the working precision if traced."""
     if isinstance(value, jax.core.Tracer) or (isinstance(value, list | tuple) and traced(value)):
         return jnp.asarray(value, float)
-    remedy = "Encode text as numbers, turn dates into elapsed time, and fill in missing values."
     try:
         array = np.asarray(value)
         if value is None or array.dtype.kind in "USMmc":

@@ -27,6 +27,7 @@ class Dataset:
         classes: The sorted labels, or None for regression.
         exposure, weights: One for each row, or None.
         codes: A table's cells as numbers. Unlike `x`, they hold nothing that was estimated.
+        by_row: Which of "exposure", "mask" and "sample_weight" had an effect.
     """
 
     x: np.ndarray
@@ -38,6 +39,7 @@ class Dataset:
     weights: np.ndarray | None = None
     encoder: Encoder | None = None
     codes: np.ndarray | None = None
+    by_row: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, x: ArrayLike, y: ArrayLike, *, labels: bool) -> "Dataset":

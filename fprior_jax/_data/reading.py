@@ -117,6 +117,12 @@ def with_effects(
     return encoder, inputs
 
 
+def with_new_limits(encoder: Encoder, codes: np.ndarray) -> Encoder:
+    """Draws in the wild values of columns that had none before."""
+    found = np.reshape([_limits(codes[:, place], True) for place in encoder.quantities], (-1, 2)).T
+    return encoder.replace(limits=np.where(np.isfinite(encoder.limits), encoder.limits, found))
+
+
 def with_effects_again(
     encoder: Encoder, codes: np.ndarray, y: np.ndarray, weights: np.ndarray
 ) -> tuple[Encoder, np.ndarray]:

@@ -102,8 +102,8 @@ class Scaler(Component):
 
     def _check_suits(self, data: Dataset) -> None:
         """That other data have the shapes of those that it was made for."""
-        _apply("x", data.x[:1], self.x_shift, self.x_scale)
-        _apply("y", data.y[:1].reshape(1, -1), self.y_shift, self.y_scale)
+        _check_shape("x", data.x, self.x_shift)
+        _check_shape("y", data.y.reshape(len(data.y), -1), self.y_shift)
 
     def _transform(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
         """The inputs and targets, in standard units, of the data that the scaler was made for."""
@@ -147,7 +147,7 @@ def _moments(
     return table[0] + size * mean, np.where(constant, constant_scale * np.maximum(size, 1), spread)
 
 
-def _apply(name: str, table: Array, shift: np.ndarray, scale: np.ndarray) -> Array:
+def _check_shape(name: str, table: Array, shift: np.ndarray) -> None:
     if table.shape[1:] != shift.shape:
         sizes = ", ".join(map(str, shift.shape))
         fitted = f"{sizes} columns" if shift.ndim == 1 else f"inputs of shape {shift.shape}"
@@ -155,6 +155,10 @@ def _apply(name: str, table: Array, shift: np.ndarray, scale: np.ndarray) -> Arr
             f"{name} has shape {table.shape}, but the model was fitted on {fitted}. "
             f"Pass an array of shape (rows, {sizes}); one point is one row."
         )
+
+
+def _apply(name: str, table: Array, shift: np.ndarray, scale: np.ndarray) -> Array:
+    _check_shape(name, table, shift)
     concrete_scale = traced(table) and not traced(shift, scale)
     if concrete_scale and np.any(np.finfo(table.dtype).eps * np.abs(shift) > 0.01 * scale):
         warnings.warn(

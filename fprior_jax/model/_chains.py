@@ -39,6 +39,7 @@ def network_chains(
     )
     shuffle = bool(given.sampling.get("shuffle", defaults.shuffles)) and case.data.weights is None
     decay = regime.momentum_decay / (share**2 if is_batched else 1)
+    decay = max(decay, regime.least_label_decay) if case.has_labels else decay
     sampler = samplers.SGHMC(
         regime.step_size * share,
         max(decay, UNSHUFFLED_DECAY) if is_batched and not shuffle else decay,

@@ -21,7 +21,7 @@ from fprior_jax.model._case import Case
 from fprior_jax.model._chains import last_layer_chains, network_chains
 from fprior_jax.model._defaults import Defaults
 from fprior_jax.model._observation import default_likelihood
-from fprior_jax.model._recipe import Recipe
+from fprior_jax.model._recipe import FIRST_WEIGHTS, Recipe
 from fprior_jax.model._survey import detailed_inputs
 from fprior_jax.networks import Network
 from fprior_jax.networks._builtin import Builtin
@@ -59,15 +59,15 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
     prior = given.prior
     if prior is None:
         prior = priors.gaussian(network).replace(_frame=None if shaped is None else shaped._stage)
-    by_row = {"exposure": data.exposure, "sample_weight": data.weights}
     matching = _matching(case, shaped is not None)
     sampling = (
         network_chains(case, likelihood, network)
         if shaped is None
         else last_layer_chains(case, likelihood)
     )
+    input_factors = None if shaped else _input_factors(case, likelihood, x[sampled], y, sampled)
     return Recipe(
-        given=tuple(sorted([*given.passed(), *(k for k, v in by_row.items() if v is not None)])),
+        given=tuple(sorted([*given.passed(), *data.by_row])),
         num_rows=len(x),
         scaler=scaler,
         network=network,
@@ -75,8 +75,8 @@ def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
         prior=prior,
         **matching,
         matched_outputs=sizes[0],
-        input_factors=None if shaped else _input_factors(case, likelihood, x[sampled], y, sampled),
-        scale_shape=defaults.scale_shape,
+        input_factors=input_factors,
+        scale_shape=_scale_shape(case, network, input_factors),
         gibbs_every=defaults.gibbs_every,
         **sampling,
         length_share=1.0,
@@ -232,6 +232,15 @@ def _target(case: Case) -> targets.Target:
         variance=case.regime.logit_variance if case.has_labels else kernel.variance,
     )
     return targets.HierarchicalGP(kernel, spread=case.regime.target_spread)
+
+
+def _scale_shape(
+    case: Case, network: Network, input_factors: np.ndarray | None
+) -> float | dict[str, float]:
+    free, held = case.defaults.scale_shape, case.regime.label_scale_shape
+    if held is None or input_factors is None or not case.has_labels:
+        return free
+    return {leaf.path: held for leaf in network._layout.sampled} | {FIRST_WEIGHTS: free}
 
 
 def _input_factors(

@@ -20,6 +20,9 @@ class Regime:
     anneal: float
     momentum_decay: float
     label_temperature: float
+    # Under ReLU, heat raises inferred scales, whose product steepens the logits and so adds heat.
+    label_scale_shape: float | None = None  # for all but the inputs' scales; a large one holds them
+    least_label_decay: float = 0.0
     batch_size: int | None
     num_chains: int
     num_burnin: int
@@ -100,6 +103,7 @@ _TABLE = Regime(
 
 UNSHUFFLED_DECAY = 0.01  # with less friction, batches drawn with replacement heat the chains
 FEW_WEIGHTS: dict[str, Any] = {"momentum_decay": 0.01, "rhat_goal": 1.01}
+_LABELS: dict[str, Any] = {"logit_variance": 100.0, "label_scale_shape": 1e4}  # on tables
 
 # A version 1 checkpoint holds no recipe, and resumes under these. So they never change.
 FIRST_RELEASE = Defaults(
@@ -190,8 +194,16 @@ CURRENT = dataclasses.replace(
         thinning=30,
         max_doublings=3,
         rhat_goal=1.05,
+        least_label_decay=0.02,
+        **_LABELS,
     ),
-    large=dataclasses.replace(FIRST_RELEASE.large, momentum_decay=0.002, max_doublings=2),
+    large=dataclasses.replace(
+        FIRST_RELEASE.large,
+        momentum_decay=0.002,
+        max_doublings=2,
+        least_label_decay=0.03,
+        **_LABELS,
+    ),
     images=dataclasses.replace(FIRST_RELEASE.images, max_doublings=2),
     burnin_decay=0.01,
     shuffles=True,

@@ -15,7 +15,13 @@ from fprior_jax._data.columns import check_places, column_names, in_order, targe
 from fprior_jax._data.dataset import Dataset, filled
 from fprior_jax._data.encoder import NEW, Encoder
 from fprior_jax._data.labels import class_array, encode_labels, missing_labels, read_labels
-from fprior_jax._data.reading import choose_encoder, overruled, with_effects, with_effects_again
+from fprior_jax._data.reading import (
+    choose_encoder,
+    overruled,
+    with_effects,
+    with_effects_again,
+    with_new_limits,
+)
 from fprior_jax._data.scaler import Scaler
 from fprior_jax._data.screening import screened
 from fprior_jax.likelihoods import Gaussian, Ordinal
@@ -51,7 +57,7 @@ def describe(
     columns = frames.read_columns("x", x) if is_table else []
     if not columns or not len(columns[0].values):
         x = tables.rows("x", x, tables.mask(rows["mask"]))
-    keep, weights = _rows_to_use(len(columns[0].values if columns else x), rows)
+    keep, weights, by_row = _rows_to_use(len(columns[0].values if columns else x), rows)
     adapt = defaults.adapts_to_tables and given.states_no_function
     if classify:
         keep = _without(missing_labels(y), keep, notes)
@@ -80,7 +86,9 @@ def describe(
         if earlier is None:
             encoder, codes, inputs = _encoded(columns, names, as_numbers, weights, given, defaults)
         else:
-            encoder, codes, inputs = _encoded_again(columns, earlier, as_numbers, weights, notes)
+            encoder, codes, inputs = _encoded_again(
+                columns, earlier, as_numbers, weights, adapt and given.points is None, notes
+            )
         notes += _wild_inputs(columns, codes, encoder, np.flatnonzero(keep))
     elif given.columns is not None:
         raise ValueError("columns is for tables, but x holds images. Leave it out.")
@@ -91,6 +99,7 @@ def describe(
         exposure = np.exp(np.asarray(offset))[keep, 0]
     y_names = target_names(y)
     data = Dataset(inputs, targets, names, y_names, classes, exposure, weights, encoder, codes)
+    data = dataclasses.replace(data, by_row=by_row + ("exposure",) * (exposure is not None))
     if earlier is not None:
         data = dataclasses.replace(data, columns=earlier.columns, y_columns=earlier.y_columns)
         earlier._check_suits(data)
@@ -129,15 +138,20 @@ def _is_boolean(y: ArrayLike, keep: np.ndarray) -> bool:
     return isinstance(np.asarray(y, object)[keep].flat[0], bool | np.bool_)
 
 
-def _rows_to_use(count: int, rows: dict[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
+def _rows_to_use(
+    count: int, rows: dict[str, Any]
+) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ...]]:
+    """Their mask, any weights other than 1, and the names of the arguments that had an effect."""
     keep = np.ones(count, bool)
     if rows["mask"] is not None:
         keep = np.asarray(tables.mask(rows["mask"]))
         tables.same_length("x", np.empty(count), "mask", keep)
+    used = ("mask",) * (not keep.all())
     if (weights := tables.weights(rows["sample_weight"], count, keep)) is None:
-        return keep, None
+        return keep, None, used
+    used += ("sample_weight",) * bool(np.any(weights[keep] != 1))
     keep = keep & (np.asarray(weights) > 0)
-    return keep, None if np.all(weights[keep] == 1) else np.asarray(weights)
+    return keep, None if np.all(weights[keep] == 1) else np.asarray(weights), used
 
 
 def _without(missing: np.ndarray, keep: np.ndarray, notes: list[str]) -> np.ndarray:
@@ -223,9 +237,10 @@ def _encoded_again(
     earlier: Scaler,
     y: np.ndarray,
     weights: np.ndarray | None,
+    adapt: bool,
     notes: list[str],
 ) -> tuple[Encoder, np.ndarray, np.ndarray]:
-    """The same by an earlier encoder, of which only the levels' effects change."""
+    """The same by an earlier encoder, of which only the levels' effects and the limits change."""
     if (encoder := earlier.encoder) is None:
         raise ValueError("x is a table, but the model was fitted on images. Pass images.")
     codes = encoder._codes("x", columns)
@@ -238,6 +253,7 @@ def _encoded_again(
             "learn what it means, call fit."
         )
     weights = np.ones(len(y)) if weights is None else weights
+    encoder = with_new_limits(encoder, codes) if adapt else encoder
     encoder, inputs = with_effects_again(encoder, codes, y, weights)
     return encoder, codes, inputs
 

@@ -81,9 +81,9 @@ class Diagnostics(Component):
             found.append(
                 f"Not every chain has settled: the functions of chain {', '.join(map(str, stray))} "
                 f"stray up to {self.chain_deviations.max():.0f} times as far as the others', which "
-                "spoils the mean and the intervals. If y has hardly any noise, fix the noise or "
-                "give it a floor, as the default likelihood does. Otherwise raise effort, or lower "
-                "the sampler's step_size."
+                "spoils the mean and the intervals. Raise effort, or lower the sampler's "
+                "step_size. If y is a number with hardly any noise, fix the noise or give it a "
+                "floor, as the default likelihood does."
             )
         if (self.residual_size or 0) > 2 or (self.residual_pattern or 0) > 0.25:
             found.append(

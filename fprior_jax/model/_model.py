@@ -132,7 +132,8 @@ class Model(Component):
         Args:
             key: A random key.
             x, y: All the rows: those that were fitted, followed by the new ones.
-            sample_weight, exposure, mask, progress: As for `fit`, for all the rows.
+            sample_weight, exposure, mask, progress: As for `fit`, for all the rows. Any of the
+                first three that the model was fitted with must be passed again.
             effort: Multiplies the length of the chains. Raise it if the new rows change much.
 
         Returns:

@@ -21,7 +21,7 @@ from fprior_jax.networks import Network
 from fprior_jax.networks._frame import Frame
 from fprior_jax.networks._monotone import unconstrained
 
-_FIRST_WEIGHTS = "Dense_0/kernel"
+FIRST_WEIGHTS = "Dense_0/kernel"
 
 
 @saved(
@@ -51,8 +51,8 @@ class Recipe(Component):
         matching_steps, matched_outputs: How long to match, and how many leading outputs.
         input_factors: None if sampling holds the matched scales. Otherwise it infers them, and
             these multiply the matched scale of each input; one below 1 seemed not to matter.
-        scale_shape, gibbs_every: The shape of each inferred variance's inverse-gamma prior, and
-            the steps between two draws of it.
+        scale_shape, gibbs_every: The shape of each inferred variance's inverse-gamma prior, as
+            one number or by path, and the steps between two draws of it.
         sampler, num_chains, num_burnin, num_draws, thinning, batch_size, shuffle: As for
             `sample_posterior`. The sampler is None if the draws are exact.
         max_thinning, rhat_goal: The chains went on, at twice the thinning each time, until the
@@ -79,7 +79,7 @@ class Recipe(Component):
     matching_steps: int
     matched_outputs: int
     input_factors: np.ndarray | None
-    scale_shape: float
+    scale_shape: float | dict[str, float]
     gibbs_every: int
     sampler: Any
     num_chains: int
@@ -124,8 +124,9 @@ class Recipe(Component):
         if self.input_factors is None:
             return matched
         scales, shape = jax.device_get(matched.scales), self.scale_shape
-        scales[_FIRST_WEIGHTS] = scales[_FIRST_WEIGHTS] * self.input_factors
-        rates = {path: shape * scale**2 for path, scale in scales.items()}
+        scales[FIRST_WEIGHTS] = scales[FIRST_WEIGHTS] * self.input_factors
+        shapes = shape if isinstance(shape, dict) else dict.fromkeys(scales, shape)
+        rates = {path: shapes[path] * scale**2 for path, scale in scales.items()}
         return priors.hierarchical(
             self.network, shape=shape, rate=rates, per_input=True, gibbs_every=self.gibbs_every
         )

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy
 
 from fprior_jax._core import checks
 from fprior_jax._core.tracing import inside_transformation
@@ -23,7 +24,7 @@ from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._sampling import sampling_stage
 from fprior_jax.storage._checkpoint import Checkpoint
 
-_BY_ROW = "exposure", "sample_weight"
+_NUM_COMPARED = 16  # inputs, by which a row is known again
 
 
 def refit(
@@ -44,26 +45,20 @@ def refit(
             "The model has no chains to continue under a recipe: it is from a version 1 file, or "
             "was fitted with prior_only=True. Call fit."
         )
-    for name in _BY_ROW:
-        if name in earlier.given and rows[name] is None:
+    for name, values in rows.items():
+        if name in earlier.given and values is None:
             raise ValueError(f"The model was fitted with {name}. Pass it again, for every row.")
     given = _arguments(earlier, effort)
     data = describe(x, y, rows, given, _defaults.CURRENT, earlier.scaler)
-    if len(data.x) < earlier.num_rows:
-        raise ValueError(
-            f"x has {len(data.x):,} rows, but the model was fitted on {int(earlier.num_rows):,}. "
-            "Pass those again, followed by the new ones."
-        )
+    _check_rows(model, earlier, data)
     if earlier._is_shaped:  # its units must follow the rows, and its draws need no chain to go on
-        stated = dataclasses.replace(given, target=earlier.target)
+        stated = dataclasses.replace(given, target=earlier.target, points=None)
         recipe = choose(data, stated, _defaults.CURRENT)
         prior = recipe.prior
     else:
-        recipe, prior = _continued(model, earlier, data, given.effort), model.prior
+        recipe, prior = _continued(earlier, data, given.effort), model.prior
         given.state = model.posterior.state
-    parts = data.exposure, data.weights
-    by_row = (name for name, part in zip(_BY_ROW, parts, strict=True) if part is not None)
-    recipe = recipe.replace(given=tuple(sorted({*earlier.given, *by_row})))
+    recipe = recipe.replace(given=tuple(sorted({*earlier.given, *data.by_row})))
     inputs, targets = recipe.scaler._transform(data)
     standard = dataclasses.replace(data, x=inputs, y=targets)
     options = given, default_mesh(), Checkpoint(None, 0), progress
@@ -81,7 +76,7 @@ def _arguments(recipe: Recipe, effort: float) -> Arguments:
         return {name: getattr(recipe, name) for name in names if name in recipe.given}
 
     return Arguments(
-        **passed("network", "prior", "target", "likelihood"),
+        **passed("network", "prior", "target", "points", "likelihood"),
         task="regression" if recipe.scaler.classes is None else "classification",
         standardize="standardize" not in recipe.given,
         calibrate=bool(recipe.num_held_out) if "calibrate" in recipe.given else None,
@@ -90,7 +85,32 @@ def _arguments(recipe: Recipe, effort: float) -> Arguments:
     )
 
 
-def _continued(model: Model, earlier: Recipe, data: Dataset, effort: float) -> Recipe:
+def _check_rows(model: Model, earlier: Recipe, data: Dataset) -> None:
+    """That the old rows are there, as far as those that the model has kept can tell."""
+    remedy = "Pass those again, followed by the new ones."
+    if len(data.x) < earlier.num_rows:
+        raise ValueError(
+            f"x has {len(data.x):,} rows, but the model was fitted on {int(earlier.num_rows):,}. "
+            + remedy
+        )
+    # The levels' effects have been estimated again, so only a table's own numbers can be compared.
+    count = data.x[0].size if data.encoder is None else len(data.encoder.quantities)
+    own = np.linspace(0, count - 1, min(count, _NUM_COMPARED)).astype(int)
+    x = earlier.scaler._transform(data)[0]
+    new, old = (np.reshape(part, (len(part), -1))[:, own] for part in (x, np.asarray(model._x)))
+    held = earlier._held_out()
+    if held.any() and not np.allclose(new[checked_rows(held)], old, atol=1e-4):
+        raise ValueError(
+            "x must begin with the rows that the model was fitted on, in their order, since some "
+            "of them are held out for calibration. Put the new rows last."
+        )
+    # A few may have been corrected or masked since.
+    found = count == 0 or scipy.spatial.KDTree(new).query(old, distance_upper_bound=1e-3)[0] < 1e-3
+    if np.mean(found) < 0.5:
+        raise ValueError(f"x lacks most of the rows that the model was fitted on. {remedy}")
+
+
+def _continued(earlier: Recipe, data: Dataset, effort: float) -> Recipe:
     share = effort * _defaults.CURRENT.refit_share
     thinning = math.ceil(earlier.thinning / earlier.length_share * share)
     recipe = earlier.replace(
@@ -109,13 +129,6 @@ def _continued(model: Model, earlier: Recipe, data: Dataset, effort: float) -> R
             recipe = recipe.replace(sampler=recipe.sampler.replace(momentum_decay=decay))
     (x, y), held = recipe.scaler._transform(data), recipe._held_out()
     _check_shape(recipe, y.reshape(len(y), -1))
-    own = slice(None if data.encoder is None else len(data.encoder.quantities))
-    again = x[checked_rows(earlier._held_out())]
-    if held.any() and not np.allclose(again[:, own], model._x[:, own], atol=1e-4):
-        raise ValueError(
-            "x must begin with the rows that the model was fitted on, in their order, since some "
-            "of them are held out for calibration. Put the new rows last."
-        )
     return recipe.replace(reversion=_away.around(recipe.reversion, recipe.network, x[~held]))
 
 

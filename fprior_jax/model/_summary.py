@@ -122,8 +122,8 @@ def _match_in_words(model: "Model") -> str:
     if model.history is None:
         return "not matched"
     history = np.asarray(model.history)
-    first, last = history[:3].mean(), history[-max(1, len(history) // 5) :].mean()
-    return f"matched in {len(history)} steps, distance {first:.2g} -> {max(last, 0):.2g}"
+    last = history[-max(1, len(history) // 5) :].mean()  # a single step's estimate is very noisy
+    return f"matched in {len(history)} steps, to a distance of about {max(last, 0):.2g}"
 
 
 def _directions(recipe: "Recipe") -> Lines:
@@ -283,6 +283,8 @@ def _scales(recipe: "Recipe") -> str:
     if recipe.input_factors is None:
         return f"as the {'matched ' * bool(recipe.matching_steps)}prior has them"
     text = "inferred around the matched ones, with one for each input"
+    if isinstance(recipe.scale_shape, dict):
+        text = "held at the matched ones, but for one that is inferred for each input"
     factors = np.asarray(recipe.input_factors)
     if np.all(factors == 1):
         return text

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import KEY, X, Y
+from sklearn.datasets import load_iris, make_moons
 
 import fprior_jax as fp
 from fprior_jax.model import _diagnostics
@@ -73,3 +74,30 @@ def test_chains_may_differ_on_how_certain_a_class_is_but_not_on_a_close_call():
     close = np.concatenate([logits[:, :, :20] + 12, logits[:, :, 20:] + apart - 4], axis=2)
     assert _diagnostics._agreement(fp.ClassPrediction(certain), 30)[0] < 1.02
     assert _diagnostics._agreement(fp.ClassPrediction(close), 30)[0] > 2
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+@pytest.mark.parametrize(
+    "data",
+    [
+        load_iris(return_X_y=True),
+        make_moons(200, noise=0.15, random_state=0),
+        make_moons(1000, noise=0.35, random_state=0),
+        make_moons(3000, noise=0.35, random_state=0),
+    ],
+    ids=["iris", "separable", "overlapping", "minibatches"],
+)
+def test_a_default_classifiers_logits_stay_of_the_priors_size(data):
+    model = fp.fit(KEY, *data, task="classification", progress=False)
+    assert not model.diagnostics.problems()
+    logits = np.abs(model.predict(data[0])._identified())
+    assert np.median(logits, axis=(1, 2, 3)).max() < 3 * np.sqrt(
+        model.recipe.target.kernel.variance
+    )
+
+
+@pytest.mark.parametrize("effort", [None, "1"])
+def test_a_setting_that_is_no_number_gets_no_advice_about_data(effort):
+    with pytest.raises(ValueError, match=r"effort must be .* Pass a number\.$"):
+        fp.fit(KEY, X, Y, effort=effort)

@@ -89,6 +89,25 @@ def test_a_shaped_network_is_fitted_anew():
     np.testing.assert_allclose(model.predict(QUERIES).std(), stated().predict(QUERIES).std(), 1e-4)
 
 
+def test_a_shaped_network_needs_its_old_rows_too():
+    with pytest.raises(ValueError, match="lacks most of the rows"):
+        stated(x=TIMES[:5], y=LEVELS[:5]).refit(KEY, TIMES[5:], LEVELS[5:])
+
+
+def test_old_rows_may_be_moved_or_corrected():
+    x = np.r_[X[:1] + 1, X[:0:-1]]
+    assert small_fit().refit(KEY, x, np.r_[Y[:1], Y[:0:-1]]).recipe.num_rows == 24
+
+
+def test_a_new_wild_input_is_drawn_in():
+    model = fp.fit(KEY, ROWS[:52], TARGETS[:52], effort=0.01)
+    with pytest.warns(fp.FitWarning, match="drawn in"):
+        more = model.refit(KEY, np.r_[ROWS[:52], [[1e9, 0]]], TARGETS[:53])
+    low, high = ROWS[:52, 0].min(), ROWS[:52, 0].max()
+    inputs = more.scaler.encoder.features(np.array([[1e9, 0], ROWS[0]]))
+    np.testing.assert_allclose(inputs, [[2 * high - low, 0], ROWS[0]])
+
+
 def test_rows_for_calibration_stay_unseen():
     model = small_fit(ROWS[:420], TARGETS[:420], calibrate=True)
     more = model.refit(KEY, ROWS, TARGETS, progress=False)
@@ -120,7 +139,10 @@ def test_a_raw_table_is_read_as_before_and_its_effects_are_estimated_again():
     [
         ({}, X[:5], Y[:5], "Pass those again, followed by the new ones"),
         ({}, np.c_[X, X], Y, "fitted on 2 columns"),
-        ({}, X, np.c_[Y, Y], "fitted on 1 columns"),
+        ({}, X, np.c_[Y, Y], r"shape \(24, 2\), but the model was fitted on 1 columns"),
+        ({}, ROWS[:30], TARGETS[:30], "lacks most of the rows"),
+        ({"mask": np.arange(24) > 2}, X, Y, "fitted with mask"),
+        ({"sample_weight": np.sign(np.arange(24))}, X, Y, "fitted with sample_weight"),
         ({"prior_only": True}, X, Y, "no chains to continue"),
         ({"sample_weight": np.arange(1, 25)}, X, Y, "fitted with sample_weight"),
     ],
