@@ -56,7 +56,9 @@ def test_masked_rows_are_left_out_of_everything(labels):
     y, options = (Y > 0, {"likelihood": fp.likelihoods.Bernoulli()}) if labels else (Y, {})
     mask = np.arange(27) > 2
     padded = np.r_[np.full((3, 2), np.nan), X], [np.nan] * 3 + y.tolist()
-    assert_same(small_fit(*padded, mask=mask, **options), small_fit(y=y, **options))
+    masked, plain = small_fit(*padded, mask=mask, **options), small_fit(y=y, **options)
+    assert set(masked.recipe.given) ^ set(plain.recipe.given) == {"mask"}
+    assert_same(masked.replace(recipe=masked.recipe.replace(given=plain.recipe.given)), plain)
 
 
 def test_a_fit_starts_at_init_or_continues_from_a_state(linear_model):

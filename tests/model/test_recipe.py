@@ -108,7 +108,7 @@ def test_little_noise_calls_for_smaller_steps_and_a_longer_burn_in(chosen):
     assert "from shuffled passes; they stop at an R-hat of 1.1" in words(large)
 
 
-@pytest.mark.parametrize(("x", "variance", "temperature"), [(LARGE, 30, 1), (IMAGES, 300, 0.1)])
+@pytest.mark.parametrize(("x", "variance", "temperature"), [(LARGE, 100, 1), (IMAGES, 300, 0.1)])
 def test_defaults_for_labels(chosen, x, variance, temperature):
     recipe = chosen(x, np.arange(len(x)) % 3, task="classification")
     assert (recipe.target.kernel.variance, recipe.sampler.temperature) == (variance, temperature)
