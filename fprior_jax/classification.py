@@ -156,9 +156,17 @@ class ClassPrediction(Prediction):
         return index
 
     def _identified(self) -> Array:
-        # Adding one number to every logit changes no probability.
-        centre = self.values.mean(axis=-1, keepdims=True) if self.values.shape[-1] > 1 else 0
-        return self.values - centre
+        # Not centred logits: those of classes that are ruled out wander, and would move the centre.
+        return _log_odds(self.values) if self.values.shape[-1] > 1 else self.values
+
+
+@jax.jit
+def _log_odds(logits: Array) -> Array:
+    """Of each class against all the others, even where its probability rounds to 1."""
+    log_probs = jax.nn.log_softmax(logits)
+    is_best = jax.nn.one_hot(logits.argmax(axis=-1), logits.shape[-1], dtype=bool)
+    rivals = jax.nn.logsumexp(log_probs, axis=-1, keepdims=True, where=~is_best)
+    return log_probs - jnp.where(is_best, rivals, jnp.log1p(-jnp.exp(log_probs)))
 
 
 def all_logits(outputs: Array) -> Array:

@@ -29,7 +29,7 @@ class Diagnostics(Component):
 
     Attributes:
         rhat: The median over rows of the function's R-hat; None with under 4 draws a chain,
-            and 1 for exact draws. A class's logit counts by the variance p (1 - p) of that class.
+            and 1 for exact draws. Each class's log odds count by its variance p (1 - p).
         residual_size: The root mean square of residuals over their predicted standard
             deviation. It is a little under 1 for a good fit.
         residual_pattern: The share of those residuals' variance that a plane or each row's

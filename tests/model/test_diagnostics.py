@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from helpers import KEY, X, Y
-from sklearn.datasets import load_iris, make_moons
+from scipy.special import logsumexp
+from sklearn.datasets import load_iris, make_blobs, make_moons
 
 import fprior_jax as fp
 from fprior_jax.model import _diagnostics
@@ -76,25 +77,40 @@ def test_chains_may_differ_on_how_certain_a_class_is_but_not_on_a_close_call():
     assert _diagnostics._agreement(fp.ClassPrediction(close), 30)[0] > 2
 
 
+def test_chains_may_differ_on_how_unlikely_a_class_is_that_they_all_rule_out():
+    logits = np.random.default_rng(0).normal(size=(4, 100, 30, 3))
+    logits[..., 2] -= 30 * np.arange(1, 5)[:, None, None]
+    rhat = _diagnostics._agreement(fp.ClassPrediction(logits), 30)[0]
+    assert rhat < 1.02
+
+
+@pytest.mark.parametrize("scale", [1, 300])
+def test_a_classifier_is_diagnosed_by_each_classs_odds_against_the_rest(scale):
+    logits = scale * np.random.default_rng(0).normal(size=(2, 5, 7, 4))
+    logits[0, 0, 0] = 1  # a tie
+    rest = np.stack([logsumexp(np.delete(logits, k, -1), -1) for k in range(4)], -1)
+    found = fp.ClassPrediction(logits)._identified()
+    np.testing.assert_allclose(found, logits - rest, atol=1e-6 * scale, rtol=1e-5)
+
+
 @pytest.mark.slow
 @pytest.mark.optimised
 @pytest.mark.parametrize(
     "data",
     [
         load_iris(return_X_y=True),
+        make_blobs(800, centers=8, cluster_std=1.2, random_state=0),
         make_moons(200, noise=0.15, random_state=0),
         make_moons(1000, noise=0.35, random_state=0),
         make_moons(3000, noise=0.35, random_state=0),
     ],
-    ids=["iris", "separable", "overlapping", "minibatches"],
+    ids=["iris", "eight classes", "separable", "overlapping", "minibatches"],
 )
 def test_a_default_classifiers_logits_stay_of_the_priors_size(data):
     model = fp.fit(KEY, *data, task="classification", progress=False)
     assert not model.diagnostics.problems()
-    logits = np.abs(model.predict(data[0])._identified())
-    assert np.median(logits, axis=(1, 2, 3)).max() < 3 * np.sqrt(
-        model.recipe.target.kernel.variance
-    )
+    sizes = np.median(np.abs(model.predict(data[0]).values), axis=(1, 2, 3))
+    assert sizes.max() < 3 * np.sqrt(model.recipe.target.kernel.variance)
 
 
 @pytest.mark.parametrize("effort", [None, "1"])
