@@ -229,9 +229,14 @@ def _target(case: Case) -> targets.Target:
         lengthscale = lengthscale * np.sqrt(len(set(case.data.sources)) / case.data.x.shape[1])
     kernel = kernel.replace(
         lengthscale=lengthscale / case.regime.lengthscale_divisor,
-        variance=case.regime.logit_variance if case.has_labels else kernel.variance,
+        variance=_logit_variance(case) if case.has_labels else kernel.variance,
     )
     return targets.HierarchicalGP(kernel, spread=case.regime.target_spread)
+
+
+def _logit_variance(case: Case) -> float:
+    rank = min(len(case.data.classes or ()) - 1, case.data.x[0].size, case.regime.max_label_rank)
+    return case.regime.logit_variance * max(rank, 1)
 
 
 def _scale_shape(

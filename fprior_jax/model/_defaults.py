@@ -12,6 +12,7 @@ class Regime:
     lengthscale_divisor: float  # many rows can resolve finer detail than the vague GP has
     target_spread: float  # of the logarithm of each of the target's kernel parameters
     logit_variance: float  # logits must range more widely than standardised targets do
+    max_label_rank: int = 1  # that variance is for each direction in which classes can differ
     num_points: int
     uniform_share: float
     step_size: float
@@ -103,7 +104,7 @@ _TABLE = Regime(
 
 UNSHUFFLED_DECAY = 0.01  # with less friction, batches drawn with replacement heat the chains
 FEW_WEIGHTS: dict[str, Any] = {"momentum_decay": 0.01, "rhat_goal": 1.01}
-_LABELS: dict[str, Any] = {"logit_variance": 100.0, "label_scale_shape": 1e4}  # on tables
+_LABELS: dict[str, Any] = {"logit_variance": 100.0, "max_label_rank": 6, "label_scale_shape": 1e4}
 
 # A version 1 checkpoint holds no recipe, and resumes under these. So they never change.
 FIRST_RELEASE = Defaults(

@@ -108,13 +108,24 @@ def test_little_noise_calls_for_smaller_steps_and_a_longer_burn_in(chosen):
     assert "from shuffled passes; they stop at an R-hat of 1.1" in words(large)
 
 
-@pytest.mark.parametrize(("x", "variance", "temperature"), [(LARGE, 100, 1), (IMAGES, 300, 0.1)])
+@pytest.mark.parametrize(("x", "variance", "temperature"), [(LARGE, 200, 1), (IMAGES, 300, 0.1)])
 def test_defaults_for_labels(chosen, x, variance, temperature):
     recipe = chosen(x, np.arange(len(x)) % 3, task="classification")
     assert (recipe.target.kernel.variance, recipe.sampler.temperature) == (variance, temperature)
     assert recipe.network.module.activation == "relu"
     assert (recipe.num_held_out, recipe.matched_outputs) == (0, 3)
     assert f"temperature={temperature}," in words(recipe)
+
+
+@pytest.mark.parametrize(
+    ("classes", "inputs", "variance"), [(2, 9, 100), (4, 9, 300), (9, 2, 200), (9, 9, 600)]
+)
+def test_logits_range_wider_where_classes_can_differ_in_more_directions(
+    chosen, classes, inputs, variance
+):
+    x = np.random.default_rng(0).normal(size=(90, inputs))
+    recipe = chosen(x, np.arange(90) % classes, task="classification")
+    assert recipe.target.kernel.variance == variance
 
 
 @pytest.mark.parametrize(
