@@ -134,9 +134,6 @@ def _of_items(name: Hashable, items: list[Any]) -> Column:
             return Column(
                 name, kind, np.array([np.nan if v is None else convert(v) for v in items])
             )
-    for own in types:
-        if issubclass(own, list | dict | set | np.ndarray | complex):
-            return Column(name, own.__name__, np.zeros(len(items)))
     return _of_levels(name, "text", items)
 
 
@@ -166,6 +163,9 @@ def level_text(item: Any) -> str:
 
 
 def _of_levels(name: Hashable, kind: str, items: list[Any], order: Any = None) -> Column:
+    for own in dict.fromkeys(map(type, [*items, *(order or ())])):
+        if issubclass(own, list | dict | set | np.ndarray | complex):
+            return Column(name, own.__name__, np.zeros(len(items)))
     texts = {item: level_text(item) for item in set(items) | set(order or ())}
     texts = {item: text for item, text in texts.items() if not is_gap(text)}
     if order is None:

@@ -311,6 +311,15 @@ def test_categories_in_arrow_types_periods_lists_and_empty_numbers():
     assert described(numbers, np.arange(20)).data.encoder.kinds == ("number", "empty")
 
 
+@pytest.mark.parametrize("ordered", [True, False])
+def test_a_category_of_records_is_refused_by_name_and_can_be_ignored(ordered):
+    bins = pd.cut(np.arange(20), 3).set_ordered(ordered)
+    table = pa.Table.from_pandas(pd.DataFrame({"size": np.arange(20.0), "bin": bins}))
+    with pytest.raises(TypeError, match="Column 'bin' holds values of type dict"):
+        described(table, np.arange(20))
+    assert described(table, np.arange(20), columns={"bin": "ignore"}).data.x.shape == (20, 1)
+
+
 def test_a_level_called_none_is_no_gap_in_an_ordered_column():
     pain = pd.Categorical(
         ["none", "mild", None, "severe"], ["none", "mild", "severe"], ordered=True
