@@ -34,6 +34,15 @@ def pytest_runtest_setup(item):
     jax.config.update("jax_disable_most_optimizations", not optimised)
 
 
+@pytest.fixture(autouse=True)
+def _rewound(request):
+    """A module's `RANDOM` gives a test the same numbers, whichever tests ran before it."""
+    bits = getattr(request.module, "RANDOM", np.random.default_rng(0)).bit_generator
+    state = bits.state
+    yield
+    bits.state = state
+
+
 @pytest.fixture
 def compiled():
     """Counts the programs that XLA compiles, under "programs"."""

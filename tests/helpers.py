@@ -151,3 +151,7 @@ def shop(count=300, seed=0):
     for first, name in enumerate(["stock", "sale", "day", "wait"]):
         frame.loc[first::10, name] = None
     return frame, y.to_numpy()
+
+
+def inputs(table, data):
+    return data.encoder.features(data.encoder.read(table, data.columns).values)

@@ -8,10 +8,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import described, shop
+from helpers import described, inputs, shop
 
 import fprior_jax as fp
-from fprior_jax._data import wild
 from fprior_jax._data.reading import in_words
 
 pytestmark = pytest.mark.filterwarnings("error::fprior_jax.FitWarning")
@@ -22,10 +21,6 @@ RANDOM = np.random.default_rng(0)
 
 def words(data):
     return {name: in_words(data.encoder, place) for place, name in enumerate(data.columns)}
-
-
-def inputs(table, data=DATA):
-    return data.encoder.features(data.encoder.read(table, data.columns).values)
 
 
 def through_csv(frame, read=pd.read_csv):
@@ -73,15 +68,15 @@ def test_each_kind_of_column_is_read_as_what_it_is():
     np.testing.assert_array_equal(codes[:, 3], FRAME["size"].cat.codes)
     np.testing.assert_allclose(codes[:, 6], (FRAME["day"] - pd.Timestamp(0)).dt.days)
     np.testing.assert_allclose(codes[:, 7], FRAME["wait"].dt.total_seconds() / 86400)
-    np.testing.assert_array_equal(inputs(FRAME), DATA.x)
+    np.testing.assert_array_equal(inputs(FRAME, DATA), DATA.x)
 
 
 @pytest.mark.parametrize("how", SAVED)
 def test_a_table_that_was_saved_and_read_back_gives_the_same_inputs(how):
-    np.testing.assert_allclose(inputs(SAVED[how](FRAME)), DATA.x, atol=1e-9)
+    np.testing.assert_allclose(inputs(SAVED[how](FRAME), DATA), DATA.x, atol=1e-9)
     for row in range(4):  # alone, a row's columns can have other types, or be all gaps
         np.testing.assert_allclose(
-            inputs(SAVED[how](FRAME[row : row + 1])), DATA.x[[row]], atol=1e-9
+            inputs(SAVED[how](FRAME[row : row + 1]), DATA), DATA.x[[row]], atol=1e-9
         )
     # Text has no order, so that must be stated again.
     refitted = described(SAVED[how](FRAME), Y, columns={"size": ["S", "M", "L"]})
@@ -92,14 +87,14 @@ def test_levels_that_a_file_turned_into_numbers_are_still_known():
     rows = FRAME["code"].isin(["007", "12"]).to_numpy()
     saved = through_csv(FRAME[rows])
     assert saved["code"].dtype == int
-    np.testing.assert_allclose(inputs(saved), DATA.x[rows], atol=1e-9)
+    np.testing.assert_allclose(inputs(saved, DATA), DATA.x[rows], atol=1e-9)
 
 
 def test_columns_that_are_not_used_may_be_absent_but_no_others():
-    np.testing.assert_array_equal(inputs(FRAME.drop(columns=["note", "order_id"])), DATA.x)
+    np.testing.assert_array_equal(inputs(FRAME.drop(columns=["note", "order_id"]), DATA), DATA.x)
     for table in (FRAME.drop(columns="price"), FRAME.assign(more=1)):
         with pytest.raises(ValueError, match="x has the columns"):
-            inputs(table)
+            inputs(table, DATA)
 
 
 def test_rows_of_objects_and_series_are_tables_too():
@@ -137,7 +132,7 @@ def test_one_word_among_numbers_is_named_at_fit_and_at_prediction():
         described(spoiled, Y)
     spoiled.loc[7, "price"] = "1,5"
     with pytest.raises(ValueError, match="Column 'price' of x has the text '1,5' in row 7"):
-        inputs(spoiled)
+        inputs(spoiled, DATA)
 
 
 def test_the_user_can_overrule_any_column():
@@ -178,101 +173,6 @@ def test_mistakes_are_named(options, message):
 def test_a_numeric_table_keeps_its_columns_whatever_they_hold():
     frame = pd.DataFrame({"year": np.arange(1950, 2000), "one": 1, "a": RANDOM.normal(size=50)})
     np.testing.assert_array_equal(described(frame, frame["a"]).data.x, frame)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_values_are_wild_only_beyond_a_jump(seed):
-    random = np.random.default_rng(seed)
-    sparse = random.exponential(size=1000) * (random.random(1000) < 0.04)
-    for ordinary in (
-        random.normal(size=200),
-        random.exponential(size=1000),
-        sparse,
-        np.arange(300) % 2,
-    ):
-        assert not wild.wild(1.0 * ordinary).any()
-    assert not wild.wild_targets(random.lognormal(0, 2.5, 1000)).any()
-    for values in (random.normal(size=200), random.lognormal(size=200), random.normal(50, 1, 200)):
-        values[[3, 9, 11]] = 1e6, 1e12, np.nan
-        assert np.flatnonzero(wild.wild_targets(values)).tolist() == [3, 9]
-
-
-def test_the_user_is_told_of_wild_values_which_leave_the_other_rows_as_they_were():
-    x, y = RANDOM.normal(size=(200, 2)), RANDOM.normal(size=200)
-    x[5, 1], y[8] = 1e9, 1e6
-    with pytest.warns(fp.FitWarning) as caught:
-        data = described(x, y, mask=np.arange(200) > 0).data
-    assert "y has 1 wild value (1e+06 in row 8" in str(caught[0].message)
-    assert "column 1 has 1 wild value (1e+09 in row 5" in str(caught[1].message)
-    rest = np.delete(data.x, 4, axis=0)
-    np.testing.assert_array_equal(rest, np.delete(x, [0, 5, 8], axis=0))
-    np.testing.assert_array_equal(data.y, np.delete(y, [0, 8]))
-    assert rest[:, 1].max() < data.x[4, 1] < rest[:, 1].max() + 1.1 * np.ptp(rest[:, 1])
-    with pytest.warns(fp.FitWarning, match="fitted as they are"):  # nothing alters a stated belief
-        data = described(x, y, target=fp.targets.GP(fp.kernels.RBF())).data
-    np.testing.assert_array_equal(np.column_stack([data.x, data.y]), np.column_stack([x, y]))
-
-
-def test_copies_a_boolean_target_and_missing_targets_each_get_a_warning():
-    x = RANDOM.normal(size=(50, 2))
-    with pytest.warns(fp.FitWarning, match="50 of the 100 rows are exact copies"):
-        described(np.tile(x, (2, 1)), np.tile(x[:, 0], 2))
-    described(
-        RANDOM.integers(3, size=(500, 2)), RANDOM.integers(2, size=500)
-    )  # these agree by chance
-    with pytest.warns(fp.FitWarning, match='task="classification"'):
-        described(x, pl.Series(x[:, 0] > 0))
-    described(x, x[:, 0] > 0, task="regression")
-    for y, task in (
-        (pd.array([1.5, None] * 25), None),
-        (["a", None, "b", np.nan, "a"] * 10, "classification"),
-    ):
-        with pytest.warns(fp.FitWarning, match="y is missing in 2. rows, first in row 1"):
-            data = described(x, pd.Series(y), task=task).data
-        np.testing.assert_array_equal(data.x, x[pd.Series(y).notna()])
-
-
-def test_thousands_of_levels_get_effects_near_the_best_possible_and_no_row_sees_its_own_y():
-    effects, levels = RANDOM.normal(size=3000), RANDOM.integers(3000, size=12_000)
-    frame = pd.DataFrame(
-        {"firm": [f"f{level}" for level in levels], "a": RANDOM.normal(size=12_000)}
-    )
-    y = effects[levels] + 3 * frame["a"] + RANDOM.normal(size=12_000)
-    data = described(frame, y).data
-    assert data.x.shape[1] == 3
-    counts = np.bincount(levels)[levels]
-    best = np.sqrt(np.mean(counts / (counts + 1)))  # the posterior mean's, at these variances
-    found = np.corrcoef(inputs(frame, data)[:, 1], effects[levels])[0, 1]
-    assert found > best - 4.5 * (1 - best**2) / np.sqrt(3000)
-    noise = RANDOM.normal(size=12_000)
-    assert abs(np.corrcoef(described(frame, noise).data.x[:, 1], noise)[0, 1]) < 4.5 / np.sqrt(6000)
-
-
-def test_a_number_gets_an_effect_for_each_value_only_if_it_acts_as_a_label():
-    grid, places = np.linspace(0, 1, 100), RANDOM.integers(100, size=1500)
-    x, noise = np.column_stack([grid[places], RANDOM.normal(size=1500)]), RANDOM.normal(size=1500)
-    data = described(x, RANDOM.normal(size=100)[places] + noise).data
-    assert [own.column for own in data.encoder.pooled] == [0]
-    np.testing.assert_array_equal(inputs(x.astype(np.float32), data)[:, 2:], inputs(x, data)[:, 2:])
-    np.testing.assert_array_equal(inputs([[0.005, 0]], data)[:, 2:], [[0, 1]])
-    for y in (noise, 3 * np.sin(40 * x[:, 0]) + noise):
-        assert not described(x, y).data.encoder.pooled
-
-
-def test_a_wide_table_keeps_the_few_columns_that_matter_unless_all_do():
-    x, noise = RANDOM.normal(size=(50, 500)), 0.1 * RANDOM.normal(size=50)
-    data = described(x, x[:, [3, 70, 400]] @ [2, -1.5, 1] + noise).data
-    assert data.encoder.sources.tolist() == [3, 70, 400]
-    x += RANDOM.normal(size=(50, 1))
-    for y in (noise, x.mean(axis=1) + noise):
-        assert described(x, y).data.x.shape == (50, 500)
-
-
-def test_far_values_that_a_column_explains_are_a_group_and_stay():
-    x, noise = RANDOM.uniform(size=(500, 3)), RANDOM.normal(size=500)
-    groups = pd.DataFrame({"kind": np.arange(500) % 50, "a": x[:, 0]}).astype({"kind": "category"})
-    for table, is_far in ((x, x[:, 1] > 0.97), (groups, groups["kind"].isin([3, 40]))):
-        assert len(described(table, 100 + 400 * is_far + noise).data.y) == 500
 
 
 @pytest.mark.parametrize(
