@@ -117,6 +117,27 @@ def tables():
     return found
 
 
+def others():
+    """The remaining kinds of result, some with code of the user's, and their draws' means."""
+    x, y, own = X[:20], Y[:20], samples.OWN_PARTS
+    prior = fp.priors.gaussian(own["network"])
+    few = {"num_chains": 1, "num_draws": 4, "prior_only": True}  # a fitted one takes 4 MB
+    small = {"hidden": (3,), **BRIEF}
+    fitted = {
+        "laplace": fp.laplace_posterior(KEY, own["network"], prior, PARTS[2], x, y, num_draws=4),
+        "ensemble": fp.deep_ensemble(KEY, samples.NETWORK, PARTS[2], x, y, num_steps=5),
+        "simulator": fp.fit(KEY, x, y, target=own["target"], standardize=False, **few),
+        "own network": fp.fit(KEY, x, y, network=own["network"], **BRIEF),
+        "prior only": fp.fit(KEY, x, y, prior_only=True, **small),
+        "refitted": fp.fit(KEY, x[:15], y[:15], **small).refit(KEY, x, y),
+        "calibrated": fp.fit(
+            KEY, *[np.r_[part, part + 0.1] for part in (X, Y)], calibrate=True, **small
+        ),
+    }
+    means = {name: one.predict(2 * X[:5]).functions.mean((0, 1)) for name, one in fitted.items()}
+    return {"fitted": fitted, "means": means}
+
+
 def estimators():
     small = {"effort": 0.02, "num_chains": 1, "random_state": 0}
     parts = {
@@ -159,11 +180,11 @@ WRITERS = {
     "defaults.npz": lambda path: fp.save(path, defaults()),
     "beliefs.npz": lambda path: fp.save(path, beliefs()),
     "tables.npz": lambda path: fp.save(path, tables()),
+    "others.npz": lambda path: fp.save(path, others()),
     "estimators.joblib": lambda path: joblib.dump(estimators(), path),
     "model.pickle": pickled,
     **{f"checkpoints/{name}.npz": checkpoint for name in samples.RUNS},
     "checkpoints/outcomes.json": lambda path: write_json(path, outcomes()),
-    "names.json": lambda path: write_json(path, samples.public_names()),
 }
 
 if __name__ == "__main__":

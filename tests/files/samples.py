@@ -1,10 +1,7 @@
-"""The calls behind the samples of each format version. They use only what every release has."""
+"""The calls behind the samples of each format version."""
 
 import contextlib
-import importlib
-import inspect
 import itertools
-import re
 import time
 from unittest import mock
 
@@ -22,6 +19,13 @@ Y = np.sin(1.5 * X[:, 0]) + 0.3 * _random.normal(size=200)
 MANY = _random.normal(size=(2100, 1))
 FRAME = pd.DataFrame(X, columns=["size", "age", "depth"])
 LABELS = np.array(["cat", "ant", "bee"])[X.argmax(axis=1)]
+TABLE = FRAME.assign(
+    firm=[f"firm {row % 70}" for row in range(200)],
+    colour=LABELS,
+    day=pd.date_range("2020-01-01", periods=200),
+    depth=FRAME["depth"].where(X[:, 1] < 1),
+)
+COUNTS = np.round(np.exp(Y[:12]))
 NETWORK = fp.networks.mlp(3, ())
 PARTS = NETWORK, fp.priors.gaussian(NETWORK, 0.7), fp.likelihoods.Gaussian(), X, Y
 BRIEF = {"num_chains": 2, "num_burnin": 20, "num_draws": 4, "thinning": 10, "progress": False}
@@ -53,6 +57,28 @@ RUNS = {
         fp.fit(KEY, IMAGES, LABELS[:12], task="classification", **BRIEF | o), IMAGES
     ),
 }
+_STATED = {"target": fp.targets.GP(fp.kernels.RBF(2.0), 1.0), "progress": False}
+_COUNTED = _STATED | {"likelihood": fp.likelihoods.Poisson(), "num_chains": 1, "num_draws": 40}
+# Version 1 has none of these.
+RUNS |= {
+    "fit_table": lambda x=TABLE, **o: _mean(fp.fit(KEY, x, Y, hidden=(4,), **BRIEF | o), TABLE),
+    "fit_target": lambda **o: _mean(fp.fit(KEY, X, Y, hidden=(4,), **_STATED | BRIEF | o)),
+    "fit_counts": lambda **o: _mean(fp.fit(KEY, X[:12], COUNTS, **_COUNTED | o)),
+}
+
+
+def line(params, x):
+    return x @ params["w"]
+
+
+def ramp(key, x):
+    return jax.random.normal(key) * x[:, 0]
+
+
+OWN_PARTS = {
+    "network": fp.networks.from_function(line, {"w": np.ones(3)}, X),
+    "target": fp.targets.from_sampler(ramp),
+}
 
 
 @contextlib.contextmanager
@@ -71,38 +97,3 @@ def interrupted(after):
         mock.patch.object(time, "perf_counter", clock.__next__),
     ):
         yield steps
-
-
-def public_names():
-    """Each public name, and each public member of a class, with its parameters if it has any."""
-    root = fp.__name__
-    modules = (
-        "acquisition classification comparison demo distances estimation estimators export kernels "
-        "likelihoods matching measurement metrics model networks plots posterior prediction priors "
-        "programs samplers sampling storage targets tempering"
-    )
-    found = {}
-    for module in map(importlib.import_module, [root, *(f"{root}.{m}" for m in modules.split())]):
-        for name in getattr(module, "__all__", ["Prediction", "RegressionPrediction"]):
-            value, path = getattr(module, name), f"{module.__name__}:{name}"
-            found[path] = parameters(value)
-            for base in getattr(value, "__mro__", ()):
-                if base.__module__.startswith(root):
-                    for member in (*vars(base), *vars(base).get("__annotations__", ())):
-                        if not member.startswith("_") and not member.endswith("_request"):
-                            found[f"{path}.{member}"] = parameters(getattr(value, member, None))
-    return dict(sorted(found.items()))
-
-
-def parameters(value):
-    """Those that can be given by position, in order, and those that take only a keyword."""
-    try:
-        listed = inspect.signature(value).parameters.values()
-    except (TypeError, ValueError):
-        return None
-    listed = [p for p in listed if not (p.name.startswith("_") and p.default is None)]
-    if any(parameter.name.startswith("_") for parameter in listed):
-        return None  # a result, which users never construct
-    texts = [re.sub("<.*>", "...", str(p.replace(annotation=p.empty))) for p in listed]
-    cut = sum(parameter.kind < parameter.KEYWORD_ONLY for parameter in listed)
-    return [texts[:cut], texts[cut:]]

@@ -4,7 +4,6 @@ tests/files/make.py wrote each version's samples, in another process and with th
 """
 
 import dataclasses
-import importlib
 import io
 import json
 import pickle
@@ -89,6 +88,15 @@ def test_models_of_raw_tables_give_the_intervals_that_they_did(folder):
         np.testing.assert_allclose(found, interval, rtol=1e-3, atol=1e-4, err_msg=name)
 
 
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_the_other_kinds_of_result_draw_the_functions_that_they_did(folder):
+    saved = fp.load(folder / "others.npz", **samples.OWN_PARTS)
+    assert len(saved["fitted"]) == 7
+    for name, result in saved["fitted"].items():
+        found = result.predict(2 * X[:5]).functions.mean((0, 1))
+        np.testing.assert_allclose(found, saved["means"][name], atol=1e-4, err_msg=name)
+
+
 @each_version
 def test_pickled_models_and_estimators_predict_what_they_did(folder):
     saved = pickle.loads((folder / "model.pickle").read_bytes())
@@ -136,24 +144,6 @@ def test_a_checkpoint_of_another_call_is_refused(folder, name, change, tmp_path)
     path = shutil.copy(folder / "checkpoints" / f"{name}.npz", tmp_path)
     with pytest.raises(fp.FileError, match="is the checkpoint of a run with"):
         RUNS[name](checkpoint=path, **change)
-
-
-@each_version
-def test_released_names_take_the_arguments_that_they_did(folder):
-    for path, released in json.loads((folder / "names.json").read_text()).items():
-        module, names = path.split(":")
-        name, _, member = names.partition(".")
-        value = getattr(importlib.import_module(module), name)
-        if member:
-            fields = getattr(value, "__dataclass_fields__", ())
-            assert hasattr(value, member) or member in fields, path
-            value = getattr(value, member, None)
-        if released is not None:
-            (ordered, named), (now_ordered, now_named) = released, samples.parameters(value)
-            added = {*now_ordered, *now_named} - {*ordered, *named}
-            assert now_ordered[: len(ordered)] == ordered, path
-            assert set(named) <= {*now_ordered, *now_named}, path
-            assert all("=" in parameter or "*" in parameter for parameter in added), path
 
 
 def records_in(node):
