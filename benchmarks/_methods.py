@@ -6,20 +6,17 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import _tables
 import jax
 import numpy as np
 
 import fprior_jax as fp
-from fprior_jax.model import _fit
 
 # V adapts as in the paper. Without the clip, chains run away on naval, whose noise is tiny.
 SAMPLER = fp.samplers.SGHMC(0.01, 0.01, noise_every=25, memory=None, clip=10)
 CRITIC = fp.distances.Wasserstein(num_critic_steps=5)  # with 150 steps of matching
 TEMPERATURES = (1.0, 0.1, 0.01)
-_UNMATCHED = {"target": None, "matching_steps": 0, "input_factors": None}
 Outcome = tuple[fp.RegressionPrediction, dict[str, Any]]  # and anything else worth recording
 
 
@@ -59,15 +56,14 @@ class Run:
             "shuffle": False,
         }
 
-    def standardised(self) -> tuple[fp.model.Scaler, np.ndarray, np.ndarray]:
-        scaler = fp.model.Scaler.of(self.data.x, self.data.y)
+    def standardised(self) -> tuple[fp.tables.Scaler, np.ndarray, np.ndarray]:
+        scaler = fp.tables.Scaler.of(self.data.x, self.data.y)
         return scaler, scaler.transform_x(self.data.x), scaler.transform_y(self.data.y)
 
     def fit(self, **options: Any) -> Outcome:
         with warnings.catch_warnings(action="ignore", category=fp.FitWarning):
             model = fp.fit(self.key, self.data.x, self.data.y, progress=False, **options)
-        notes = {"rhat": model.diagnostics.rhat, "stretch": model.stretch}
-        return model.predict(self.data.x_test), notes
+        return model.predict(self.data.x_test), {"rhat": model.diagnostics.rhat}
 
     def sample(self, prior: fp.priors.Prior, temperature: float = 1.0) -> Outcome:
         """Every sampled method of the paper gets this likelihood, sampler and budget."""
@@ -85,30 +81,28 @@ def default(run: Run) -> Outcome:
     return run.fit(effort=run.effort)
 
 
-def _edited(run: Run, changes: Callable[[fp.model.Recipe], dict[str, Any]]) -> Outcome:
-    """`fit` with some fields of its recipe changed. An argument would change other choices too."""
-
-    def edited(*arguments: Any, choose: Any = _fit.choose) -> fp.model.Recipe:
-        recipe = choose(*arguments)
-        return recipe.replace(**changes(recipe))
-
-    with mock.patch.object(_fit, "choose", edited):
-        return default(run)
+def _edited(run: Run, **changes: Any) -> Outcome:
+    """`fit` with some parts of its recipe changed. An argument would change other choices too."""
+    with warnings.catch_warnings(action="ignore", category=fp.FitWarning):
+        recipe = fp.choose_recipe(run.data.x, run.data.y, effort=run.effort)
+    if not changes.pop("matches", True):  # its draws still return to the target
+        changes["matching"] = recipe.matching.replace(num_steps=0)
+    return run.fit(recipe=recipe.replace(**changes))
 
 
 def unmatched(run: Run) -> Outcome:
     """The ablation's baseline: all of `fit`, but with N(0, 1) for a prior."""
-    return _edited(run, lambda _: _UNMATCHED)
+    return _edited(run, matches=False, scales=None)
 
 
 def only_matched(run: Run) -> Outcome:
     """The matched scales, held fixed."""
-    return _edited(run, lambda _: {"input_factors": None})
+    return _edited(run, scales=None)
 
 
 def only_inferred(run: Run) -> Outcome:
     """Scales that are inferred as in `fit`, but around 1."""
-    return _edited(run, lambda own: _UNMATCHED | {"prior": own._prior_to_sample(own.prior)})
+    return _edited(run, matches=False)
 
 
 # FG+TS is FG whenever it picks a temperature of 1, and then takes no time.
@@ -143,7 +137,7 @@ def _matched_prior(first: Run) -> fp.priors.Prior:
         _tables.split(rows, rows, i).x_test for i in range(_tables.SOURCES[first.name].num_splits)
     ]
     rows = np.setdiff1d(rows, tested)
-    x = fp.model.Scaler.of(x[rows], y[rows]).transform_x(x[rows])
+    x = fp.tables.Scaler.of(x[rows], y[rows]).transform_x(x[rows])
     network, target = first.network(), fp.targets.vague_gp(x.shape[1])
     parts = network, fp.priors.gaussian(network), target, fp.measurement.around_data(x)
     return fp.match_prior(first.key, *parts, distance=CRITIC, num_steps=first.steps(150)).prior
@@ -162,7 +156,7 @@ def ensemble(run: Run) -> Outcome:
     network, small = run.network(num_outputs=2), len(run.data.x) < 2000
 
     def predict(data: _tables.Split, scale: float, floor: float = 0) -> fp.RegressionPrediction:
-        scaler = fp.model.Scaler.of(data.x, data.y)
+        scaler = fp.tables.Scaler.of(data.x, data.y)
         posterior = fp.deep_ensemble(
             run.key,
             network,

@@ -34,7 +34,11 @@ def rates(data: _tables.Split, scale: float) -> Iterator[dict[str, Any]]:
         return {"name": name, "seconds": elapsed, "ess": ess, "spread": spread}
 
     def ours(count: int) -> Any:
-        options = {"sampler": model.recipe.sampler, "state": posterior.state, "batch_size": None}
+        options = {
+            "sampler": model.recipe.solver.sampler,
+            "state": posterior.state,
+            "batch_size": None,
+        }
         parts = key, network, model.prior, likelihood, x, y
         return fp.sample_posterior(*parts, num_draws=count, thinning=30, **options).params
 

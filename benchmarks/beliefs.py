@@ -98,7 +98,7 @@ def against_exact(x, y, target, noise):
     errors = ((ours.mean() - mean) / spread).reshape(3, -1)
     return {
         "rows": int((~gap).sum()),
-        "units": model.network._stage.sizes[0],
+        "units": model.network.sizes[0],
         "mean_error": np.sqrt(np.mean(errors**2, axis=1)).tolist(),
         "width_error": np.abs(ours.epistemic_std() / spread - 1).reshape(3, -1).max(1).tolist(),
         "warned": any("ran out" in str(warning.message) for warning in caught),
@@ -191,7 +191,7 @@ def large(name, rows):
         seconds, model = timed(lambda: fp.fit(KEY, x[:rows], y[:rows], **options))
     return scores(model.predict(x[rows:]), y[rows:]) | {
         "seconds": seconds,
-        "units": model.network._stage.sizes[0],
+        "units": model.network.sizes[0],
         "gigabytes": peak_gigabytes(),
         "warned": any("ran out" in str(warning.message) for warning in caught),
         "hardware": hardware(),

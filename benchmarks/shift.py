@@ -10,7 +10,6 @@ import functools
 import warnings
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import _methods
 import _raw
@@ -21,7 +20,6 @@ from _results import RESULTS, Results
 from sklearn import datasets
 
 import fprior_jax as fp
-from fprior_jax.model import _defaults
 
 SHARES = {"middle": (1 / 3, 2 / 3), "top": (0.9, 1.0)}
 OTHERS = "naval", "digits", "meat", "insurance", "txhousing", "penguins", "automobile", "german"
@@ -58,9 +56,6 @@ def under_shift(run: Shifted, method: str) -> dict[str, float]:
 
     if method == "ensemble":
         return scores(_methods.ensemble(run)[0])
-    if method == "first release":
-        with mock.patch.object(_defaults, "CURRENT", _defaults.FIRST_RELEASE):
-            return scores(run.fit(**SHORT)[0])
     ours, plain = (model.predict(run.data.x_test) for model in both(run.data, **SHORT))
     return scores(ours) | scores(plain, "plain_")
 
@@ -102,7 +97,7 @@ def main() -> None:
         for part in SHARES:
             for index in range(_tables.SOURCES[name].num_inputs):
                 run = Shifted(name, index, args.data_dir, part=part)
-                for method in ("fit", "first release", "ensemble"):
+                for method in ("fit", "ensemble"):
                     job = {"dataset": name, "part": part, "input": index, "method": method}
                     results.ensure(job, under_shift, run, method)
 

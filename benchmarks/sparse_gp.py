@@ -25,7 +25,9 @@ def ours(x, y, x_test):
     target = fp.targets.HierarchicalGP(fp.kernels.Matern52(np.ones(x.shape[1])))
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
-        prediction = fp.fit(jax.random.key(0), x, y, target=target).predict(x_test)
+        prediction = fp.fit(jax.random.key(0), x, y, target=target, standardize=True).predict(
+            x_test
+        )
     return prediction.mean(), prediction.std(), time.perf_counter() - start
 
 

@@ -90,7 +90,7 @@ def main() -> None:
         network = network_of(size)
         parts = network, fp.priors.uniform(network), LIKELIHOOD, data.x, data.y
         mode = fp.map_estimate(KEY, *parts, num_steps=1500, batch_size=64)
-        run, probs = {"size": size, "weights": network._layout.size}, mode.predict(x_test).probs()
+        run, probs = {"size": size, "weights": network.layout.size}, mode.predict(x_test).probs()
         results.ensure(run | {"library": "none"}, scores, np.asarray(probs), data.y_test)
         for _, layers, library in (own for own in RUNS if own[0] == size):
             call = size, layers, library, jax.device_get(mode.draw()), data

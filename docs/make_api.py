@@ -12,7 +12,8 @@ from typing import Any
 
 PAGE = Path(__file__).with_name("api.md")
 PARTS = "kernels", "targets", "measurement", "networks", "priors", "distances", "likelihoods"
-TOOLS = "samplers", "metrics", "acquisition", "plots", "programs", "estimators"
+PARTS += ("distributions", "tables")
+TOOLS = "samplers", "solvers", "metrics", "acquisition", "plots", "programs", "estimators"
 RESULTS = "model", "matching", "sampling", "classification", "comparison", "tempering"
 RESULTS += ("prediction", "last_layer")
 MODULES = "", *PARTS, *TOOLS, *RESULTS

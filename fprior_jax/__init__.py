@@ -3,18 +3,23 @@
 from fprior_jax import (
     acquisition,
     distances,
+    distributions,
     kernels,
     likelihoods,
     measurement,
     metrics,
+    model,
     networks,
     plots,
     priors,
     samplers,
+    solvers,
+    tables,
     targets,
 )
 from fprior_jax._core.component import Component, static
-from fprior_jax._released import keep_module_names as _keep_module_names
+from fprior_jax._core.errors import DivergenceError
+from fprior_jax._far.reversion import Reversion
 from fprior_jax.classification import ClassPrediction
 from fprior_jax.comparison import compare_priors
 from fprior_jax.estimation import deep_ensemble, map_estimate
@@ -22,16 +27,15 @@ from fprior_jax.export import to_arviz
 from fprior_jax.laplace import laplace_posterior
 from fprior_jax.last_layer import last_layer_posterior
 from fprior_jax.matching import Matcher, match_prior
-from fprior_jax.model import FitWarning, Model, Recipe, fit
-from fprior_jax.posterior import DivergenceError, Posterior
+from fprior_jax.model import FitWarning, Model, Recipe, choose_recipe, fit
+from fprior_jax.posterior import Posterior
 from fprior_jax.prediction import Prediction, RegressionPrediction
 from fprior_jax.priors import sample_functions
-from fprior_jax.sampling import log_posterior, sample_posterior
+from fprior_jax.sampling import Problem, log_posterior, sample_posterior
 from fprior_jax.storage import FileError, load, save
-from fprior_jax.storage._pickling import register_pickling as _register_pickling
+from fprior_jax.storage import register_pickling as _register_pickling
 from fprior_jax.tempering import choose_temperature, tempered_posterior
 
-_keep_module_names()
 _register_pickling()
 
 __version__ = "0.1.0"
@@ -45,13 +49,17 @@ __all__ = [
     "Model",
     "Posterior",
     "Prediction",
+    "Problem",
     "Recipe",
     "RegressionPrediction",
+    "Reversion",
     "acquisition",
+    "choose_recipe",
     "choose_temperature",
     "compare_priors",
     "deep_ensemble",
     "distances",
+    "distributions",
     "fit",
     "kernels",
     "laplace_posterior",
@@ -63,6 +71,7 @@ __all__ = [
     "match_prior",
     "measurement",
     "metrics",
+    "model",
     "networks",
     "plots",
     "priors",
@@ -70,7 +79,9 @@ __all__ = [
     "sample_posterior",
     "samplers",
     "save",
+    "solvers",
     "static",
+    "tables",
     "targets",
     "tempered_posterior",
     "to_arviz",

@@ -9,11 +9,12 @@ import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.numerics import all_logits
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data.labels import class_array, encode_labels, traceable_classes
 from fprior_jax._data.scaler import Scaler
-from fprior_jax.prediction import Prediction, _conformal
+from fprior_jax.prediction import Conformal, Prediction
 
 __all__ = ["ClassPrediction", "Decision"]
 
@@ -87,7 +88,7 @@ class ClassPrediction(Prediction):
         needed = jnp.sum(jnp.exp(ordered).cumsum(axis=1)[:, :-1] < level, axis=1, keepdims=True)
         least = jnp.take_along_axis(ordered, needed, axis=1)
         if self._calibration is not None:
-            score, enough = _conformal.threshold(self._calibration, level)
+            score, enough = Conformal.threshold(self._calibration, level)
             least = jnp.minimum(jnp.where(enough, ordered[:, :1], least), -score - 1e-6)
         return logs >= least
 
@@ -167,8 +168,3 @@ def _log_odds(logits: Array) -> Array:
     is_best = jax.nn.one_hot(logits.argmax(axis=-1), logits.shape[-1], dtype=bool)
     rivals = jax.nn.logsumexp(log_probs, axis=-1, keepdims=True, where=~is_best)
     return log_probs - jnp.where(is_best, rivals, jnp.log1p(-jnp.exp(log_probs)))
-
-
-def all_logits(outputs: Array) -> Array:
-    """A logit for each class, of which a single output gives two."""
-    return outputs if outputs.shape[-1] > 1 else jnp.concatenate([0 * outputs, outputs], axis=-1)

@@ -13,7 +13,7 @@ from fprior_jax._core.component import Component, static
 from fprior_jax._core.numerics import matmul
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, Key
-from fprior_jax.matching._matcher import checked_parts
+from fprior_jax.matching import checked_parts
 from fprior_jax.networks import Network
 from fprior_jax.priors import Prior, sample_functions
 from fprior_jax.targets import Target

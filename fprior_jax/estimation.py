@@ -10,6 +10,7 @@ import optax
 from fprior_jax import priors
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.errors import DivergenceError
 from fprior_jax._core.numerics import blown_up
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
@@ -17,8 +18,8 @@ from fprior_jax._run.parallel import over_chains
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.networks import Network
-from fprior_jax.posterior import DivergenceError, Posterior
-from fprior_jax.sampling._problem import Problem
+from fprior_jax.posterior import Posterior
+from fprior_jax.sampling import Problem
 
 __all__ = ["deep_ensemble", "map_estimate"]
 
@@ -39,7 +40,7 @@ def _train(training: _Training, index: Array) -> tuple[PyTree, PyTree, Array]:
 
     def step(carry: tuple[PyTree, PyTree], i: Array) -> tuple[tuple[PyTree, PyTree], None]:
         position, state = carry
-        batches = problem.draw_batches(jax.random.fold_in(batch_key, i), 1)
+        batches = problem._draw_batches(jax.random.fold_in(batch_key, i), 1)
         rows = None if batches is None else batches[0]
         gradient = jax.grad(lambda p: -problem.log_density(p, rows) / problem.num_rows)(position)
         updates, state = optimizer.update(gradient, state)
@@ -48,7 +49,7 @@ def _train(training: _Training, index: Array) -> tuple[PyTree, PyTree, Array]:
     position: Any = problem.start(start_key)
     carry = (position, optimizer.init(position))
     (position, _), _ = jax.lax.scan(step, carry, jnp.arange(training.num_steps))
-    params, own = jax.tree.map(lambda leaf: leaf[None], problem.draw(position))
+    params, own = jax.tree.map(lambda leaf: leaf[None], problem._draw(position))
     return params, own, blown_up(position)
 
 
@@ -57,7 +58,7 @@ def _train_together(training: _Training, members: Array) -> tuple[PyTree, PyTree
     return over_chains(_train, training, members)
 
 
-def _optimise(
+def optimise(
     key: Key, problem: Problem, num_members: int, num_steps: int, learning_rate: ArrayLike
 ) -> Posterior:
     check_not_forked()
@@ -66,7 +67,7 @@ def _optimise(
             "prior is a flow, whose density has a pole at zero that would trap an optimiser. "
             "Sample its posterior, or optimise under fp.priors.gaussian(network, prior.scales)."
         )
-    problem.check_memory(num_members, 0, "Use fewer members or hidden units, or a batch_size.")
+    problem._check_memory(num_members, 0, "Use fewer members or hidden units, or a batch_size.")
     rate = checks.positive("learning_rate", learning_rate)
     training = _Training(checks.key(key), problem, rate, checks.count("num_steps", num_steps))
     params, own, diverged = _train_together(training, np.arange(num_members))
@@ -107,8 +108,8 @@ def map_estimate(
         outputs = network.apply(mode.draw(), x)
         ```
     """
-    problem = Problem.checked(network, prior, likelihood, x, y, mask, batch_size)
-    return _optimise(key, problem, 1, num_steps, learning_rate)._named(x, y)
+    problem = Problem.of(network, prior, likelihood, x, y, mask=mask)._prepared(batch_size)
+    return optimise(key, problem, 1, num_steps, learning_rate)._named(x, y)
 
 
 def deep_ensemble(
@@ -151,6 +152,6 @@ def deep_ensemble(
           Uncertainty Estimation using Deep Ensembles*.
     """
     prior = priors.gaussian(network) if prior is None else prior
-    problem = Problem.checked(network, prior, likelihood, x, y, mask, batch_size)
+    problem = Problem.of(network, prior, likelihood, x, y, mask=mask)._prepared(batch_size)
     num_members = checks.count("num_members", num_members)
-    return _optimise(key, problem, num_members, num_steps, learning_rate)._named(x, y)
+    return optimise(key, problem, num_members, num_steps, learning_rate)._named(x, y)

@@ -12,7 +12,7 @@ from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import frames
 from fprior_jax._data.columns import column_names, in_order
 from fprior_jax._run.process import check_not_forked
-from fprior_jax.storage._pickling import packed, unpacked
+from fprior_jax.storage import packed, unpacked
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -36,7 +36,7 @@ class _Estimator(BaseEstimator):
     monotonic: Any = None
     columns: Any = None
     match: bool = True
-    standardize: bool = True
+    standardize: bool | None = None
     num_chains: int | None = None
     progress: bool = False
     random_state: Any = None

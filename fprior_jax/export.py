@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from fprior_jax._core.errors import FitWarning
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data.columns import in_order
 from fprior_jax.model import Model
-from fprior_jax.posterior import FitWarning, Posterior
-from fprior_jax.priors._scaled import _FlatPrior
+from fprior_jax.posterior import Posterior
+from fprior_jax.priors import FlatPrior
 from fprior_jax.programs import Samples
 
 __all__ = ["to_arviz"]
@@ -101,7 +102,7 @@ def _of_network(
     predictions = {"posterior": result.predict(x, exposure=exposure)}
     seed = zlib.crc32(np.asarray(predictions["posterior"].values[..., 0, :]).tobytes()) // 2
     prior_key, noise_key = jax.random.split(jax.random.key(seed))
-    if isinstance(result, Model) and not isinstance(result.prior, _FlatPrior):
+    if isinstance(result, Model) and not isinstance(result.prior, FlatPrior):
         draws = result._prior_draws(prior_key, posterior.shape)
         groups["prior"] = dict(draws.likelihood_params)
         predictions["prior"] = result.replace(posterior=draws).predict(x, exposure=exposure)

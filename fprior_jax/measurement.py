@@ -23,7 +23,7 @@ class Points(Component):
         raise NotImplementedError
 
 
-class _Shifted(Points):
+class Shifted(Points):
     """`origin + points`, kept apart so that float32 need not hold their sum."""
 
     points: Points
@@ -97,11 +97,11 @@ def uniform(low: ArrayLike, high: ArrayLike, *, size: int = 100) -> Points:
         raise ValueError(f"low must not exceed high, but got {low} and {high}. Swap them.")
     size = checks.num_points("size", size)
     if low.ndim == high.ndim == 0:
-        return _Cube(low, high, size)
+        return Cube(low, high, size)
     return _Uniform(low + 0 * high, high + 0 * low, size)
 
 
-class _Cube(_Uniform):
+class Cube(_Uniform):
     """Scalar bounds: one input, until a network says how many there are."""
 
     def sample(self, key: Key) -> Array:
@@ -118,11 +118,11 @@ def fixed(x: ArrayLike) -> Points:
     return _Fixed(x)
 
 
-def _typical(points: Any) -> np.ndarray:
-    """Concrete points that show where `points` lie. The built-in kinds compile nothing for it."""
+def typical(points: Any) -> Array:
+    """Points that show where `points` lie. The built-in kinds compile nothing for it."""
     if isinstance(points, _Fixed | _AroundData):
-        return np.asarray(points.x, float)
+        return checks.numeric("points", points.x)
     if isinstance(points, _Uniform):
         shares = np.random.default_rng(0).random((200, *(np.shape(points.low) or (1,))))
-        return np.asarray(points.low) + shares * np.asarray(points.high - points.low)
-    return np.asarray(tables.rows("points", points.sample(jax.random.key(0))), float)
+        return checks.numeric("points", points.low + shares * (points.high - points.low))
+    return checks.numeric("points", tables.rows("points", points.sample(jax.random.key(0))))

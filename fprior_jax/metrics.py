@@ -15,13 +15,12 @@ from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax._data import tables
 from fprior_jax.classification import ClassPrediction
 from fprior_jax.prediction import Prediction, RegressionPrediction
-from fprior_jax.prediction._regression import check_regression
 
 __all__ = ["accuracy", "calibration_error", "coverage", "crps", "gaussian_nll", "nll", "rmse"]
 
 
 def _errors(prediction: RegressionPrediction, y: ArrayLike) -> Array:
-    y = check_regression(prediction)._observed(y)
+    y = _regression(prediction)._observed(y)
     return y - prediction.mean().reshape(y.shape)
 
 
@@ -60,7 +59,7 @@ def crps(
     prediction: RegressionPrediction, y: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> Array:
     """The mean continuous ranked probability score, in y's units."""
-    return _mean(check_regression(prediction).crps(y), sample_weight)
+    return _mean(_regression(prediction).crps(y), sample_weight)
 
 
 def coverage(
@@ -81,7 +80,7 @@ def coverage(
 def _coverages(
     prediction: Prediction, y: ArrayLike, levels: Any, sample_weight: ArrayLike | None = None
 ) -> list[Array]:
-    table = check_regression(prediction).replace(flat=False)
+    table = _regression(prediction).replace(flat=False)
     if table._calibration is None:
         needed = table._narrowest_level(y)
         return [_mean(needed <= level, sample_weight) for level in levels]
@@ -141,3 +140,8 @@ def calibration_error(
         return jnp.abs(confidence - correct).sum() / counts.sum()
     levels = (np.arange(checks.count("num_bins", num_bins)) + 0.5) / num_bins
     return abs(jnp.stack(_coverages(prediction, y, levels, sample_weight)) - levels).mean()
+
+
+def _regression(prediction: Any) -> RegressionPrediction:
+    checks.instance("prediction", prediction, RegressionPrediction, "that of a regression model")
+    return prediction

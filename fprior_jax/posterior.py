@@ -1,6 +1,7 @@
 """Draws of a network's parameters, and the predictions that they make."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -8,31 +9,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.errors import DivergenceError
 from fprior_jax._core.memory import check_fits
+from fprior_jax._core.numerics import blown_up
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import fresh_views, traced
-from fprior_jax._core.types import Array, ArrayLike, PyTree
+from fprior_jax._core.types import Array, ArrayLike, Flat, PyTree
 from fprior_jax._data.columns import column_names, in_order, target_names
 from fprior_jax._data.encoder import Unknowns
 from fprior_jax._far.reversion import Residual
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.likelihoods import Likelihood
-from fprior_jax.likelihoods._base import DensityPrediction
-from fprior_jax.networks import Network
-from fprior_jax.networks._layout import Flat, Leaf
-from fprior_jax.prediction import Prediction, RegressionPrediction
-from fprior_jax.prediction._regression import Moments
+from fprior_jax.networks import Leaf, Network, checked_network
+from fprior_jax.prediction import DensityPrediction, Moments, Prediction, RegressionPrediction
 
 __all__ = ["DivergenceError", "Posterior"]
-
-
-class DivergenceError(FloatingPointError):
-    """A chain or an optimiser blew up."""
-
-
-class FitWarning(UserWarning):
-    """The fit finished, but its predictions should not be trusted as they are."""
 
 
 def divergence_message(count: int) -> str:
@@ -42,7 +35,7 @@ def divergence_message(count: int) -> str:
     )
 
 
-class _Outputs(NamedTuple):
+class Outputs(NamedTuple):
     """Each draw's outputs, (draws, points, outputs)."""
 
     values: Array
@@ -50,7 +43,7 @@ class _Outputs(NamedTuple):
     sampled: Array | None = None  # the same without any independent draws of the prior
 
 
-@saved(likelihood="part")
+@saved(network="part", likelihood="part")
 class Posterior(Component):
     """Draws from a posterior. MAP estimates and ensembles have one draw in each chain.
 
@@ -62,6 +55,7 @@ class Posterior(Component):
         state: Pass it to `sample_posterior` as `state=` to continue the chains.
         sample_stats: Under NUTS, `{"diverging": (chains, draws)}`: whether a transition diverged
             since the draw before. Otherwise None.
+        report: What the solver has to tell, by name, such as the "thinning" at which it stopped.
     """
 
     network: Network
@@ -75,6 +69,61 @@ class Posterior(Component):
     _y_columns: tuple[Any, ...] = static(default=())
     sample_stats: dict[str, Array] | None = None
     _residual: Residual | None = None  # what takes over from the network away from the data
+    report: dict[str, Any] | None = None
+
+    @classmethod
+    def from_draws(
+        cls,
+        network: Network,
+        likelihood: Likelihood,
+        params: PyTree,
+        likelihood_params: Mapping[str, ArrayLike] | None = None,
+        *,
+        flat: bool | None = None,
+    ) -> "Posterior":
+        """The posterior of draws from a loop of your own.
+
+        Args:
+            network: The network. If its prior has a frame, pass `prior.framed(network)`.
+            likelihood: The likelihood.
+            params: The network's parameter tree, with leaves (chains, draws, ...). It may be
+                `{"network": tree, "likelihood": likelihood_params}`, as `log_posterior` takes it.
+            likelihood_params: Draws of the likelihood's own parameters, if it has any.
+            flat: Whether y is a vector, and so each summary. By default it is, for one target.
+
+        Example:
+            ```python
+            draws = jax.vmap(jax.vmap(prior.sample))(jax.random.split(key, (2, 50)))
+            posterior = fp.Posterior.from_draws(network, fp.likelihoods.Gaussian(0.1), draws)
+            print(posterior.predict([0.0]).interval(0.9))
+            ```
+        """
+        layout = checked_network(network).layout
+        checks.instance("likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian()")
+        if isinstance(params, dict) and params.keys() == {"network", "likelihood"}:
+            params, likelihood_params = params["network"], params["likelihood"]
+        leaves, lead = layout.flatten_draws(params)
+        counts = range(1, (network.num_outputs or 1) + 1)
+        count = next((n for n in counts if likelihood.num_outputs(n) == counts[-1]), 1)
+        own: Flat = {name: jnp.asarray(value) for name, value in (likelihood_params or {}).items()}
+        wanted = {
+            k: (*lead, *v.shape) for k, v in jax.eval_shape(lambda: likelihood.init(count)).items()
+        }
+        if (found := {name: value.shape for name, value in own.items()}) != wanted:
+            raise ValueError(
+                f"likelihood_params has the shapes {found}, but {type(likelihood).__name__} needs "
+                f"{wanted}. Pass the draws of its parameters, or give it fixed values."
+            )
+        draws = {leaf.path: leaves[leaf.path] for leaf in layout.sampled}
+        diverged = jax.vmap(blown_up)((draws, own))
+        if not traced(diverged) and diverged.any():
+            raise DivergenceError(
+                f"params is not finite in chain {int(diverged.argmax())}. Start the chains at "
+                "`Problem.start`, and lower their step size."
+            )
+        network = network.with_fixed({leaf.path: leaves[leaf.path] for leaf in layout.fixed})
+        flat = count == 1 if flat is None else flat
+        return Posterior(network, likelihood, draws, own, diverged, None, flat)
 
     @property
     def params(self) -> PyTree:
@@ -82,7 +131,7 @@ class Posterior(Component):
 
         A leaf that was not sampled is a read-only view of its one value.
         """
-        layout, fixed = self.network._layout, self.network._fixed
+        layout, fixed = self.network.layout, self.network.fixed
         first = layout.sampled[0]
         lead = self._draws[first.path].shape[: -len(first.shape) or None]  # with any axes of vmap
 
@@ -114,13 +163,13 @@ class Posterior(Component):
 
     def _check_loaded(self) -> None:
         lead = np.shape(self.diverged)
-        for leaf in self.network._layout.sampled:
+        for leaf in self.network.layout.sampled:
             shape = self._draws[leaf.path].shape
             if (shape[: len(lead)], shape[len(lead) + 1 :]) != (lead, leaf.shape):
                 raise ValueError(f"the draws of {leaf.path!r} have shape {shape}")
 
     def _whole(self, sampled: Flat) -> PyTree:
-        return self.network._layout.unflatten(self.network._fixed | sampled)
+        return self.network.layout.unflatten(self.network.fixed | sampled)
 
     def predict(self, x: ArrayLike, *, exposure: ArrayLike | None = None) -> Any:
         """The predictive distribution at x (points, inputs), computed in pieces.
@@ -149,7 +198,7 @@ class Posterior(Component):
         x = self.network._inputs(in_order("x", x, self._columns))
         size = math.prod(self.shape) * len(x) * self.network.num_outputs
         check_fits("The prediction", size, "Predict on pieces of x in turn.")
-        bare = self.replace(state=None, sample_stats=None, _columns=(), _y_columns=())
+        bare = self.replace(state=None, sample_stats=None, report=None, _columns=(), _y_columns=())
         if unknowns is not None:
             unknowns = unknowns._replace(stand_ins=self.network._inputs(unknowns.stand_ins))
         offset = self.likelihood._offset(exposure, x)
@@ -163,11 +212,11 @@ class Posterior(Component):
         named = self._y_columns and isinstance(prediction, RegressionPrediction | DensityPrediction)
         return prediction.replace(columns=self._y_columns) if named else prediction
 
-    def _outputs(self, x: Array) -> _Outputs:
+    def _outputs(self, x: Array) -> Outputs:
         draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), self._draws)
-        return _Outputs(self.network._outputs_of_each(self._whole, draws, x))
+        return Outputs(self.network._outputs_of_each(self._whole, draws, x))
 
-    def _outputs_over(self, x: Array, unknowns: Unknowns) -> _Outputs:
+    def _outputs_over(self, x: Array, unknowns: Unknowns) -> Outputs:
         """The same, where each draw takes its own stand-ins for the unknown inputs."""
         draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), self._draws)
         turns = np.arange(math.prod(self.shape)) % len(unknowns.stand_ins)
@@ -177,11 +226,11 @@ class Posterior(Component):
             inputs = jnp.where(unknowns.where, own[1], x)
             return self.network._outputs_of_each(self._whole, draw, inputs)[0]
 
-        return _Outputs(jax.lax.map(one, (draws, unknowns.stand_ins[turns])))
+        return Outputs(jax.lax.map(one, (draws, unknowns.stand_ins[turns])))
 
     def __repr__(self) -> str:
         chains, draws = self.shape
-        size = self.network._layout.size
+        size = self.network.layout.size
         return f"<Posterior: {chains} chains x {draws} draws of {size:,} parameters>"
 
 

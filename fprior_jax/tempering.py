@@ -18,9 +18,7 @@ from fprior_jax.networks import Network
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import Prior
 from fprior_jax.samplers import SGHMC
-from fprior_jax.sampling import sample_posterior
-from fprior_jax.sampling._problem import Problem
-from fprior_jax.storage._archive import checked_path
+from fprior_jax.sampling import Problem, sample_posterior
 
 __all__ = ["Tempered", "choose_temperature", "tempered_posterior"]
 
@@ -66,7 +64,7 @@ def choose_temperature(
         A `Tempered`, without a posterior.
     """
     candidates = checks.positive("temperatures", temperatures, max_ndim=1).reshape(-1)
-    problem = Problem.checked(network, prior, likelihood, x, y, None, None)
+    problem = Problem.of(network, prior, likelihood, x, y)
     num_rows = len(problem.x)
     cut = round(num_rows * float(checks.real("validation_share", validation_share, 0, 1)))
     if not 0 < cut < num_rows:
@@ -77,12 +75,12 @@ def choose_temperature(
         raise ValueError("mask cannot be combined with validation rows. Pass x[mask] and y[mask].")
     split_key, key = jax.random.split(checks.key(key))
     held, kept = jnp.split(jax.random.permutation(split_key, num_rows), [cut])
-    x, y = jnp.asarray(problem.x), jnp.asarray(problem.y)
+    x, y = jnp.asarray(problem._points()), jnp.asarray(problem.y)
 
     def score(index: int) -> Array:
         own = _at(candidates[index], options)
         if options.get("checkpoint") is not None:
-            path = checked_path("checkpoint", options["checkpoint"])
+            path = checks.path("checkpoint", options["checkpoint"])
             own["checkpoint"] = path.with_stem(f"{path.stem}.{index}")
         posterior = sample_posterior(key, network, prior, likelihood, x[kept], y[kept], **own)
         return metrics.nll(posterior.predict(x[held]), y[held])

@@ -66,18 +66,17 @@ _MATCHED = {}
 @pytest.fixture(scope="module")
 def shared_matching():
     """Fits that would match in just the same way, as any on the same x do, share one result."""
-    from fprior_jax.model import _fit
+    from fprior_jax.model import _matching
 
-    def remembered(matcher, key, *options, run=_fit.run_matcher):
-        num_steps, _, _, progress = options
-        leaves, structure = jax.tree.flatten((matcher, jax.random.key_data(key), num_steps))
+    def remembered(key, *parts, progress, run=_matching.match_prior, **options):
+        leaves, structure = jax.tree.flatten((jax.random.key_data(key), parts, options))
         call = structure, *(np.asarray(leaf).tobytes() for leaf in leaves)
         if progress or call not in _MATCHED:
-            _MATCHED[call] = run(matcher, key, *options)
+            _MATCHED[call] = run(key, *parts, progress=progress, **options)
         return _MATCHED[call]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_fit, "run_matcher", remembered)
+        patch.setattr(_matching, "match_prior", remembered)
         yield
 
 

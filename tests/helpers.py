@@ -7,10 +7,6 @@ import numpy as np
 import pandas as pd
 
 import fprior_jax as fp
-from fprior_jax.model._arguments import Arguments
-from fprior_jax.model._case import Case
-from fprior_jax.model._defaults import CURRENT
-from fprior_jax.model._describe import describe
 
 ROOT = Path(__file__).resolve().parents[1]
 KEY = jax.random.key(0)
@@ -103,7 +99,7 @@ SMOOTH = fp.targets.GP(fp.kernels.RBF(1.5))
 
 def stated(target=SMOOTH, x=TIMES, y=LEVELS, **options):
     """A fit to a belief in raw units, on a series with a gap. QUERIES reach far beyond it."""
-    return fp.fit(KEY, x, y, target=target, **{"standardize": False, "progress": False} | options)
+    return fp.fit(KEY, x, y, target=target, **{"progress": False} | options)
 
 
 def draws_of(prediction):
@@ -119,11 +115,14 @@ def assert_gaussian(draws, mean, covariance):
     assert_mean(centred[:, :, None] * centred[:, None], covariance)
 
 
-def described(x, y, **options):
-    """What `fit` makes of its arguments before it chooses: a `Case`, with `data` and `findings`."""
-    rows = {name: options.pop(name, None) for name in ("mask", "sample_weight", "exposure")}
-    given = Arguments(**{"sampling": {}} | options)
-    return Case(describe(x, y, rows, given, CURRENT), given, CURRENT)
+def encoded(x, y, **options):
+    """The rows in their own units."""
+    return fp.tables.encode(x, y, standardize=False, **options)
+
+
+def encoded_for(x, y, **options):
+    """The same, as `fit` reads them under these options."""
+    return fp.choose_recipe(x, y, standardize=False, **options).encode(x, y)
 
 
 def shop(count=300, seed=0):
@@ -153,5 +152,5 @@ def shop(count=300, seed=0):
     return frame, y.to_numpy()
 
 
-def inputs(table, data):
-    return data.encoder.features(data.encoder.read(table, data.columns).values)
+def inputs(table, rows):
+    return rows.scaler.transform_x(table)

@@ -1,6 +1,9 @@
 """The package as a whole: its import, its layers, its docs and its demo."""
 
 import ast
+import collections
+import graphlib
+import importlib
 import os
 import re
 import subprocess
@@ -15,6 +18,7 @@ from helpers import KEY, ROOT
 
 import fprior_jax as fp
 
+PACKAGE = ROOT / "fprior_jax"
 EXTRAS = ("matplotlib", "sklearn", "pandas", "pooch", "numpyro", "arviz")
 
 
@@ -40,25 +44,58 @@ print(len(jax.devices("cpu")))
     assert python(code, tmp_path) == "5\n"
 
 
+def imports():
+    """Each module of the package, with those that it imports anywhere in its text."""
+    paths = {
+        tuple(
+            part for part in path.relative_to(PACKAGE).with_suffix("").parts if part != "__init__"
+        ): path
+        for path in PACKAGE.glob("**/*.py")
+    }
+    found = {module: set() for module in paths}
+    for module, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path.name} has a relative import"
+                names = [f"{node.module}.{alias.name}" for alias in node.names]
+            for top, *parts in (name.split(".") for name in names):
+                if top == "fprior_jax" and parts:
+                    found[module].add(tuple(parts))
+    return found
+
+
 def test_imports_go_only_down_the_documented_layers():
     rows = (ROOT / "docs/architecture.md").read_text().split("\n\n")[2].splitlines()[2:]
     depth = {name: level for level, row in enumerate(rows) for name in re.findall(r"`(\w+)`", row)}
-    for path in (ROOT / "fprior_jax").glob("**/*.py"):
-        own = path.relative_to(ROOT / "fprior_jax").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if (
-                own != "__init__"
-                and isinstance(node, ast.ImportFrom)
-                and node.module.startswith("fprior_jax")
-            ):
-                for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert depth[name] >= depth[own], f"{path.name} imports {name}"
+    for module, names in imports().items():
+        for name in names if module else ():
+            assert depth[name[0]] >= depth[module[0]], f"{module} imports {name}"
 
 
-def test_every_public_name_has_a_docstring():
-    for module in (fp, *(getattr(fp, name) for name in fp.__all__)):
-        for name in getattr(module, "__all__", ()):
-            assert getattr(module, name).__doc__, name
+def test_no_package_imports_what_is_private_to_another():
+    for module, names in imports().items():
+        for name in (name for name in names if name[:1] != module[:1]):
+            assert not any(part.startswith("_") for part in name[1:]), f"{module} imports {name}"
+
+
+def test_no_modules_or_packages_import_each_other_in_a_circle():
+    found = imports()
+    modules = {m: {n if n in found else n[:-1] for n in names} for m, names in found.items()}
+    packages = collections.defaultdict(set)
+    for module, names in found.items():
+        packages[module[:1]] |= {name[:1] for name in names} - {module[:1]}
+    for graph in (modules, packages):
+        assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(graph)
+
+
+def test_every_public_name_has_a_docstring_of_its_own():
+    for name in make_api.MODULES:
+        module = importlib.import_module(f"fprior_jax.{name}".rstrip("."))
+        for public in module.__all__:
+            doc = getattr(module, public).__doc__
+            assert doc, public
+            assert not doc.startswith(f"{public}("), public  # as a dataclass writes for itself
 
 
 @pytest.mark.filterwarnings("error::fprior_jax.FitWarning")
@@ -70,7 +107,7 @@ def test_every_public_name_has_a_docstring():
         "docs/method.md",
         *(
             pytest.param(f"docs/{name}.md", marks=pytest.mark.slow)
-            for name in ("guide", "tables", "beliefs", "networks", "programs", "files")
+            for name in ("guide", "steps", "tables", "beliefs", "networks", "programs", "files")
         ),
     ],
 )
@@ -111,7 +148,7 @@ def test_a_notebook_runs_without_warnings_and_is_stored_small_with_its_pictures(
 
 
 def test_links_in_the_docs_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / link).exists(), f"{page.name}: {link}"
 

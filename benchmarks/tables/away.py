@@ -34,13 +34,13 @@ def under_shift() -> str:
             runs = results.find(method=method, **fields)
             return f"{mean(runs, prefix + 'nll'):.2f} ({mean(runs, prefix + 'coverage'):.0%})"
 
-        return [name, cell("fit"), cell("fit", "plain_"), cell("first release"), cell("ensemble")]
+        return [name, cell("fit"), cell("fit", "plain_"), cell("ensemble")]
 
     results = read("shift")
     names = dict.fromkeys(run["dataset"] for run in results.find(part="top"))
     rows = [row(name, dataset=name) for name in names]
     rows += [row(f"all, {part}", part=part) for part in shift.SHARES]
-    header = ["NLL (90% intervals cover)", "`fit`", "plain", "first release", "deep ensemble"]
+    header = ["NLL (90% intervals cover)", "`fit`", "plain", "deep ensemble"]
     return markdown(header, [*rows, row("**all**")])
 
 

@@ -20,7 +20,7 @@ def exactness() -> str:
         return [name, f"{runs[0]['rows']:,}", units, *map(str.format, ("{:.5f}", "{:.2%}"), errors)]
 
     rows = (row(*pair) for pair in _by("exact").items())
-    return markdown(["case", "rows", "units", "mean's error", "width's error"], rows)
+    return markdown(["case", "rows", "inducing points", "mean's error", "width's error"], rows)
 
 
 @table
@@ -67,7 +67,9 @@ def many_rows() -> str:
         [run["case"], *(format(run[name], form) for name, form in formats.items())]
         for run in read("beliefs").find(section="scale")
     )
-    return markdown(["kernel", "rows", "units", "seconds", "GB", "90% intervals cover"], rows)
+    return markdown(
+        ["kernel", "rows", "inducing points", "seconds", "GB", "90% intervals cover"], rows
+    )
 
 
 @table

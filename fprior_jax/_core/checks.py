@@ -3,9 +3,12 @@
 Concrete values stay in NumPy, so that a check never compiles anything.
 """
 
+import inspect
 import math
 import numbers
-from collections.abc import Collection
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -48,6 +51,12 @@ def num_points(name: str, value: Any) -> int:
             "points at each step, so 100 usually suffice."
         )
     return int(value)
+
+
+def path(name: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a file's path, but got {type(value).__name__}.")
+    return Path(value)
 
 
 def one_of(name: str, value: Any, options: Collection[Any]) -> None:
@@ -107,3 +116,9 @@ def numeric(name: str, value: ArrayLike, remedy: str = _FOR_DATA) -> Array:
         raise ValueError(
             f"{name} must be real numbers in a regular array ({error}). {remedy}"
         ) from None
+
+
+def accepts(function: Callable[..., Any], name: str) -> bool:
+    """Whether a user's function can be given this keyword."""
+    parameters = inspect.signature(function).parameters
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

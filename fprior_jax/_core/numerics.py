@@ -16,6 +16,7 @@ from fprior_jax._core.types import Array, PyTree, Scalar
 
 PIECE = 2**24  # numbers held at once by work that is done in pieces
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+LOG_NOISE_MEAN, LOG_NOISE_STD = -1.5, 2.0  # the prior of an inferred noise, for y of unit size
 
 # Accelerators multiply float32 at reduced precision by default, which breaks covariances.
 matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
@@ -116,3 +117,13 @@ def gaussian_log_prob(covariance: Array, residuals: Array) -> Array:
     factor = cholesky(covariance)
     normaliser = jnp.sum(jnp.log(jnp.diagonal(factor)) + HALF_LOG_TWO_PI)
     return -0.5 * jnp.sum(solve_lower(factor, residuals) ** 2, axis=0) - normaliser
+
+
+def widened(values: Array, num_outputs: int) -> Array:
+    """(points, targets) as (points, outputs), with zeros for outputs such as the noise's."""
+    return jnp.pad(values, ((0, 0), (0, num_outputs - values.shape[1])))
+
+
+def all_logits(outputs: Array) -> Array:
+    """A logit for each class, of which a single output gives two."""
+    return outputs if outputs.shape[-1] > 1 else jnp.concatenate([0 * outputs, outputs], axis=-1)

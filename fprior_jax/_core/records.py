@@ -35,3 +35,8 @@ def saved(**foreign: Foreign) -> Callable[[Kind], Kind]:
         return kind
 
     return register
+
+
+def kind_named(name: str) -> Any:
+    """The class of a record, for code below the layer that defines it."""
+    return {record.name: kind for kind, record in RECORDS.items()}[name]

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from fprior_jax._core.types import PyTree
+from fprior_jax._core.types import Array, PyTree
 
 
 def traced(*trees: PyTree) -> bool:
@@ -61,3 +61,8 @@ def in_float64(fn: Callable[..., Any], *args: Any) -> Any:
     with host_float64():
         result = jax.device_get(fn(*fresh_views(args)))
     return jax.device_put(jax.tree.map(lambda leaf: leaf.astype(dtype), result))
+
+
+def precise(array: Array) -> Array:
+    """In float64 where possible, so that a large offset does not swallow the detail."""
+    return array if traced(array) else np.asarray(array, np.float64)

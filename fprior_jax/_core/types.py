@@ -1,5 +1,6 @@
 """Type aliases."""
 
+import os
 from typing import Any, TypeAlias
 
 import jax
@@ -10,3 +11,6 @@ ArrayLike: TypeAlias = Any  # whatever a user may pass: also a number, a list or
 Scalar: TypeAlias = Array | float
 Key: TypeAlias = jax.Array
 PyTree: TypeAlias = Any
+Flat: TypeAlias = dict[str, Array]  # leaves by path
+PathLike: TypeAlias = str | os.PathLike[str]
+Params: TypeAlias = dict[str, Array]  # a likelihood's own

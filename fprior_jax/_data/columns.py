@@ -3,12 +3,13 @@
 import dataclasses
 import math
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from fprior_jax._core import checks
 from fprior_jax._core.types import ArrayLike
 
 INDEX = re.compile(r"|index|Unnamed: \d+|__index_level_\d+__")  # a saved DataFrame's row labels
@@ -100,3 +101,18 @@ def check_places(name: str, names: tuple[Hashable, ...], columns: tuple[Hashable
             f"{name} has the columns {list(names)}, but the data have {list(columns)}. Give both "
             "in the same order."
         )
+
+
+def signs_of(name: str, given: Any, columns: tuple[Any, ...], num_inputs: int) -> tuple[int, ...]:
+    """A direction for each input, from a dictionary by name or by position."""
+    checks.instance(name, given, Mapping, '{"price": -1} or {0: 1}')
+    signs: dict[int, int] = {}
+    for column, sign in given.items():
+        position = position_of(name, column, columns, num_inputs)
+        if isinstance(sign, bool) or np.ndim(sign) or sign not in (-1, 0, 1):
+            raise ValueError(
+                f"{name}[{column!r}] is {sign!r}. Use 1 to rise, -1 to fall, or 0 for neither."
+            )
+        if signs.setdefault(position, int(sign)) != sign:
+            raise ValueError(f"{name} gives input {position} two directions. Keep one.")
+    return tuple(signs.get(position, 0) for position in range(num_inputs))

@@ -15,7 +15,7 @@ from fprior_jax._data.encoder import GAP, UNUSED, WITH_LEVELS, Encoder, Pooled, 
 from fprior_jax._data.wild import wild
 
 KINDS = ("number", "date", "duration", "category", "ordered", "ignore")
-MAX_INDICATORS = 64  # for one column. With more levels, their effects are pooled
+MAX_INDICATORS = 64  # for one column. With more levels, they are target encoded
 PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 _WHY_UNUSED = {"ignore": "as you asked", "irrelevant": "no effect found in so few rows"}
 _MIN_GAPS = 20  # from which a fit can learn what a gap means
@@ -56,12 +56,8 @@ def choose_encoder(
     codes = np.column_stack([codes_of("x", c, *own) for c, own in zip(columns, read, strict=True)])
     order = list(range(len(columns)))
     if adapt:
-        kinds = tuple(
-            "empty" if np.isnan(own).all() else k for k, own in zip(kinds, codes.T, strict=True)
-        )
-    if adapt and set(kinds) != {"number"}:  # released programs count on the order of numbers
         kinds = tuple(map(_or_why_unused, kinds, codes.T))
-        if isinstance(columns[0].name, str):
+        if isinstance(columns[0].name, str):  # so that the order of a frame's columns is no matter
             order.sort(key=lambda place: str(columns[place].name))
     if all(kind in UNUSED for kind in kinds):
         reasons = ", ".join(f"{c.name!r}: {k}" for c, k in zip(columns, kinds, strict=True))
@@ -203,9 +199,12 @@ def _identifies_rows(column: frames.Column, kind: str, adapt: bool) -> bool:
 
 
 def _or_why_unused(kind: str, codes: np.ndarray) -> str:
+    """A constant number stays in, as later rows may vary."""
     if kind in UNUSED or len(np.unique(codes)) > 1:
         return kind
-    return "empty" if np.isnan(codes[0]) or (kind == "category" and codes[0] == GAP) else "constant"
+    if np.isnan(codes[0]) or (kind == "category" and codes[0] == GAP):
+        return "empty"
+    return kind if kind == "number" else "constant"
 
 
 def _present(values: np.ndarray) -> np.ndarray:
@@ -259,5 +258,5 @@ def in_words(encoder: Encoder, place: int) -> str:
         f"time of {name}" for name, days in PERIODS.items() if np.isclose(periods, days).any()
     ]
     if any(own.column == place for own in encoder.pooled):
-        words.append(f"with a pooled effect for each {'level' if count else 'value'}")
+        words.append(f"target encoded by {'level' if count else 'value'}")
     return ", ".join(words)

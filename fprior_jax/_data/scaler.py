@@ -29,6 +29,8 @@ class Scaler(Component):
         classes: The sorted labels if y holds labels, which become their positions here.
         rescales_y: False if y keeps its own units, with a shift of 0 and a scale of 1.
         encoder: How each column of a table is read; None for images.
+        raw: Whether the data keep their own units, in which a target is then stated. A shift of y
+            only saves its digits, and is taken out of the target too.
     """
 
     x_shift: np.ndarray
@@ -40,6 +42,7 @@ class Scaler(Component):
     classes: tuple[Any, ...] | None = static(default=None)
     rescales_y: bool = static(default=True)
     encoder: Encoder | None = None
+    raw: bool = static(default=False)
 
     @classmethod
     def of(
@@ -51,7 +54,8 @@ class Scaler(Component):
         taken as classes.
         """
         data = Dataset.read(x, y, labels=labels)
-        return cls._for(data, inputs=standardize, targets=standardize and not labels)
+        scaler = cls._for(data, inputs=standardize, targets=standardize and not labels)
+        return scaler.replace(raw=not standardize)
 
     @classmethod
     def _for(cls, data: Dataset, *, inputs: bool | np.ndarray, targets: bool) -> "Scaler":

@@ -9,7 +9,7 @@ from fprior_jax._core import checks
 from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax._data import frames
-from fprior_jax._data.columns import column_names
+from fprior_jax._data.columns import column_names, in_order
 
 
 def numbers(name: str, value: ArrayLike) -> Array:
@@ -122,3 +122,44 @@ def weights(value: ArrayLike | None, count: int, keep: Array | None = None) -> A
             f"{array.min():g}. A weight is the number of times that its row counts."
         )
     return array[:, 0]
+
+
+def exposure(value: ArrayLike, count: int, keep: Array | None = None) -> Array:
+    """An exposure for each of so many rows, (rows, 1), with ones outside the mask `keep`."""
+    if np.ndim(value) == 0:
+        value = checks.positive("exposure", value) + np.zeros(count)
+    array = rows("exposure", value, keep)
+    if array.shape != (count, 1):
+        raise ValueError(
+            f"exposure has shape {array.shape}, but x has {count} rows. Give one number, or one "
+            "for each row."
+        )
+    xp: Any = jnp if traced(array, keep) else np
+    array = array if keep is None else xp.where(keep[:, None], array, 1)
+    if not traced(array) and (array <= 0).any():
+        row = int(np.argmin(array))
+        raise ValueError(
+            f"exposure must be positive, but is {array[row, 0]:g} in row {row}. Drop such rows."
+        )
+    return array
+
+
+def observed(
+    y: ArrayLike, columns: tuple[Any, ...], num_points: int, num_targets: int, gaps: bool = False
+) -> Array:
+    """The targets of a prediction's points, as (points, targets), checked."""
+    table = targets(in_order("y", y, columns), gaps=gaps)[0]
+    if table.shape != (num_points, num_targets):
+        raise ValueError(
+            f"y has {len(table)} rows of {table.shape[1]}, but the prediction has {num_points} "
+            f"points with {num_targets} outputs. Pass the targets of the points that were "
+            "predicted."
+        )
+    return table
+
+
+def refuse(y: Array, wrong: Array, needs: str, remedy: str) -> None:
+    """Raise an error that names the first row of a concrete y that is `wrong`, if any is."""
+    if not traced(y) and np.any(wrong):
+        row = int(np.argwhere(wrong)[0, 0])
+        raise ValueError(f"y holds {y[wrong][0]:g} in row {row}, but {needs}. {remedy}")

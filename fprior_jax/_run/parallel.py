@@ -98,3 +98,11 @@ def _stacked(results: list[PyTree]) -> PyTree:
         return jnp.stack(leaves) if isinstance(leaves[0], jax.Array) else np.stack(leaves)
 
     return jax.tree.map(stack, *results)
+
+
+def default_mesh() -> Mesh | None:
+    """All of this host's accelerators, if it has several and none is the default."""
+    devices = jax.local_devices()
+    several = len(devices) > 1 and jax.default_backend() != "cpu"
+    several &= jax.default_device.value is None
+    return Mesh(np.array(devices), ("chains",)) if several else None

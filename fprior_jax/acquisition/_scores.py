@@ -10,7 +10,7 @@ from jax.scipy.special import log_ndtr, logsumexp, ndtr
 
 from fprior_jax._core import checks
 from fprior_jax._core.numerics import matmul, noise_log_prob, safe_sqrt
-from fprior_jax._core.tracing import traced
+from fprior_jax._core.tracing import precise, traced
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
 from fprior_jax.classification import ClassPrediction
@@ -20,8 +20,6 @@ from fprior_jax.prediction import (
     Prediction,
     RegressionPrediction,
 )
-from fprior_jax.prediction._base import precise
-from fprior_jax.prediction._regression import check_regression
 
 _BANDWIDTH = 0.05  # of the Gaussian around each draw, as a share of the draws' spread
 
@@ -36,7 +34,7 @@ def information_gain(prediction: Prediction) -> Array:
     checks.instance("prediction", prediction, Prediction, "model.predict(candidates)")
     if isinstance(prediction, ClassPrediction):
         return prediction.mutual_information()
-    table = check_regression(prediction).replace(flat=False)
+    table = _regression(prediction).replace(flat=False)
     return jnp.log1p((table.epistemic_std() / table.noise_std()) ** 2).sum(axis=1) / 2
 
 
@@ -198,7 +196,7 @@ def _check_draws(name: str, prediction: Any) -> None:
 
 
 def _direction(prediction: RegressionPrediction, minimize: bool) -> int:
-    if (outputs := check_regression(prediction)._shape()[3]) != 1:
+    if (outputs := _regression(prediction)._shape()[3]) != 1:
         raise ValueError(f"prediction has {outputs} outputs, but only one can be optimised.")
     return 1 - 2 * minimize
 
@@ -211,3 +209,8 @@ def _available(prediction: Prediction, size: int, mask: ArrayLike | None) -> Arr
     if checks.count("size", size) > left:
         raise ValueError(f"size is {size}, but only {left} candidates are available. Pick fewer.")
     return jnp.ones(num_points, bool) if mask is None else mask
+
+
+def _regression(prediction: Any) -> RegressionPrediction:
+    checks.instance("prediction", prediction, RegressionPrediction, "that of a regression model")
+    return prediction

@@ -21,16 +21,14 @@ from fprior_jax._core.tracing import host_float64, inside_transformation
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
 from fprior_jax._data.columns import column_names, plain
+from fprior_jax._gp.evidence import Evidence, most_probable, promising_starts
+from fprior_jax._gp.pilot import raw_mean, with_known
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.acquisition._scores import log_improvement
 from fprior_jax.kernels import Kernel, Matern52
-from fprior_jax.last_layer._evidence import Evidence, most_probable, promising_starts
-from fprior_jax.last_layer._pilot import raw_mean, with_pins
-from fprior_jax.networks._shaping import formula_and_pins
-from fprior_jax.networks._stage import Formula
-from fprior_jax.targets import HierarchicalGP
-from fprior_jax.targets._base import check_columns
-from fprior_jax.targets._hierarchical import Belief
+from fprior_jax.networks.basis import formula_and_known
+from fprior_jax.networks.trend import Formula
+from fprior_jax.targets import Belief, HierarchicalGP, check_columns
 
 _MIN_PADDED, _MAX_ROWS = 64, 512
 _NUM_CANDIDATES, _NUM_STARTS = 2048, 8
@@ -99,7 +97,7 @@ def suggest(
 
     trend, evidence = _evidence(in_double(belief), x, y, size)
     shocks = most_probable(evidence, promising_starts(evidence))
-    first, sign = evidence.num_pins + len(x), np.float64(1 - 2 * minimize)
+    first, sign = evidence.num_known + len(x), np.float64(1 - 2 * minimize)
     for row in range(first, first + size):
         with host_float64():
             surrogate = _surrogate(evidence, shocks, trend, sign, low, high, first)
@@ -165,15 +163,15 @@ def _spread(y: np.ndarray) -> float:
 
 
 def _evidence(belief: Belief, x: np.ndarray, y: np.ndarray, spare: int) -> tuple[Formula, Evidence]:
-    trend, pins = formula_and_pins(belief, np.zeros(x.shape[1]), 1)
+    trend, known = formula_and_known(belief, np.zeros(x.shape[1]), 1)
     process, spread = belief.process, _spread(y)
-    x, y, variances = with_pins(pins, x, y, np.full_like(y, (_LEAST_NOISE * spread) ** 2))
+    x, y, variances = with_known(known, x, y, np.full_like(y, (_LEAST_NOISE * spread) ** 2))
     rows = np.arange(max(_MIN_PADDED, 2 ** math.ceil(math.log2(len(x) + spare))))
     present, rows = 1.0 * (rows < len(x)), np.minimum(rows, len(x) - 1)
     residuals = present[:, None] * (y[rows] - raw_mean(trend, x[rows]))
     spreads = process._spreads() if isinstance(process, HierarchicalGP) else np.zeros(0)
     parts = x[rows], residuals, variances[rows], np.log([spread]) + _LOG_NOISE, present
-    return trend, in_double(Evidence(process.kernel, spreads, *parts, len(pins.x)))
+    return trend, in_double(Evidence(process.kernel, spreads, *parts, len(known.x)))
 
 
 def _with_row(evidence: Evidence, row: int, point: np.ndarray, residual: float) -> Evidence:

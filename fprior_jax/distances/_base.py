@@ -23,7 +23,10 @@ class Distance(Component):
     def loss(
         self, state: PyTree, draws: Array, target_draws: Array, target: Any, x: Array
     ) -> tuple[Array, Array]:
-        """What to minimise in the network's `draws` at x, and the distance to report."""
+        """What to minimise in the network's `draws` at x, and the distance to report.
+
+        If it has a further parameter named `key`, that gets a new random key at each step.
+        """
         raise NotImplementedError
 
 

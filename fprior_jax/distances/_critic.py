@@ -14,11 +14,11 @@ import optax
 from fprior_jax._core import checks
 from fprior_jax._core.component import static
 from fprior_jax._core.numerics import safe_sqrt
+from fprior_jax._core.products import few_rows_product
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax._data import tables
 from fprior_jax.distances._base import Distance, as_vectors
-from fprior_jax.networks._products import few_rows_product
 
 Critic = Callable[[Array], Array]
 Layers = list[tuple[Array, Array]]

@@ -1,6 +1,6 @@
 """`laplace_posterior`: check the arguments, find the mode if need be, and draw around it."""
 
-import warnings
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,21 +9,22 @@ import numpy as np
 
 from fprior_jax import priors
 from fprior_jax._core import checks
+from fprior_jax._core.component import static
+from fprior_jax._core.errors import DivergenceError, warn
 from fprior_jax._core.memory import check_fits
 from fprior_jax._core.numerics import blown_up
+from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import ArrayLike, Key, PyTree
 from fprior_jax._data import tables
 from fprior_jax._run.process import check_not_forked
-from fprior_jax.estimation import _optimise
+from fprior_jax.estimation import optimise
 from fprior_jax.laplace._draws import Plan, drawn
 from fprior_jax.laplace._values_prior import ValuesPrior, values_prior
-from fprior_jax.likelihoods import Likelihood
-from fprior_jax.likelihoods._classes import ClassLikelihood
-from fprior_jax.networks import Network
-from fprior_jax.networks._network import network_for
-from fprior_jax.posterior import DivergenceError, FitWarning, Posterior
-from fprior_jax.sampling._problem import Problem
+from fprior_jax.likelihoods import ClassLikelihood, Likelihood
+from fprior_jax.networks import Linearised, Network, checked_network
+from fprior_jax.posterior import Posterior
+from fprior_jax.sampling import Problem, Solver
 from fprior_jax.targets import GP, Target
 
 _MIN_RANK, _MAX_RANK = 100, 2048
@@ -91,10 +92,10 @@ def laplace_posterior(
     check_not_forked()
     key, mode_key, points_key = jax.random.split(checks.key(key), 3)
     mask = tables.mask(mask)
-    network, chooses_scale = network_for(network, x, mask), prior is None
+    network, chooses_scale = checked_network(network, x, mask), prior is None
     if init is not None:
-        leaves = network._layout.flatten(init, "init")
-        network = network.replace(_fixed={path: leaves[path] for path in network._fixed})
+        leaves = network.layout.flatten(init, "init")
+        network = network.with_fixed({path: leaves[path] for path in network.fixed})
     if isinstance(prior, GP):
         has_labels = isinstance(likelihood, ClassLikelihood)
         count = network.num_outputs if has_labels else _num_targets(y)
@@ -108,17 +109,46 @@ def laplace_posterior(
     elif points is not None:
         raise ValueError("points is for a GP, but prior is not one. Leave it out.")
     prior = priors.gaussian(network) if prior is None else prior
-    problem = Problem.checked(
-        network, prior, likelihood, x, y, mask, _BATCH_SIZE, exposure, sample_weight
-    )
+    by_row: dict[str, Any] = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
+    problem = Problem.of(network, prior, likelihood, x, y, **by_row)
+    return _solve(key, mode_key, problem, init, num_draws, rank, chooses_scale)
+
+
+@saved()
+class Laplace(Solver):
+    """The solver that draws as `laplace_posterior` does, around a mode that it finds first.
+
+    Args:
+        num_draws, rank: As for `laplace_posterior`.
+    """
+
+    _: dataclasses.KW_ONLY
+    num_draws: int = static(default=100)
+    rank: int | None = static(default=None)
+
+    def solve(self, key: Key, problem: Problem) -> Posterior:
+        key, mode_key, _ = jax.random.split(checks.key(key), 3)
+        return _solve(key, mode_key, problem, None, self.num_draws, self.rank, False)
+
+
+def _solve(
+    key: Key,
+    mode_key: Key,
+    given: Problem,
+    init: PyTree | None,
+    num_draws: int,
+    rank: int | None,
+    chooses_scale: bool,
+) -> Posterior:
+    problem, network = given._prepared(_BATCH_SIZE), given.network
     num_draws = checks.count("num_draws", num_draws)
     plan = Plan(*_rank(problem, rank), num_draws, chooses_scale, is_trained=init is not None)
-    size = (2 * plan.rank + num_draws) * network._layout.size
+    size = (2 * plan.rank + num_draws) * network.layout.size
     check_fits("The directions and draws", size, "Lower rank or num_draws, or freeze some layers.")
 
     if init is None and chooses_scale:
         scale = drawn(key, problem, _mode(mode_key, problem), plan).scale
-        problem = problem.with_prior(priors.gaussian(network, scale))
+        problem = problem._with_prior(priors.gaussian(network, scale))
     position = _mode(mode_key, problem) if init is None else problem.start(key, init)
     found = drawn(key, problem, position, plan)
 
@@ -126,9 +156,9 @@ def laplace_posterior(
         _check(bool(diverged), float(found.least_ratio), plan)
     draws = jax.tree.map(lambda leaf: leaf[None], found.draws)
     own = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (1, num_draws, *leaf.shape)), found.own)
-    network = problem.network.replace(_centre=found.centre)
-    posterior = Posterior(network, likelihood, draws, own, diverged[None], None, problem.flat)
-    return posterior._named(x, y)
+    network = Linearised(problem.network, found.centre)
+    posterior = Posterior(network, given.likelihood, draws, own, diverged[None], None, problem.flat)
+    return given._named(posterior)
 
 
 def _num_targets(y: ArrayLike) -> int:
@@ -137,10 +167,10 @@ def _num_targets(y: ArrayLike) -> int:
 
 def _rank(problem: Problem, given: int | None) -> tuple[int, bool]:
     """The rank, and whether that is enough for all that the data can say."""
-    size, rows = problem.network._layout.size, len(problem.x)
+    size, rows = problem.network.layout.size, len(problem.x)
     rows += len(problem.prior.whitener) if isinstance(problem.prior, ValuesPrior) else 0
     whole = min(size, rows * problem.network.num_outputs + 10)  # spare ones steady the QR
-    affordable = min(_WORK // (rows * (size + 2 * problem.width)), int((_WORK / size) ** 0.5))
+    affordable = min(_WORK // (rows * (size + 2 * problem._width)), int((_WORK / size) ** 0.5))
     default = min(int(np.clip(affordable, _MIN_RANK, _MAX_RANK)), max(_BASIS_SIZE // size, 10))
     default = size if size <= _MAX_RANK else default
     rank = min(whole, default if given is None else checks.count("rank", given))
@@ -148,7 +178,7 @@ def _rank(problem: Problem, given: int | None) -> tuple[int, bool]:
 
 
 def _mode(key: Key, problem: Problem) -> PyTree:
-    found = _optimise(key, problem, 1, _NUM_STEPS, _LEARNING_RATE)
+    found = optimise(key, problem, 1, _NUM_STEPS, _LEARNING_RATE)
     own = jax.tree.map(lambda leaf: leaf[0, 0], found.likelihood_params)
     return problem.start(key, found.draw()) | {"likelihood": own}
 
@@ -160,9 +190,7 @@ def _check(diverged: bool, least_ratio: float, plan: Plan) -> None:
             "that x and y are on the scale on which they were trained."
         )
     if not plan.is_whole and least_ratio > 1:
-        warnings.warn(
+        warn(
             f"rank is {plan.rank}, but the data would narrow more directions than that, so the "
             "posterior is wider than it should be. Raise rank, or freeze some layers.",
-            FitWarning,
-            stacklevel=3,
         )

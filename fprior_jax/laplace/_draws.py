@@ -9,14 +9,12 @@ import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from fprior_jax._core.numerics import cholesky, matmul
-from fprior_jax._core.types import Array, Key, PyTree
+from fprior_jax._core.types import Array, Flat, Key, Params, PyTree
 from fprior_jax.laplace._curvature import Curvature, curvature
 from fprior_jax.laplace._linear import Linear, scales_of
 from fprior_jax.laplace._values_prior import ValuesPrior
-from fprior_jax.likelihoods._base import Params
-from fprior_jax.networks._layout import Flat
 from fprior_jax.priors import GaussianPrior
-from fprior_jax.sampling._problem import Problem
+from fprior_jax.sampling import Problem
 
 _SCALES = np.geomspace(1e-4, 1e6, 461)
 _REDUCTIONS, _NUM_PROBES = 1.4 ** -np.arange(12.0), 4
@@ -70,7 +68,7 @@ def drawn(key: Key, problem: Problem, position: PyTree, plan: Plan) -> Drawn:
     mean = centre
     if not plan.is_trained:
         mean = centre + _newton_step(linear, found, centre, own, scale, plan.is_whole)
-    rescaled = problem.network._layout.rescaled
+    rescaled = problem.network.layout.rescaled
     draws = jax.vmap(lambda step: rescaled(linear.units(mean + step)))(steps)
     return Drawn(rescaled(position["network"]), draws, own, scale, scale**2 * spectrum[0])
 

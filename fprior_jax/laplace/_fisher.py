@@ -3,11 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from fprior_jax._core.numerics import in_pieces, matmul, safe_sqrt
-from fprior_jax._core.types import Array, Key
-from fprior_jax.classification import all_logits
-from fprior_jax.likelihoods._base import Likelihood, Params
-from fprior_jax.likelihoods._classes import ClassLikelihood
+from fprior_jax._core.numerics import all_logits, in_pieces, matmul, safe_sqrt
+from fprior_jax._core.types import Array, Key, Params
+from fprior_jax.likelihoods import ClassLikelihood, Likelihood
 
 _NUM_SAMPLES = 64
 

@@ -7,15 +7,12 @@ import optax
 
 from fprior_jax._core.component import Component
 from fprior_jax._core.numerics import in_pieces
-from fprior_jax._core.types import Array, Key, PyTree
+from fprior_jax._core.types import Array, Flat, Key, Params, PyTree
 from fprior_jax.laplace._curvature import Term, row_pieces
 from fprior_jax.laplace._fisher import fisher_roots, whitened
 from fprior_jax.laplace._values_prior import ValuesPrior
-from fprior_jax.likelihoods._base import Params
-from fprior_jax.networks._layout import Flat
-from fprior_jax.priors import GaussianPrior, HierarchicalPrior, Prior
-from fprior_jax.priors._scaled import _FlatPrior
-from fprior_jax.sampling._problem import Problem
+from fprior_jax.priors import FlatPrior, GaussianPrior, HierarchicalPrior, Prior
+from fprior_jax.sampling import Problem
 
 _FLAT_SCALE, _OWN_STEPS, _MAX_PROBED = 1e3, 500, 1000
 
@@ -25,11 +22,11 @@ class Linear(Component):
     scales: Flat  # the prior's standard deviations, in the layout's units
 
     def vector(self, units: Flat) -> Array:
-        sampled = self.problem.network._layout.sampled
+        sampled = self.problem.network.layout.sampled
         return jnp.concatenate([(units[p.path] / self.scales[p.path]).ravel() for p in sampled])
 
     def units(self, vector: Array) -> Flat:
-        return jax.tree.map(jnp.multiply, self.problem.network._layout.split(vector), self.scales)
+        return jax.tree.map(jnp.multiply, self.problem.network.layout.split(vector), self.scales)
 
     def outputs(self, vector: Array, rows: Array) -> Array:
         params = self.problem.params({"network": self.units(vector)})
@@ -37,7 +34,7 @@ class Linear(Component):
 
     def all_outputs(self, vector: Array) -> Array:
         rows = jnp.arange(len(self.problem.x))
-        return in_pieces(lambda rows: self.outputs(vector, rows), rows, self.problem.width)
+        return in_pieces(lambda rows: self.outputs(vector, rows), rows, self.problem._width)
 
     @property
     def counts(self) -> Array:
@@ -79,10 +76,12 @@ class Linear(Component):
             values = whitened(roots[rows], self.outputs(vector, rows))
             return (jnp.sqrt(counts) * values).ravel()
 
-        pieces = row_pieces(len(problem.x), problem.width + rank * problem.network.num_outputs // 8)
-        terms = [Term(of_data, pieces, pieces[0].shape[1] * problem.width)]
+        pieces = row_pieces(
+            len(problem.x), problem._width + rank * problem.network.num_outputs // 8
+        )
+        terms = [Term(of_data, pieces, pieces[0].shape[1] * problem._width)]
         if isinstance(prior, ValuesPrior):
-            cost = len(prior.whitener) * problem.width
+            cost = len(prior.whitener) * problem._width
             terms += [Term(lambda _, vector: prior.errors(self.units(vector)), np.zeros(1), cost)]
         return terms
 
@@ -102,7 +101,7 @@ class Linear(Component):
             def along(rows: Array) -> Array:
                 return jax.jvp(lambda at: self.outputs(at, rows), (centre,), (step,))[1]
 
-            change = in_pieces(along, rows, self.problem.width)
+            change = in_pieces(along, rows, self.problem._width)
             both = self.fit(own, outputs + change, rows) + self.fit(own, outputs - change, rows)
             expected = jnp.sum(counts[:, None] * whitened(roots, change) ** 2) / 2
             return self.fit(own, outputs, rows) - both / 2 - expected
@@ -114,7 +113,7 @@ def scales_of(key: Key, prior: Prior) -> Flat:
     """Those of a Gaussian in the prior's place."""
     if isinstance(prior, GaussianPrior | HierarchicalPrior):
         return prior.scales
-    if isinstance(prior, _FlatPrior):
+    if isinstance(prior, FlatPrior):
         return {leaf.path: jnp.asarray(_FLAT_SCALE) for leaf in prior._layout.sampled}
 
     def variances(keys: Key) -> Flat:

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from fprior_jax import measurement, priors
 from fprior_jax._core.component import static
 from fprior_jax._core.numerics import cholesky, matmul, solve_lower
-from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
+from fprior_jax._core.types import Array, ArrayLike, Flat, Key, PyTree
 from fprior_jax._data import tables
 from fprior_jax.networks import Network
-from fprior_jax.networks._layout import Flat
 from fprior_jax.priors import GaussianPrior
 from fprior_jax.targets import GP
 
@@ -32,7 +31,7 @@ class ValuesPrior(GaussianPrior):
 
     def values(self, units: Flat) -> Array:
         params = self._layout.from_units(units, self._fixed)
-        return self.network._outputs(params, self.features)[:, : self.num_targets]
+        return self.network.outputs(params, self.features)[:, : self.num_targets]
 
     def errors(self, units: Flat) -> Array:
         """A vector that is N(0, I) under the GP."""
@@ -57,11 +56,11 @@ def values_prior(
     covariance = target.kernel(flat)
     variance, identity = jnp.diagonal(covariance).mean(), jnp.eye(len(points))
     return ValuesPrior(
-        network._layout,
-        network._fixed,
+        network.layout,
+        network.fixed,
         priors.gaussian(network, _SEARCH_SCALE).scales,
         network,
-        network._encoded(inputs),
+        network._features(inputs),
         target._mean_at(flat, num_targets),
         variance,
         solve_lower(cholesky(covariance + _NUGGET * variance * identity), identity),

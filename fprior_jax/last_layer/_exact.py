@@ -4,9 +4,9 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fprior_jax.last_layer._conjugate import Regression
-from fprior_jax.last_layer._pilot import Rows
-from fprior_jax.networks._basis import Basis
+from fprior_jax._gp.conjugate import Regression
+from fprior_jax._gp.pilot import Rows
+from fprior_jax.networks.basis import Basis
 
 _NUM_LEVELS = 32  # of an inferred noise, over which the exact moments are mixed
 _MAX_KERNELS = 25

@@ -1,4 +1,4 @@
-"""Draws of a last layer, which predict with one pass over the units."""
+"""Draws of a last layer, which predict with one pass over the basis."""
 
 import dataclasses
 from typing import Any, cast
@@ -10,9 +10,9 @@ from fprior_jax._core.component import static
 from fprior_jax._core.numerics import in_pieces, matmul, safe_sqrt
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array
-from fprior_jax.networks._basis import RESIDUAL, SHOCKS, WEIGHTS, Basis, Design
-from fprior_jax.posterior import Posterior, _Outputs
-from fprior_jax.prediction._regression import Moments
+from fprior_jax.networks.basis import RESIDUAL, SHOCKS, WEIGHTS, Basis, Design
+from fprior_jax.posterior import Outputs, Posterior
+from fprior_jax.prediction import Moments
 
 _MIN_GROUP = 4  # draws from which a Gaussian's spread can be judged
 
@@ -33,11 +33,11 @@ class LastLayerPosterior(Posterior):
     exact: bool = static()
     _num_kernels: int = static()  # equal runs of consecutive draws, each with one kernel
     # Of exact draws under a known kernel, for each of some noise levels: the weights' means and
-    # variances (levels, units, outputs), and that level (levels, outputs).
+    # variances (levels, functions, outputs), and that level (levels, outputs).
     _law: tuple[Array, Array, Array] | None
 
-    def _outputs(self, x: Array) -> _Outputs:
-        basis, count = cast(Basis, self.network._stage), self._num_kernels
+    def _outputs(self, x: Array) -> Outputs:
+        basis, count = cast(Basis, self.network), self._num_kernels
         groups = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[2:]), self._draws)
 
         def under_one_kernel(draws: dict[str, Array]) -> tuple[Array, Any, Any]:
@@ -49,7 +49,7 @@ class LastLayerPosterior(Posterior):
                 parts = outputs, self._moments(design), None if self.exact else sampled
                 return jax.tree.map(lambda a: a.swapaxes(0, 1), parts)
 
-            # Each piece factorises the anchors' covariance again, so they are large.
+            # Each piece factorises the inducing points' covariance again, so pieces are large.
             pieces = in_pieces(piece, x, self.network._width + len(draws[WEIGHTS]))
             return jax.tree.map(lambda a: a.swapaxes(0, 1), pieces)
 
@@ -59,14 +59,14 @@ class LastLayerPosterior(Posterior):
         elif self.exact and outputs.shape[1] >= _MIN_GROUP:
             moments = self._grouped(outputs)
         outputs, sampled = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), (outputs, sampled))
-        return _Outputs(outputs, moments, sampled)
+        return Outputs(outputs, moments, sampled)
 
     def _moments(self, design: Design) -> tuple[Array, Array] | None:
         if self._law is None:
             return None
         residual = jnp.sum(design.residual**2, axis=1, keepdims=True)
-        variances = matmul(design.units**2, self._law[1]) + residual
-        return design.mean + matmul(design.units, self._law[0]), safe_sqrt(variances)
+        variances = matmul(design.values**2, self._law[1]) + residual
+        return design.mean + matmul(design.values, self._law[0]), safe_sqrt(variances)
 
     def _grouped(self, outputs: Array) -> Moments:
         """Under each kernel the function is Gaussian, and its draws are centred on its mean."""

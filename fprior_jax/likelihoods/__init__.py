@@ -5,16 +5,18 @@ about unit size. Where `fit` does not standardise y, it moves that prior to suit
 """
 
 from fprior_jax.likelihoods._base import Likelihood
-from fprior_jax.likelihoods._classes import Bernoulli, Categorical
+from fprior_jax.likelihoods._classes import Bernoulli, Categorical, ClassLikelihood
+from fprior_jax.likelihoods._mixture import Mixture
 from fprior_jax.likelihoods._noise import Gaussian, Heteroscedastic, StudentT
 from fprior_jax.likelihoods._ordinal import Ordinal
 from fprior_jax.likelihoods._positive import LogNormal, NegativeBinomial, Poisson
-from fprior_jax.likelihoods._shaped import Bounded, Correlated, Mixture
+from fprior_jax.likelihoods._shaped import Bounded, Correlated
 
 __all__ = [
     "Bernoulli",
     "Bounded",
     "Categorical",
+    "ClassLikelihood",
     "Correlated",
     "Gaussian",
     "Heteroscedastic",

@@ -1,52 +1,74 @@
-"""What inference asks of a likelihood, and the prediction that its `log_prob` alone gives."""
+"""What inference asks of a likelihood, and what follows from its distribution."""
 
-from typing import Any, ClassVar, NoReturn, Self
+import contextlib
+from functools import partial
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core import checks
-from fprior_jax._core.component import Component, static
+from fprior_jax._core.component import Component
 from fprior_jax._core.tracing import float_type, traced
-from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._core.types import Array, ArrayLike, Key, Params
 from fprior_jax._data import tables
-from fprior_jax._data.columns import in_order
-from fprior_jax._data.labels import encode_labels
-from fprior_jax._data.scaler import Scaler
-from fprior_jax.prediction import Prediction
-from fprior_jax.prediction._base import observed
-
-Params = dict[str, Array]
+from fprior_jax._data.tables import refuse
+from fprior_jax.distributions import Distribution, Support
+from fprior_jax.prediction import DensityPrediction, Prediction, ShapedPrediction
 
 
 class Likelihood(Component):
     """An observation model. It may have parameters of its own, sampled with the network's.
 
-    A subclass needs only `log_prob`. Its predictions then have `functions` and `log_prob`, and
-    `fit` leaves y in its own units. For summaries such as `mean`, add `predict` and `rescale_y`.
+    A subclass needs only `distribution`, with `init` and `log_prior` if it has parameters. It then
+    has `log_prob` and a full prediction, and can be the noise of `Bounded`, `Correlated` or
+    `Mixture`.
 
-    Attributes:
-        rescale_y: Whether `fit` may shift and scale y to mean 0 and variance 1. Set it in the
-            class's body: True for noise around a function, False for counts or positive amounts.
-            If a class with `predict` leaves it unset, y is rescaled with a warning.
+    A subclass with only `log_prob` works too. Its predictions have `functions` and `log_prob`, and
+    `fit` leaves y in its own units. For summaries such as `mean`, add `predict` and `rescale_y`.
 
     Example:
         ```python
-        class Poisson(fp.likelihoods.Likelihood):
-            def log_prob(self, params, outputs, y):
-                return jax.scipy.stats.poisson.logpmf(y, jnp.exp(outputs)).sum(axis=-1)
+        class Counts(fp.likelihoods.Likelihood):
+            def distribution(self, params, outputs):
+                return fp.distributions.Poisson(log_mean=outputs)
 
 
         counts = np.random.default_rng(0).poisson(np.exp(1 + y))
-        model = fp.fit(key, x, counts, likelihood=Poisson(), effort=0.2)
-        rates = np.exp(model.predict(x).functions).mean(axis=(0, 1))
+        model = fp.fit(key, x, counts, likelihood=Counts(), effort=0.2)
+        low, high = model.predict(x).interval(0.9)
         ```
     """
 
-    rescale_y: ClassVar[bool | None] = None
-    _takes_exposure: ClassVar[bool] = False
-    _takes_gaps: ClassVar[bool] = False  # whether some of a row's targets may be NaN
+    @property
+    def rescale_y(self) -> bool | None:
+        """Whether `fit` may shift and scale y to mean 0 and variance 1.
+
+        By default it may if the support of `distribution` is all numbers, which no change of units
+        can leave. To choose, set `rescale_y = True` or `False` in the class's body. If a class has
+        `predict` and no `distribution`, and leaves it unset, y is rescaled with a warning.
+        """
+        support = self._support()
+        return None if support is None else support.is_real_line
+
+    @property
+    def is_conjugate(self) -> bool:
+        """Whether y, or its logarithm, is the function plus Gaussian noise with the usual prior.
+
+        The posterior under a GP is then drawn exactly. It is true of `Gaussian` and `LogNormal`,
+        and of a subclass that changes neither the density nor the noise's prior.
+        """
+        return False
+
+    @property
+    def _takes_exposure(self) -> bool:
+        return False
+
+    @property
+    def _takes_gaps(self) -> bool:
+        """Whether some of a row's targets may be NaN."""
+        return self._has_distribution() and self._inherits(Likelihood, "log_prob")
 
     def num_outputs(self, num_targets: int) -> int:
         """How many outputs the network needs for a `y` with this many columns."""
@@ -60,19 +82,73 @@ class Likelihood(Component):
         """The log prior density of its own parameters."""
         return jnp.zeros(())
 
+    def hyperparameters(self, params: Params) -> dict[str, Array]:
+        """What `Model.hyperparameters` shows of draws of its parameters: (..., targets) by name."""
+        return {}
+
+    def distribution(self, params: Params, outputs: Array) -> Distribution:
+        """The distribution of y (rows, targets), given one draw's outputs (rows, outputs)."""
+        raise NotImplementedError(
+            f"likelihood is a {type(self).__name__}, which has no distribution. Give it the method "
+            "distribution(self, params, outputs), which returns a fp.distributions.Distribution."
+        )
+
     def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
         """The log density (rows,) of y (rows, targets), given outputs (rows, outputs)."""
-        raise NotImplementedError(
-            f"likelihood is a {type(self).__name__}, which has no log_prob. Give it the method "
-            "log_prob(self, params, outputs, y), which returns a log density for each row."
-        )
+        if self._inherits(Likelihood, "distribution"):
+            raise NotImplementedError(
+                f"likelihood is a {type(self).__name__}, which has no log_prob. Give it the method "
+                "distribution(self, params, outputs), or else log_prob(self, params, outputs, y), "
+                "which returns a log density for each row."
+            )
+        return self._distribution(params, outputs).joint_log_prob(jnp.asarray(y))
 
     def predict(self, params: Params, outputs: Array, flat: bool) -> Prediction:
         """The mixture over draws of outputs (chains, draws, points, outputs).
 
         `params` has the same two leading axes, and `flat` says whether `y` was a vector.
         """
-        return DensityPrediction(outputs, self, params)
+        if self._inherits(Likelihood, "distribution"):
+            return DensityPrediction(outputs, self, params)
+        return ShapedPrediction.of(self, params, outputs, flat)
+
+    def _inherits(self, kind: type, *methods: str) -> bool:
+        """Whether these methods are still those of the class `kind`."""
+        return all(getattr(type(self), name) is getattr(kind, name) for name in methods)
+
+    def _has_distribution(self) -> bool:
+        """Whether it has one, which no subclass has overruled with another `log_prob`."""
+        for kind in type(self).__mro__:
+            if {"distribution", "log_prob"} & vars(kind).keys():
+                return kind is not Likelihood and "distribution" in vars(kind)
+        return False
+
+    def _distribution(self, params: Params, outputs: Array) -> Distribution:
+        made = self.distribution(params, outputs)
+        name = "what likelihood.distribution returns"
+        checks.instance(name, made, Distribution, "fp.distributions.Normal(outputs, 1.0)")
+        return made
+
+    def _support(self, *nums_targets: int) -> Support | None:
+        """That of its distribution, for the first number of targets that it takes, if any.
+
+        An end that depends on the parameters or the outputs is NaN, as are those of listed outcomes.
+        """
+        found = []
+
+        def trace(count: int) -> None:
+            outputs = jnp.zeros((1, self.num_outputs(count)))
+            own = self._distribution(self.init(count), outputs).support
+            is_listed = own.outcomes is not None
+            low, high = (np.nan if is_listed or traced(end) else end for end in (own.low, own.high))
+            found.append(Support(low, high, own.discrete and not is_listed))
+
+        for count in (nums_targets or (1, 2)) * self._has_distribution():
+            # `_check` reports any mistake, once the true number of targets is known.
+            with contextlib.suppress(ValueError, TypeError, IndexError):
+                jax.eval_shape(partial(trace, count))
+                return found[0]
+        return None
 
     def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray | None:
         """y (rows, targets) on the scale of the function, roughly, if that scale is known."""
@@ -103,26 +179,11 @@ class Likelihood(Component):
                 f"exposure is for counts, but the likelihood is {type(self).__name__}. Use "
                 "fp.likelihoods.Poisson() or NegativeBinomial(), or leave exposure out."
             )
-        if np.ndim(exposure) == 0:
-            exposure = checks.positive("exposure", exposure) + np.zeros(len(x))
-        exposure = tables.rows("exposure", exposure, keep)
-        if exposure.shape != (len(x), 1):
-            raise ValueError(
-                f"exposure has shape {exposure.shape}, but x has {len(x)} rows. Give one number, "
-                "or one for each row."
-            )
-        xp: Any = jnp if traced(exposure, keep) else np
-        exposure = exposure if keep is None else xp.where(keep[:, None], exposure, 1)
-        if not traced(exposure) and (exposure <= 0).any():
-            row = int(np.argmin(exposure))
-            raise ValueError(
-                f"exposure must be positive, but is {exposure[row, 0]:g} in row {row}. "
-                "Drop such rows."
-            )
-        return xp.log(exposure)
+        exposure = tables.exposure(exposure, len(x), keep)
+        return (jnp if traced(exposure) else np).log(exposure)
 
     def _has_predict(self) -> bool:
-        return type(self).predict is not Likelihood.predict
+        return not self._inherits(Likelihood, "predict", "distribution")
 
     def _row_log_probs(self, params: Params, outputs: Array, y: Array) -> Array:
         """`log_prob` as (rows,), also if it gives a term for each target, or only their total."""
@@ -148,6 +209,10 @@ class Likelihood(Component):
         if not self._takes_gaps:
             needs = f"the {type(self).__name__} likelihood needs every target"
             refuse(y, y != y, needs, "Drop such rows, or leave the likelihood to fit.")
+        if (support := self._support(y.shape[1])) is not None and not traced(y):
+            kind = "whole numbers" if support.discrete else "numbers"
+            needs = f"{type(self).__name__} needs {kind} from {support.low} to {support.high}"
+            refuse(y, support.excludes(y), needs, "Drop such rows, or use another likelihood.")
         # Tracing raises if a setting does not fit y, or if a user's own `log_prob` is amiss.
         jax.eval_shape(
             lambda outputs, y: self._row_log_probs(self.init(y.shape[1]), outputs, y),
@@ -166,53 +231,3 @@ class Likelihood(Component):
             "what likelihood.predict returns", prediction, Prediction, "a subclass of it"
         )
         return prediction
-
-
-def refuse(y: Array, wrong: Array, needs: str, remedy: str) -> None:
-    if not traced(y) and np.any(wrong):
-        row = int(np.argwhere(wrong)[0, 0])
-        raise ValueError(f"y holds {y[wrong][0]:g} in row {row}, but {needs}. {remedy}")
-
-
-def check_likelihood(likelihood: Any) -> None:
-    checks.instance("likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian()")
-
-
-class DensityPrediction(Prediction):
-    """The mixture over draws of a likelihood's `log_prob`. Its `functions` are the outputs."""
-
-    likelihood: Likelihood
-    params: Params
-    columns: tuple[Any, ...] = static(default=())
-    classes: tuple[Any, ...] | None = static(default=None)
-
-    def log_prob(self, y: ArrayLike) -> Array:
-        terms = self._draw_log_probs(y)
-        return jax.nn.logsumexp(terms, axis=(0, 1)) - jnp.log(terms.shape[0] * terms.shape[1])
-
-    def _draw_log_probs(self, y: ArrayLike) -> Array:
-        """Each draw's log density, (chains, draws, points)."""
-        y = (
-            in_order("y", y, self.columns)
-            if self.classes is None
-            else encode_labels(y, self.classes)
-        )
-        _, _, num_points, num_outputs = self._shape()
-        table = tables.targets(y, gaps=True)[0]
-        table = observed(table, (), num_points, table.shape[1], gaps=True)
-        self.likelihood._check(num_outputs, table)
-        return self._over_draws(tables.working("y", table))
-
-    @jax.jit
-    def _over_draws(self, y: Array) -> Array:
-        one_chain = jax.vmap(self.likelihood._row_log_probs, (0, 0, None))
-        return jax.vmap(one_chain, (0, 0, None))(self.params, self.values, y)
-
-    def _decoded(self, scaler: Scaler) -> "DensityPrediction":
-        return self.replace(columns=scaler.y_columns, classes=scaler.classes)
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(
-            f"The prediction has no {name!r}, because its likelihood has only log_prob. Use "
-            "functions and log_prob, or give the likelihood a predict method."
-        )

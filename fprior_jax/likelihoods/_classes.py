@@ -1,21 +1,20 @@
 """Likelihoods for class labels."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 
+from fprior_jax._core.numerics import all_logits
 from fprior_jax._core.records import saved
-from fprior_jax._core.types import Array
+from fprior_jax._core.types import Array, Params
 from fprior_jax._data.labels import encode_labels
-from fprior_jax.classification import ClassPrediction, all_logits
-from fprior_jax.likelihoods._base import Likelihood, Params
+from fprior_jax.classification import ClassPrediction
+from fprior_jax.likelihoods._base import Likelihood
 
 
 class ClassLikelihood(Likelihood):
-    """y holds one label for each row: 0, 1, 2 and so on."""
+    """What `Bernoulli` and `Categorical` share: the outputs are logits, and y is 0, 1, 2, ..."""
 
-    rescale_y: ClassVar[bool | None] = False
+    rescale_y = False
 
     def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
         log_probs = jax.nn.log_softmax(all_logits(outputs))

@@ -1,23 +1,22 @@
 """Likelihoods for numbers that are a function plus noise."""
 
 import dataclasses
-from typing import ClassVar, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fprior_jax import distributions
 from fprior_jax._core import checks
 from fprior_jax._core.component import assembled
-from fprior_jax._core.numerics import noise_log_prob
+from fprior_jax._core.numerics import LOG_NOISE_MEAN, LOG_NOISE_STD, noise_log_prob
 from fprior_jax._core.records import saved
-from fprior_jax._core.tracing import traced
-from fprior_jax._core.types import Array, ArrayLike, Key, Scalar
-from fprior_jax.likelihoods._base import Likelihood, Params
-from fprior_jax.prediction import RegressionPrediction
-from fprior_jax.prediction._law import Law
-
-_LOG_NOISE_MEAN, LOG_NOISE_STD = -1.5, 2.0
+from fprior_jax._core.tracing import precise, traced
+from fprior_jax._core.types import Array, ArrayLike, Key, Params, Scalar
+from fprior_jax.distributions import Distribution
+from fprior_jax.likelihoods._base import Likelihood
+from fprior_jax.prediction import Prediction, RegressionPrediction
 
 
 def per_target(name: str, value: Array, num_targets: int) -> None:
@@ -28,6 +27,13 @@ def per_target(name: str, value: Array, num_targets: int) -> None:
         )
 
 
+def exponentials(params: Params, inferred: str, name: str) -> dict[str, Array]:
+    """The exponential of a parameter under a new name, unless it was given and not inferred."""
+    if inferred not in params:
+        return {}
+    return {name: (jnp if traced(params) else np).exp(precise(params[inferred]))}
+
+
 def _degrees(df: ArrayLike) -> Array:
     return checks.real("df", df, 2, 1e3)  # at 2 and below, the noise has no standard deviation
 
@@ -35,8 +41,8 @@ def _degrees(df: ArrayLike) -> Array:
 class AdditiveNoise(Likelihood):
     """Noise added to the network's function: Gaussian, or Student's t if there is a `df`."""
 
-    rescale_y: ClassVar[bool | None] = True
-    _takes_gaps: ClassVar[bool] = True
+    rescale_y = True
+    _takes_gaps = True
     _unit: Array | None = dataclasses.field(default=None, kw_only=True)  # y's size; None for 1
 
     def _split(self, params: Params, outputs: Array) -> tuple[Array, Array]:
@@ -56,7 +62,7 @@ class AdditiveNoise(Likelihood):
         return 0.0 if self._unit is None else (jnp if traced(self._unit) else np).log(self._unit)
 
     def _log_noise_mean(self) -> Scalar:
-        return _LOG_NOISE_MEAN + self._log_unit()
+        return LOG_NOISE_MEAN + self._log_unit()
 
     def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
         return y
@@ -71,20 +77,21 @@ class AdditiveNoise(Likelihood):
         shocks = jax.random.normal(key, start["log_noise"].shape)
         return start | {"log_noise": self._log_noise_mean() + LOG_NOISE_STD * shocks}
 
+    def distribution(self, params: Params, outputs: Array) -> Distribution:
+        loc, log_scale = self._split(params, outputs)
+        if (df := getattr(self, "df", None)) is None:
+            return distributions.Normal(loc, log_scale=log_scale)
+        return distributions.StudentT(loc, log_scale=log_scale, df=df)
+
     def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
-        functions, log_scale = self._split(params, outputs)
-        df = getattr(self, "df", None)
-        if y.shape[-1] == 1:  # a row whose only target is missing is no row
-            return noise_log_prob(y - functions, log_scale, df).sum(axis=-1)
-        terms = noise_log_prob(jnp.where(jnp.isnan(y), 0, y) - functions, log_scale, df)
-        return jnp.where(jnp.isnan(y), 0, terms).sum(axis=-1)
+        if y.shape[-1] == 1 and self._inherits(AdditiveNoise, "distribution"):
+            # A row whose only target is missing is no row, so there are no gaps to look for.
+            return self.distribution(params, outputs).log_prob(y).sum(axis=-1)
+        return super().log_prob(params, outputs, y)
 
-    def _law(self, params: Params, outputs: Array) -> Law:
-        functions, log_scale = self._split(params, outputs)
-        log_scale = jnp.broadcast_to(log_scale, functions.shape)
-        return Law(jnp.zeros(()), functions[None], log_scale[None], getattr(self, "df", None))
-
-    def predict(self, params: Params, outputs: Array, flat: bool) -> RegressionPrediction:
+    def predict(self, params: Params, outputs: Array, flat: bool) -> Prediction:
+        if not self._inherits(AdditiveNoise, "distribution"):
+            return super().predict(params, outputs, flat)
         functions, log_scale = self._split(params, outputs)
         df = getattr(self, "df", None)
         return RegressionPrediction(functions, jnp.exp(log_scale), df=df, flat=flat)
@@ -113,6 +120,20 @@ class SameNoise(AdditiveNoise):
         scale = self._given()[1]
         return outputs, params["log_noise"][..., None, :] if scale is None else jnp.log(scale)
 
+    def hyperparameters(self, params: Params) -> dict[str, Array]:
+        name = "noise_std" if self._given()[0] == "noise_std" else "noise_scale"
+        return exponentials(params, "log_noise", name)
+
+    def _has_model_of(self, kind: type["SameNoise"]) -> bool:
+        """Whether it has the density, the parameters and the prior of the class `kind`."""
+        density = "distribution", "log_prob", "num_outputs", "_split", "_given", "_linked"
+        if not self._inherits(kind, "log_prior", *density) or hasattr(self, "df"):
+            return False
+        count = 1 if (scale := self._given()[1]) is None else np.size(scale)
+        return (
+            self._inherits(kind, "init") or self.init(count).keys() == kind.init(self, count).keys()
+        )
+
 
 @saved()
 class Gaussian(SameNoise):
@@ -123,6 +144,10 @@ class Gaussian(SameNoise):
     """
 
     noise_std: ArrayLike | None = None
+
+    @property
+    def is_conjugate(self) -> bool:
+        return self._has_model_of(Gaussian)
 
     def _given(self) -> tuple[str, Array | None]:
         return "noise_std", self.noise_std

@@ -1,21 +1,23 @@
 """The likelihood for a target with few values."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
+from fprior_jax import distributions
 from fprior_jax._core import checks
 from fprior_jax._core.numerics import noise_log_prob
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
-from fprior_jax._core.types import Array, ArrayLike, Key
-from fprior_jax.likelihoods._base import Likelihood, Params, refuse
+from fprior_jax._core.types import Array, ArrayLike, Key, Params
+from fprior_jax._data.outcomes import LOG_UNLISTED, places_of
+from fprior_jax._data.tables import refuse
+from fprior_jax.likelihoods._base import Likelihood
 from fprior_jax.prediction import OrdinalPrediction, Prediction
-from fprior_jax.prediction._ordinal import LOG_UNLISTED, Latent, places_of
 
 _PRIORS = {"log_noise": (-1.5, 2.0), "log_gaps": (0.0, 0.5)}  # means and standard deviations
 _MIN_SCALE = 2e-3
@@ -38,7 +40,8 @@ class Ordinal(Likelihood):
         - McCullagh (1980), *Regression Models for Ordinal Data*.
     """
 
-    rescale_y: ClassVar[bool | None] = False
+    rescale_y = False
+    _takes_gaps = False
     outcomes: ArrayLike
     _: dataclasses.KW_ONLY
     sensitivity: ArrayLike = 0.3
@@ -75,29 +78,33 @@ class Ordinal(Likelihood):
         count = len(self.outcomes)
         return ndtri(np.arange(1, count) / count) if self._cuts is None else self._cuts
 
-    def _latent(self, params: Params, outputs: Array) -> Latent:
+    def distribution(self, params: Params, outputs: Array) -> distributions.Ordinal:
         cuts, log_noise = jnp.asarray(self._typical_cuts()), params["log_noise"]
         runs = np.arange(len(cuts) - 1) * _NUM_GAPS // max(len(cuts) - 1, 1)
         widening = jnp.diff(cuts) * jnp.expm1(params["log_gaps"][..., runs])
         moves = jnp.cumulative_sum(widening, axis=-1, include_initial=True)
         # The cut nearest to zero stays, since f can move in its place.
         moves -= moves[..., jnp.abs(cuts).argmin(), None]
-        scale = _MIN_SCALE + jnp.exp(log_noise + self.sensitivity * outputs[..., 1])
-        return Latent(outputs[..., 0], scale, cuts + moves)
+        scale = _MIN_SCALE + jnp.exp(log_noise[..., None] + self.sensitivity * outputs[..., 1:])
+        cuts = cuts + (moves if moves.ndim == 1 else moves[..., None, None, :])
+        return distributions.Ordinal(outputs[..., :1], scale, cuts, self.outcomes)
 
     def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
-        places, listed = places_of(y[:, 0], self.outcomes)
-        return jnp.where(listed, self._latent(params, outputs).log_mass(places), LOG_UNLISTED)
+        listed = places_of(y[:, 0], self.outcomes)[1]
+        return jnp.where(listed, super().log_prob(params, outputs, y), LOG_UNLISTED)
 
-    def predict(self, params: Params, outputs: Array, flat: bool) -> OrdinalPrediction:
-        return OrdinalPrediction._of(self._latent(params, outputs), self.outcomes, flat)
+    def predict(self, params: Params, outputs: Array, flat: bool) -> Prediction:
+        if not self._inherits(Ordinal, "distribution"):
+            return super().predict(params, outputs, flat)
+        return OrdinalPrediction.of(self.distribution(params, outputs), flat)
 
     def _check(self, num_outputs: int, y: Array) -> None:
-        super()._check(num_outputs, y)
+        self.num_outputs(y.shape[1])
         if not traced(self, y):
             needs = f"the outcomes of Ordinal are {self.outcomes.tolist()}"
-            listed = places_of(y[:, 0], self.outcomes)[1]
+            listed = places_of(y[:, 0], self.outcomes)[1] | np.isnan(y[:, 0])
             refuse(y, ~listed[:, None], needs, "List every value that y can take.")
+        super()._check(num_outputs, y)
 
     def _adapted(self, y: np.ndarray, weights: np.ndarray | None) -> Self:
         self._check(2, y)
@@ -122,5 +129,7 @@ class Ordinal(Likelihood):
         return ((edges[1:] + edges[:-1]) / 2)[places_of(y[:, 0], self.outcomes)[0], None]
 
     def _exactly(self, prediction: Any) -> Prediction:
+        if not isinstance(prediction, OrdinalPrediction):
+            return prediction
         units = self.outcomes[:1], self.outcomes[-1:] - self.outcomes[:1]
         return prediction.replace(outcomes=self.outcomes, units=units)

@@ -1,34 +1,42 @@
 """Likelihoods for counts and positive amounts. The network's output is a logarithm."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fprior_jax import distributions
 from fprior_jax._core import checks
 from fprior_jax._core.numerics import noise_log_prob
 from fprior_jax._core.records import saved
-from fprior_jax._core.types import Array, ArrayLike, Key
-from fprior_jax.likelihoods._base import Likelihood, Params, refuse
-from fprior_jax.likelihoods._noise import SameNoise, per_target
-from fprior_jax.prediction import CountPrediction, LogNormalPrediction
-from fprior_jax.prediction._counts import count_log_prob
+from fprior_jax._core.types import Array, ArrayLike, Key, Params
+from fprior_jax._data.tables import refuse
+from fprior_jax.distributions import Distribution
+from fprior_jax.likelihoods._base import Likelihood
+from fprior_jax.likelihoods._noise import SameNoise, exponentials, per_target
+from fprior_jax.prediction import CountPrediction, LogNormalPrediction, Prediction
 
 _LOG_DISPERSION_MEAN, _LOG_DISPERSION_STD = -1.0, 2.0
 
 
 class CountLikelihood(Likelihood):
-    rescale_y: ClassVar[bool | None] = False
-    _takes_exposure: ClassVar[bool] = True
+    rescale_y = False
+    _takes_gaps = False
+
+    @property
+    def _takes_exposure(self) -> bool:
+        return self._inherits(CountLikelihood, "distribution")
 
     def _log_dispersion(self, params: Params) -> Array | None:
         return None
 
-    def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
-        return count_log_prob(y, outputs, self._log_dispersion(params)).sum(axis=-1)
+    def distribution(self, params: Params, outputs: Array) -> Distribution:
+        if (log_dispersion := self._log_dispersion(params)) is None:
+            return distributions.Poisson(log_mean=outputs)
+        return distributions.NegativeBinomial(log_mean=outputs, log_dispersion=log_dispersion)
 
-    def predict(self, params: Params, outputs: Array, flat: bool) -> CountPrediction:
+    def predict(self, params: Params, outputs: Array, flat: bool) -> Prediction:
+        if not self._inherits(CountLikelihood, "distribution"):
+            return super().predict(params, outputs, flat)
         log_dispersion = self._log_dispersion(params)
         dispersion = jnp.zeros(()) if log_dispersion is None else jnp.exp(log_dispersion)
         return CountPrediction(outputs, dispersion, flat=flat, poisson=log_dispersion is None)
@@ -88,6 +96,9 @@ class NegativeBinomial(CountLikelihood):
         logs = params.get("log_dispersion", jnp.zeros(0))
         return noise_log_prob(logs - _LOG_DISPERSION_MEAN, jnp.log(_LOG_DISPERSION_STD)).sum()
 
+    def hyperparameters(self, params: Params) -> dict[str, Array]:
+        return exponentials(params, "log_dispersion", "dispersion")
+
     def _draw_params(self, key: Key, num_targets: int) -> Params:
         logs = _LOG_DISPERSION_MEAN + _LOG_DISPERSION_STD * jax.random.normal(key, (num_targets,))
         return dict.fromkeys(self.init(num_targets), logs)
@@ -107,17 +118,23 @@ class LogNormal(SameNoise):
             number, one for each target, or None to infer it.
     """
 
-    rescale_y: ClassVar[bool | None] = False
-    _takes_gaps: ClassVar[bool] = False
+    rescale_y = False
+    _takes_gaps = False
     noise_std: ArrayLike | None = None
 
     def _given(self) -> tuple[str, Array | None]:
         return "noise_std", self.noise_std
 
-    def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
-        return super().log_prob(params, outputs, jnp.log(y)) - jnp.log(y).sum(axis=-1)
+    @property
+    def is_conjugate(self) -> bool:
+        return self._has_model_of(LogNormal)
 
-    def predict(self, params: Params, outputs: Array, flat: bool) -> LogNormalPrediction:
+    def distribution(self, params: Params, outputs: Array) -> Distribution:
+        return distributions.LogNormal(outputs, log_scale=self._split(params, outputs)[1])
+
+    def predict(self, params: Params, outputs: Array, flat: bool) -> Prediction:
+        if not self._inherits(LogNormal, "distribution"):
+            return super().predict(params, outputs, flat)
         return LogNormalPrediction(outputs, jnp.exp(self._split(params, outputs)[1]), flat=flat)
 
     def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray:

@@ -1,7 +1,9 @@
-"""Likelihoods that give noise a shape: several modes, bounds, or correlations between targets."""
+"""Likelihoods that give any noise bounds, or correlations between targets."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+import math
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,79 +14,46 @@ from fprior_jax._core.component import static
 from fprior_jax._core.numerics import matmul, noise_log_prob
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
-from fprior_jax._core.types import Array, ArrayLike, Key
-from fprior_jax.likelihoods._base import Likelihood, Params, refuse
-from fprior_jax.likelihoods._noise import Gaussian, Heteroscedastic, StudentT, per_target
+from fprior_jax._core.types import Array, ArrayLike, Key, Params
+from fprior_jax._data.tables import refuse
+from fprior_jax.distributions import Copula, Distribution, Support, Warped, Warping
+from fprior_jax.likelihoods._base import Likelihood
+from fprior_jax.likelihoods._noise import Gaussian, per_target
+from fprior_jax.likelihoods._ordinal import Ordinal
 from fprior_jax.prediction import Prediction, ShapedPrediction
-from fprior_jax.prediction._law import Law, as_observed
-from fprior_jax.prediction._support import Support
 
 
-class _FromLaw(Likelihood):
-    _takes_gaps: ClassVar[bool] = True
-
-    def _law(self, params: Params, outputs: Array) -> Law:
-        raise NotImplementedError
-
-    def log_prob(self, params: Params, outputs: Array, y: Array) -> Array:
-        law = self._law(params, outputs)
-        return law.log_prob(as_observed(jnp.asarray(y), law.support))
-
-    def predict(self, params: Params, outputs: Array, flat: bool) -> ShapedPrediction:
-        return ShapedPrediction._of(self._law(params, outputs), flat)
-
-
-@saved()
-class Mixture(_FromLaw, Heteroscedastic):
-    """Noise with several modes, or a skew: a mixture whose every part depends on the input.
-
-    For each target the network gives a function f, then an offset from f for each further
-    component, a noise output for each component, and a logit for each further one's weight.
-
-    Args:
-        num_components: At least 2. Components that the data do not need merge or fade.
-        sensitivity, min_std, df: Those of each component, as for `Heteroscedastic`.
-
-    References:
-        - Bishop (1994), *Mixture Density Networks*.
-    """
-
-    num_components: int = static(default=3)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.count("num_components", self.num_components, 2)
-
-    def num_outputs(self, num_targets: int) -> int:
-        return (3 * self.num_components - 1) * num_targets
-
-    def init(self, num_targets: int) -> Params:
-        start = super().init(num_targets)["log_noise"]
-        return {"log_noise": jnp.tile(start, (self.num_components, 1))}
-
-    def _law(self, params: Params, outputs: Array) -> Law:
-        count = self.num_components
-        parts = jnp.stack(jnp.split(outputs, 3 * count - 1, axis=-1))
-        first = jnp.zeros_like(parts[:1])
-        offsets = jnp.concatenate([first, parts[1:count] * jnp.exp(self._log_unit())])
-        log_noise = jnp.moveaxis(params["log_noise"], -2, 0)[..., None, :]
-        log_scales = self._floored(log_noise + self.sensitivity * parts[count : 2 * count])
-        log_weights = jax.nn.log_softmax(jnp.concatenate([first, parts[2 * count :]]), axis=0)
-        return Law(log_weights, parts[0] + offsets, log_scales, self.df)
+def check_noise(wrapper: Any, needs: str, suits: Callable[[Support], bool]) -> None:
+    """That a likelihood's `noise` has a distribution, whose support suits it."""
+    noise, kind = wrapper.noise, type(wrapper).__name__
+    checks.instance("noise", noise, Likelihood, "fp.likelihoods.StudentT()")
+    name = type(noise).__name__
+    if not noise._has_distribution():
+        raise TypeError(
+            f"noise is a {name}, which has no distribution behind its log_prob, and {kind} needs "
+            "one. Give it the method distribution(self, params, outputs) in place of log_prob."
+        )
+    # These depend on the whole of y, or tie its columns together, so they must be outermost.
+    is_outer = isinstance(noise, Bounded | Ordinal)
+    if is_outer or (isinstance(noise, Correlated) and not isinstance(wrapper, Bounded)):
+        raise TypeError(
+            f"noise is a {name}, which cannot go inside {kind}. The order is "
+            "Bounded(Correlated(Mixture(noise=...))), and Ordinal stands alone."
+        )
+    if not noise.rescale_y and (support := noise._support()) is not None and not suits(support):
+        raise TypeError(
+            f"noise must be one of the likelihoods with {needs}, such as StudentT, but got {name}."
+        )
 
 
-class _Around(_FromLaw):
-    """A likelihood that changes the law of another."""
+class _Around(Likelihood):
+    """A likelihood that changes the distribution of another."""
 
     noise: Any = dataclasses.field(default_factory=Gaussian)
 
-    def _check_noise(self, *others: type) -> None:
-        kinds = (Gaussian, StudentT, Heteroscedastic, Mixture, *others)
-        if type(self.noise) not in kinds:
-            raise TypeError(
-                f"noise must be one of {[kind.__name__ for kind in kinds]} from fp.likelihoods, "
-                f"but got {type(self.noise).__name__}."
-            )
+    def _own(self, params: Params) -> Params:
+        """Those that belong to the noise."""
+        return params
 
     def num_outputs(self, num_targets: int) -> int:
         return self.noise.num_outputs(num_targets)
@@ -93,13 +62,16 @@ class _Around(_FromLaw):
         return self.noise.init(num_targets)
 
     def log_prior(self, params: Params) -> Array:
-        return self.noise.log_prior(params)
+        return self.noise.log_prior(self._own(params))
+
+    def hyperparameters(self, params: Params) -> dict[str, Array]:
+        return self.noise.hyperparameters(self._own(params))
 
     def _draw_params(self, key: Key, num_targets: int) -> Params:
         return self.noise._draw_params(key, num_targets)
 
 
-@saved()
+@saved(noise="part")
 class Correlated(_Around):
     """Several targets whose noise is correlated within a row, by a Gaussian copula.
 
@@ -107,13 +79,19 @@ class Correlated(_Around):
     target that is missing in a row is integrated out.
 
     Args:
-        noise: Each target's own: `Gaussian`, `StudentT`, `Heteroscedastic` or `Mixture`.
+        noise: Each target's own: `Gaussian`, `StudentT`, `Heteroscedastic`, `Mixture`, or any
+            likelihood with a continuous `distribution`.
     """
 
-    rescale_y: ClassVar[bool | None] = True
-
     def __post_init__(self) -> None:
-        self._check_noise()
+        check_noise(self, "a continuous distribution", lambda support: not support.discrete)
+
+    @property
+    def rescale_y(self) -> bool | None:
+        return self.noise.rescale_y
+
+    def _own(self, params: Params) -> Params:
+        return {name: value for name, value in params.items() if name != "ties"}
 
     def init(self, num_targets: int) -> Params:
         if num_targets < 2:
@@ -121,45 +99,47 @@ class Correlated(_Around):
         return super().init(num_targets) | {"ties": jnp.zeros(num_targets * (num_targets - 1) // 2)}
 
     def log_prior(self, params: Params) -> Array:
-        own = {name: value for name, value in params.items() if name != "ties"}
-        return super().log_prior(own) + noise_log_prob(params["ties"], 0.0).sum()
+        return super().log_prior(params) + noise_log_prob(params["ties"], 0.0).sum()
 
     def _draw_params(self, key: Key, num_targets: int) -> Params:
         own_key, key = jax.random.split(key)
         ties = jax.random.normal(own_key, self.init(num_targets)["ties"].shape)
         return super()._draw_params(key, num_targets) | {"ties": ties}
 
-    def _law(self, params: Params, outputs: Array) -> Law:
-        law, ties = self.noise._law(params, outputs), params["ties"]
-        size = law.means.shape[-1]
+    def distribution(self, params: Params, outputs: Array) -> Distribution:
+        ties = params["ties"]
+        size = (1 + math.isqrt(1 + 8 * ties.shape[-1])) // 2  # there is a tie for each pair
         factor = jnp.zeros((*ties.shape[:-1], size, size)) + jnp.eye(size)
         factor = factor.at[..., *np.tril_indices(size, -1)].set(jnp.sinh(ties))
         factor /= jnp.linalg.norm(factor, axis=-1, keepdims=True)
         # A trace of independent noise keeps two copies of a target from being singular.
-        return law._replace(correlation=0.9999 * matmul(factor, factor.mT) + 1e-4 * jnp.eye(size))
+        correlation = 0.9999 * matmul(factor, factor.mT) + 1e-4 * jnp.eye(size)
+        return Copula(self.noise._distribution(self._own(params), outputs), correlation)
 
-    def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
-        return y
+    def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray | None:
+        return self.noise._linked(y, offset)
 
     def _sized(self, unit: np.ndarray) -> Self:
         return self.replace(noise=self.noise._sized(unit))
 
 
-@saved()
+@saved(noise="part")
 class Bounded(_Around):
     """Targets that are positive and skewed, or that pile up at a limit.
 
-    The network and `noise` describe a latent number, which `fit` standardises. Then y is
-    `knee * softplus` of it if there is a knee, and is clipped to the limits. A row at a limit
-    counts by its probability there, as in Tobit regression. The settings are in y's own units, and
-    each is a number or one for each target.
+    The network and `noise` describe a latent number, which `fit` standardises. Then y is a
+    warping of it, `knee * softplus`, and is clipped to the limits. A row at a limit counts by its
+    probability there, as in Tobit regression. The settings are in y's own units, and each is a
+    number or one for each target.
 
     Args:
-        noise: `Gaussian`, `StudentT`, `Heteroscedastic`, `Mixture` or `Correlated`. A target with
-            a limit is left out of the correlations.
+        noise: `Gaussian`, `StudentT`, `Heteroscedastic`, `Mixture`, `Correlated`, or any likelihood
+            whose `distribution` covers all numbers. A target with a limit is left out of the
+            correlations.
         low, high: Limits that y often equals, and never passes.
-        knee: Well below this y, effects and noise multiply; above it they add, which keeps the
-            mean and the variance finite. y is then positive, or at least `low`. 0 means no knee.
+        knee: The warping's `softness`, or 0 for no warping. Well below this y, effects and noise
+            multiply; above it they add, which keeps the mean and the variance finite. y is then
+            positive, or at least `low`.
 
     Example:
         ```python
@@ -169,16 +149,16 @@ class Bounded(_Around):
         ```
     """
 
-    rescale_y: ClassVar[bool | None] = False
+    rescale_y = False
     _: dataclasses.KW_ONLY
     low: ArrayLike = -np.inf
     high: ArrayLike = np.inf
     knee: ArrayLike = 0.0
-    _units: tuple[Array, Array, Array] | None = None  # the support's origin, shift and scale
+    _units: tuple[Array, Array, Array] | None = None  # the warping's origin, shift and scale
     _is_limited: bool = static(default=True)
 
     def __post_init__(self) -> None:
-        self._check_noise(Correlated)
+        check_noise(self, "a distribution over all numbers", lambda support: support.is_real_line)
         low, high = checks.numeric("low", self.low), checks.numeric("high", self.high)
         knee = checks.real("knee", self.knee, 0, closed=True, max_ndim=1)
         if not traced(low, high) and not np.all(low < high):
@@ -191,46 +171,63 @@ class Bounded(_Around):
             per_target(name, getattr(self, name), num_targets)
         return super().init(num_targets)
 
-    def _support(self, num_targets: int) -> Support:
+    def warping(self, num_targets: int) -> Warping:
+        """The map from the latent number to y."""
         xp: Any = jnp if traced(self) else np
-        bends = self.knee > 0
-        origin = xp.where(bends & xp.isfinite(self.low), self.low - 0.1 * self.knee, 0)
+        origin = xp.where((self.knee > 0) & xp.isfinite(self.low), self.low - 0.1 * self.knee, 0)
         origin, shift, scale = self._units or (origin, 0, 1)
-        parts = self.low, self.high, bends, origin, xp.where(bends, self.knee, 1), shift, scale
-        each = (xp.broadcast_to(part, (num_targets,)) for part in parts)
-        return Support(*each).replace(is_limited=self._is_limited)
+        parts = {"low": self.low, "high": self.high, "softness": self.knee}
+        parts |= {"origin": origin, "shift": shift, "scale": scale}
+        each = {name: xp.broadcast_to(part, (num_targets,)) for name, part in parts.items()}
+        return Warping(**each, _is_limited=self._is_limited)
 
-    def _law(self, params: Params, outputs: Array) -> Law:
-        law = self.noise._law(params, outputs)
-        return law._replace(support=self._support(law.means.shape[-1]))
+    def _warping_for(self, params: Params, outputs: Array) -> Warping:
+        made = jax.eval_shape(
+            lambda *both: self.noise._distribution(*both).moments(), params, outputs
+        )
+        return self.warping(jnp.broadcast_shapes((1,), *(part.shape for part in made))[-1])
+
+    def distribution(self, params: Params, outputs: Array) -> Distribution:
+        return Warped(self.noise._distribution(params, outputs), self._warping_for(params, outputs))
+
+    def predict(self, params: Params, outputs: Array, flat: bool) -> Prediction:
+        if not self._inherits(Bounded, "distribution"):
+            return super().predict(params, outputs, flat)
+        warping = self._warping_for(*jax.tree.map(lambda leaf: leaf[0, 0], (params, outputs)))
+        return ShapedPrediction.of(self.noise, params, outputs, flat, warping=warping)
+
+    def _support(self, *nums_targets: int) -> None:
+        """None, since `_check` knows the limits better: it allows for their rounding."""
 
     def _adapted(self, y: np.ndarray, weights: np.ndarray | None) -> Self:
         if self._units is not None:
             return self
         self._check(self.num_outputs(y.shape[1]), y)
-        support = self._support(y.shape[1])
-        # With a knee and a lower limit, the logarithm reaches down to a small excess over it.
-        origin = np.array(support.origin, float)
-        for place in np.flatnonzero(support.bends & np.isfinite(support.low)):
-            low, own = support.low[place], y[:, place]
+        warping = self.warping(y.shape[1])
+        # If y is warped above a lower limit, the logarithm reaches down to a small excess over it.
+        origin = np.array(warping.origin, float)
+        for place in np.flatnonzero((warping.softness > 0) & np.isfinite(warping.low)):
+            low, own = warping.low[place], y[:, place]
             excess = np.quantile(own[own > low] - low, 0.02) if np.any(own > low) else 0
-            origin[place] = low - max(excess, 1e-4 * (abs(low) + support.knee[place]))
-        z = np.ma.masked_array(support.replace(origin=origin).to_latent(y)[0], np.isnan(y))
+            origin[place] = low - max(excess, 1e-4 * (abs(low) + warping.softness[place]))
+        z = np.ma.masked_array(warping.replace(origin=origin).to_latent(y)[0], np.isnan(y))
         shift = np.ma.average(z, 0, weights).data
         scale = np.sqrt(np.ma.average((z - shift) ** 2, 0, weights).data)
         return self.replace(_units=(origin, shift, np.where(scale > 0, scale, 1)))
 
     def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
-        return np.where(np.isnan(y), y, self._support(y.shape[1]).to_latent(y)[0])
+        return np.where(np.isnan(y), y, self.warping(y.shape[1]).to_latent(y)[0])
 
     def _exactly(self, prediction: Any) -> Prediction:
-        support = self._support(prediction.values.shape[-1])
-        units = 0 * support.unit, support.unit
-        return prediction.replace(_law=prediction._law._replace(support=support), units=units)
+        if getattr(prediction, "_warping", None) is None:
+            return prediction
+        warping = self.warping(prediction.values.shape[-1])
+        units = 0 * warping.unit, warping.unit
+        return prediction.replace(_warping=warping, units=units)
 
     def _check(self, num_outputs: int, y: Array) -> None:
         super()._check(num_outputs, y)
         if not traced(self, y):
             needs = "Bounded needs it within low and high, and above 0 if it has a knee and no low"
-            wrong = self._support(y.shape[1]).sides(y) == 2
+            wrong = self.warping(y.shape[1]).sides(y) == 2
             refuse(y, wrong, needs, "Move the limits, or drop such rows.")

@@ -1,15 +1,10 @@
 """How near a matched prior came to its target, on points that matching never saw."""
 
-import jax
 import numpy as np
 
 from fprior_jax._core.component import Component
 from fprior_jax._core.records import saved
-from fprior_jax._core.tracing import fresh_views
-from fprior_jax._core.types import Array, Key, PyTree
-from fprior_jax.matching._matcher import Matcher, MatchState
 
-_NUM_DRAWS = 1024
 _FAINTEST = 1e-4  # the least variance, relative to the largest, of a pattern that is checked
 _MAX_MEAN_ERROR, _MAX_COVARIANCE_ERROR, _MIN_DETAIL = 0.3, 0.5, 0.1
 
@@ -30,6 +25,23 @@ class Fidelity(Component):
     covariance_error: float
     detail: float
 
+    @classmethod
+    def of(cls, draws: np.ndarray, wanted: np.ndarray) -> "Fidelity":
+        """Of (draws, points) from the prior and from the target."""
+        ours, theirs = (np.atleast_2d(np.cov(part, rowvar=False)) for part in (draws, wanted))
+        gap = np.sum((draws.mean(axis=0) - wanted.mean(axis=0)) ** 2)
+        patterns = np.linalg.eigh(theirs)[1]
+        # By the median, as a hierarchical target's faint patterns come from a few rough draws.
+        both = draws, wanted
+        found, sizes = (np.median(((f - f.mean(0)) @ patterns) ** 2, axis=0) for f in both)
+        checked = sizes > _FAINTEST * sizes.max()
+        ratios = found[checked] / sizes[checked]
+        return cls(
+            float(np.sqrt(gap / np.trace(theirs))),
+            float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)),
+            float(ratios.min(initial=1)),
+        )
+
     @property
     def misses(self) -> bool:
         return not (
@@ -43,30 +55,3 @@ class Fidelity(Component):
             f"the mean is off by {self.mean_error:.2f} standard deviations and the covariance by "
             f"{self.covariance_error:.0%}; the worst pattern has {self.detail:.0%} of its variance"
         )
-
-
-def measure(matcher: Matcher, key: Key, state: MatchState) -> Fidelity:
-    free = state._best.free if state._best else state._free
-    draws = _both_draws(fresh_views(matcher.replace(num_samples=_NUM_DRAWS)), key, free)
-    return compared(*(np.asarray(part, float).reshape(_NUM_DRAWS, -1) for part in draws))
-
-
-def compared(draws: np.ndarray, wanted: np.ndarray) -> Fidelity:
-    """Of (draws, points) from the prior and from the target."""
-    ours, theirs = (np.atleast_2d(np.cov(part, rowvar=False)) for part in (draws, wanted))
-    gap = np.sum((draws.mean(axis=0) - wanted.mean(axis=0)) ** 2)
-    patterns = np.linalg.eigh(theirs)[1]
-    # By the median, as a hierarchical target's faint patterns come from its few rough draws.
-    found, sizes = (np.median(((f - f.mean(0)) @ patterns) ** 2, axis=0) for f in (draws, wanted))
-    checked = sizes > _FAINTEST * sizes.max()
-    ratios = found[checked] / sizes[checked]
-    return Fidelity(
-        float(np.sqrt(gap / np.trace(theirs))),
-        float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)),
-        float(ratios.min(initial=1)),
-    )
-
-
-@jax.jit
-def _both_draws(matcher: Matcher, key: Key, free: PyTree) -> tuple[Array, Array]:
-    return matcher._both_draws(jax.random.fold_in(key, 2**31 - 1), free)

@@ -1,6 +1,5 @@
 """`match_prior`: a scan over the matcher's steps, or the same steps under the driver."""
 
-import warnings
 from functools import partial
 from typing import Any, cast
 
@@ -12,28 +11,24 @@ import optax
 from fprior_jax import measurement
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component
+from fprior_jax._core.errors import warn
 from fprior_jax._core.numerics import blown_up
 from fprior_jax._core.precision import rounded
 from fprior_jax._core.records import saved
-from fprior_jax._core.tracing import float_type, fresh_views, inside_transformation, traced
+from fprior_jax._core.tracing import float_type, fresh_views, inside_transformation
 from fprior_jax._core.trees import same_tree
-from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
+from fprior_jax._core.types import Array, ArrayLike, Key, PathLike, PyTree
 from fprior_jax._run.driver import drive
 from fprior_jax._run.process import check_not_forked
 from fprior_jax._run.progress import report_progress
 from fprior_jax.distances import Distance, Wasserstein
 from fprior_jax.matching._matcher import Matcher, MatchState, _Best
-from fprior_jax.matching._units import frame_for, limits_for
 from fprior_jax.networks import Network
-from fprior_jax.priors import Prior
-from fprior_jax.priors._base import as_given, prior_for
-from fprior_jax.storage._archive import PathLike
-from fprior_jax.storage._checkpoint import Checkpoint
+from fprior_jax.priors import Prior, as_given, prior_for
+from fprior_jax.storage.checkpoint import Checkpoint
 from fprior_jax.targets import Target
-from fprior_jax.targets._sampled import KEY_IGNORED, as_first_released, ignores_key
 
 _LABEL = "matching"
-_ANY_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 _DEEP = 6  # layers of weights from which a prior can lose its input
 
 
@@ -65,6 +60,7 @@ def match_prior(
     num_outputs: int | None = None,
     learning_rate: ArrayLike = 0.4,
     optimizer: optax.GradientTransformation | None = None,
+    frame: bool = True,
     state: MatchState | None = None,
     checkpoint: PathLike | None = None,
     checkpoint_seconds: float = 10.0,
@@ -74,8 +70,6 @@ def match_prior(
 
     If the target has a mean or known values, or if it or the points are too far from unit size for
     `prior` to get there, the tuned prior carries a frame that supplies them; see `prior.framed`.
-    That takes concrete numbers, so under `jit` close over the target and the points, or start from
-    a prior that has its frame.
 
     Args:
         key: A random key.
@@ -89,6 +83,7 @@ def match_prior(
         num_outputs: Match only this many leading outputs, which leaves noise outputs out.
         learning_rate: Where the prior's Adam starts; it decays to zero over `num_steps`.
         optimizer: An Optax optimiser to use in place of that Adam and its decay.
+        frame: False sets up no frame, and leaves the mean and the units to `network` and `prior`.
         state: Continue from an earlier result's `state`.
         checkpoint: A file in which to keep progress. After Ctrl-C or a kill, the same call
             carries on from it, to the result of an unbroken run. Any other call is refused.
@@ -116,19 +111,20 @@ def match_prior(
           Wasserstein Distance Minimization to Gaussian Processes*.
     """
     check_not_forked()
+    saver = Checkpoint(checkpoint, checkpoint_seconds)
+    aim: dict[str, Any] = {"target": target, "frame": frame} | saver.matched_as(target, prior)
     matcher = Matcher(
         network,
         prior,
-        target,
-        points,
+        points=points,
         distance=Wasserstein() if distance is None else distance,
         num_samples=num_samples,
         num_outputs=num_outputs,
         learning_rate=learning_rate,
         optimizer=optimizer,
+        **aim,
     )
     key, num_steps = checks.key(key), checks.count("num_steps", num_steps)
-    saver = Checkpoint(checkpoint, checkpoint_seconds)
     if inside_transformation(matcher, key, state):
         saver.refuse("under jit or vmap")
     if state is not None:
@@ -136,33 +132,15 @@ def match_prior(
     parts = {"network": network, "prior": prior, "target": target, "points": points}
     names = "distance", "num_samples", "num_outputs", "learning_rate", "optimizer"
     options = {name: getattr(matcher, name) for name in names}
+    options["frame"] = None if frame else False
     saver.open(lambda: parts | options | {"key": key, "num_steps": num_steps, "state": state})
-    if saver.version == 1:
-        matcher = matcher.replace(target=as_first_released(matcher.target))
-    elif network._stage is None and isinstance(prior, Prior):
-        matcher = _framed(matcher, saver)
-    return run_matcher(matcher, key, num_steps, state, saver, progress)
+    if saver.path is not None and (used := matcher._frame) is not None:
+        x = measurement.typical(matcher.points).reshape(-1, *matcher.network.input_shape)
+        saver.note_computed(lambda: used._mean(rounded(x[:8] - used.origin)))
+    return _run(matcher, key, num_steps, state, saver, progress)
 
 
-def _framed(matcher: Matcher, saver: Checkpoint) -> Matcher:
-    network, target, outputs = matcher.network, matcher.target, cast(int, matcher.num_outputs)
-    if traced(target, matcher.points):
-        return matcher
-    jax.eval_shape(matcher._sample_points, _ANY_KEY)  # a mistake shows before anything compiles
-    with jax.ensure_compile_time_eval():
-        x = measurement._typical(matcher.points).reshape(-1, *network.input_shape)
-        if ignores_key(target, x):
-            warnings.warn(KEY_IGNORED, RuntimeWarning, stacklevel=3)
-            return matcher
-        limits = limits_for(matcher.prior)
-        frame = frame_for(target, x, outputs, limits, codes=network._codes(x))
-        if frame is not None and saver.path is not None:
-            saver.note_computed(frame.mean(rounded(x[:8] - frame.origin)))
-    prior = matcher.prior.replace(_frame=None)
-    return matcher.replace(network=network.replace(_stage=frame), prior=prior)
-
-
-def run_matcher(
+def _run(
     matcher: Matcher,
     key: Key,
     num_steps: int,
@@ -180,7 +158,7 @@ def run_matcher(
         return _scan(matcher, key, first, fractions, progress)
     loop = _Loop(jax.device_put(matcher), key, fractions)
     result = drive(loop, loop.first(first, saver), saver.done, saver, progress=progress)
-    if sum(leaf.role == "weight" for leaf in network._layout.leaves) >= _DEEP:
+    if sum(leaf.role == "weight" for leaf in network.layout.leaves) >= _DEEP:
         _warn_if_flat(*jax.jit(Matcher._both_draws)(matcher, key, result.state._free))
     prior = as_given(prior_for(network, result.prior))  # which shares the network's frozen leaves
     return MatchResult(prior, jax.device_put(result.history), result.state)
@@ -219,25 +197,22 @@ class _Loop:
             return second.history[1:], second.state._free
 
         saver.check_code(probe)
-        if saver.version is None:
+        if not saver.is_resumed:
             return fresh
-        like = fresh.replace(history=np.zeros(saver.done))
-        if saver.version > 1:
-            return same_tree("checkpoint", saver.saved_progress(), like)
         if saver.done > self.num_steps:
             saver.reject()
-        return saver.version_1_progress(probe(), like)
+        like = fresh.replace(history=np.zeros(saver.done))
+        return same_tree("checkpoint", saver.progress(lambda: (like, probe())), like)
 
 
 def _warn_if_flat(draws: Array, wanted: Array) -> None:
     ours, theirs = (np.std(np.asarray(f), axis=1).mean() for f in (draws, wanted))
     if ours < 0.05 * theirs:
-        warnings.warn(
+        warn(
             f"The matched network's functions are flat: they vary {ours / theirs:.1%} as much as "
             "the target's. So many layers lose the input, and matching then has no gradient to "
             "follow. Start from a prior with scales near 1.5 for weights and 0.2 for biases.",
             RuntimeWarning,
-            stacklevel=4,
         )
 
 

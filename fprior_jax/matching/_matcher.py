@@ -1,7 +1,7 @@
 """Matching as a pure `init` and `step`."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,20 +10,24 @@ import optax
 
 from fprior_jax import measurement
 from fprior_jax._core import checks
-from fprior_jax._core.component import Component, static
+from fprior_jax._core.component import Component, assembled, static
+from fprior_jax._core.errors import warn
 from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import fresh_views, traced
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree, Scalar
 from fprior_jax._data import tables
 from fprior_jax.distances import Distance, Wasserstein, energy
 from fprior_jax.kernels import Periodic
-from fprior_jax.matching._units import StandardPoints, standard_target
-from fprior_jax.networks import Network
-from fprior_jax.networks._activations import FREQUENCY
-from fprior_jax.networks._frame import Frame
-from fprior_jax.networks._network import check_network
-from fprior_jax.priors._base import Prior, as_given, prior_for, sample_functions
-from fprior_jax.targets import Target
+from fprior_jax.matching._fidelity import Fidelity
+from fprior_jax.matching.framing import StandardPoints, frame_for, limits_for, standard_target
+from fprior_jax.networks import FREQUENCY, Framed, Network, checked_network
+from fprior_jax.networks.basis import Basis
+from fprior_jax.priors import Prior, as_given, prior_for, sample_functions
+from fprior_jax.targets import KEY_IGNORED, Target, ignores_key
+
+_NUM_COMPARED = 1024
+_ANY_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 
 saved()(optax.ScaleByAdamState)
 saved()(optax.EmptyState)
@@ -54,9 +58,9 @@ def checked_parts(
     network: Network, target: Any, points: Any, num_outputs: int | None
 ) -> tuple[Network, Any, Any, int]:
     """The same parts, each made to fit the others."""
-    check_network(network)
+    checked_network(network)
     target = adopt("target", target, "sample")
-    if isinstance(points, measurement._Cube):
+    if isinstance(points, measurement.Cube):
         points = points.widened(network.input_shape or (1,))
     elif hasattr(points, "shape"):
         points = measurement.fixed(points)
@@ -72,7 +76,10 @@ def checked_parts(
 
 
 class Matcher(Component):
-    """The pure `init` and `step` that `match_prior` scans over. Its arguments are the same."""
+    """The pure `init` and `step` that `match_prior` scans over. Its arguments are the same.
+
+    `tuned_prior` gives a state's prior, with the frame that keeps the target's mean and units.
+    """
 
     network: Network
     prior: Any
@@ -84,6 +91,8 @@ class Matcher(Component):
     num_outputs: int | None = static(default=None)
     learning_rate: ArrayLike = 0.4
     optimizer: optax.GradientTransformation | None = static(default=None)
+    frame: bool = static(default=True)
+    _in_float64: bool | None = static(default=None)
 
     def __post_init__(self) -> None:
         prior = prior_for(self.network, self.prior)
@@ -93,7 +102,7 @@ class Matcher(Component):
         network, target, points, num_outputs = checked_parts(
             self.network, self.target, self.points, self.num_outputs
         )
-        network = prior.framed(network)
+        network = prior.framed(network) if isinstance(prior._frame, Basis) else network
         if not jax.tree.leaves(jax.eval_shape(type(prior)._tunable, prior)):
             raise ValueError(
                 "prior has nothing to tune. Use one such as fp.priors.gaussian(network)."
@@ -106,6 +115,22 @@ class Matcher(Component):
             num_outputs=num_outputs,
             learning_rate=checks.positive("learning_rate", self.learning_rate),
         )
+        if self.frame and not (network.find(Framed) or network.find(Basis)):
+            self._set(prior=prior.replace(_frame=None))
+            self._set(prior=prior.replace(_frame=self._needed_frame(target)))
+        # Not every device has float64, so a frame that is traced asks for it only under an offset.
+        origin = 0 if self._frame is None or traced(self._frame.origin) else self._frame.origin
+        self._set(_in_float64=not traced(self._frame) or bool(np.any(origin)))
+
+    def _needed_frame(self, target: Any) -> Framed | None:
+        jax.eval_shape(self._sample_points, _ANY_KEY)  # a mistake shows before anything compiles
+        with jax.ensure_compile_time_eval():
+            x = measurement.typical(self.points).reshape(-1, *self.network.input_shape)
+            if ignores_key(target, x):
+                warn(KEY_IGNORED, RuntimeWarning)
+                return None
+            count, limits = cast(int, self.num_outputs), limits_for(self.prior)
+            return frame_for(target, x, count, limits, codes=self.network._codes(x))
 
     def init(self, key: Key) -> MatchState:
         """The state before the first step."""
@@ -145,6 +170,13 @@ class Matcher(Component):
         """The prior that a state stands for."""
         return as_given(self.prior._tuned(state._best.free if state._best else state._free))
 
+    def fidelity(self, key: Key, state: MatchState) -> Fidelity:
+        """How near a state's prior is to the target, by 1,024 draws of each on fresh points."""
+        free = state._best.free if state._best else state._free
+        many = assembled(type(self), vars(self) | {"num_samples": _NUM_COMPARED})
+        draws = _compared_draws(fresh_views(many), key, free)
+        return Fidelity.of(*(np.asarray(part, float).reshape(_NUM_COMPARED, -1) for part in draws))
+
     def _first_prior(self) -> Prior:
         """A learned activation starts at the target's period, which descent alone would miss."""
         fixed, kernel = self.prior._fixed, getattr(self.target, "kernel", None)
@@ -166,9 +198,12 @@ class Matcher(Component):
             draws = self._draws(train_key, state._free, x)
             critic = self.distance.train(critic_key, critic, draws, wanted[n:])
 
+        takes_key = checks.accepts(self.distance.loss, "key")
+        options = {"key": jax.random.fold_in(critic_key, 2**31 - 1)} if takes_key else {}
+
         def loss(free: PyTree) -> tuple[Array, Array]:
             draws = self._draws(prior_key, free, x)
-            return self.distance.loss(critic, draws, wanted[:n], self._aim, x)
+            return self.distance.loss(critic, draws, wanted[:n], self._aim, x, **options)
 
         gradient, reported = jax.grad(loss, has_aux=True)(state._free)
         updates, optimizer = self._optimizer(fraction).update(
@@ -184,23 +219,28 @@ class Matcher(Component):
 
     def _sample_points(self, key: Key) -> Array:
         points = self.points if self._frame is None else StandardPoints(self.points, self._frame)
-        return self.network.replace(_stage=None)._inputs(points.sample(key), name="points")
+        return self._inner._inputs(points.sample(key), name="points")
 
     @property
-    def _frame(self) -> Frame | None:
+    def _frame(self) -> Framed | None:
         """If there is one, points and functions are compared in the standard units inside it."""
-        return self.network._stage if isinstance(self.network._stage, Frame) else None
+        if isinstance(self.prior._frame, Framed):
+            return self.prior._frame if self.network.find(Framed) in (None, self.network) else None
+        return None
+
+    @property
+    def _inner(self) -> Network:
+        return self.network.network if isinstance(self.network, Framed) else self.network
 
     @property
     def _aim(self) -> Any:
-        return self.target if self._frame is None else standard_target(self.target, self._frame)
+        if self._frame is None:
+            return self.target
+        return standard_target(self.target, self._frame, bool(self._in_float64))
 
     def _draws(self, key: Key, free: PyTree, x: Array) -> Array:
-        network = (
-            self.network if self._frame is None else self.network.replace(_stage=self._frame.detail)
-        )
         prior = self.prior._tuned(free).replace(_frame=None)
-        draws = sample_functions(key, network, prior, x, self.num_samples)
+        draws = sample_functions(key, self._inner, prior, x, self.num_samples)
         return draws[..., : self.num_outputs]
 
     def _both_draws(self, key: Key, free: PyTree) -> tuple[Array, Array]:
@@ -212,3 +252,8 @@ class Matcher(Component):
 
     def _validate(self, key: Key, free: PyTree) -> Array:
         return energy(*self._both_draws(key, free))
+
+
+@jax.jit
+def _compared_draws(matcher: Matcher, key: Key, free: PyTree) -> tuple[Array, Array]:
+    return matcher._both_draws(jax.random.fold_in(key, 2**31 - 1), free)

@@ -2,34 +2,21 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
+from fprior_jax import measurement
 from fprior_jax._core import checks
+from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import PyTree
 from fprior_jax.kernels import Kernel
 from fprior_jax.likelihoods import Likelihood
-from fprior_jax.likelihoods._base import check_likelihood
-from fprior_jax.networks import Network
-from fprior_jax.networks._basis import RESIDUAL, WEIGHTS
-from fprior_jax.networks._builtin import MLP
-from fprior_jax.networks._layout import by_path
-from fprior_jax.networks._network import check_network
+from fprior_jax.networks import Network, checked_network
 from fprior_jax.sampling import SamplingState
+from fprior_jax.targets import Belief
 
 _COUNTS = "num_chains", "num_burnin", "num_draws", "thinning", "batch_size"
 SAMPLING_OPTIONS = "sampler", *_COUNTS, "shuffle"
-_RUNNING_OPTIONS = "mesh", "checkpoint_seconds"  # these do not change the posterior
-
-
-class Inherited(NamedTuple):
-    """The shapes of a perceptron that was passed, or of its prior or its chains."""
-
-    num_rows: int | None  # of the first layer; None for a network shaped by its target
-    num_inputs: int | None = None  # the same, less any cosines that are known to be among them
-    num_outputs: int = 0
-    likelihood: dict[str, Any] | None = None  # the chains' parameters for it
+RUNNING_OPTIONS = "mesh", "checkpoint_seconds"  # these do not change the posterior
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -47,30 +34,38 @@ class Arguments:
     monotonic: Any = None
     columns: Any = None
     match: bool = True
-    standardize: bool = True
+    prior_only: bool = False
+    standardize: bool | None = None
     return_to_prior: bool = True
     calibrate: bool | None = None
     effort: float = 1.0
     init: PyTree | None = None
     state: SamplingState | None = None
-    sampling: dict[str, Any]
+    sampling: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "Arguments":
+        own = [field.name for field in dataclasses.fields(cls) if field.name != "sampling"]
+        sampling = {name: value for name, value in options.items() if name not in own}
+        for name in sampling:
+            checks.one_of("each other option of fit", name, (*SAMPLING_OPTIONS, *RUNNING_OPTIONS))
+        return cls(sampling=sampling, **{name: options[name] for name in own if name in options})
 
     def __post_init__(self) -> None:
-        for name in self.sampling:
-            checks.one_of("each other option of fit", name, SAMPLING_OPTIONS + _RUNNING_OPTIONS)
-        self.sampling = {k: v for k, v in self.sampling.items() if k in SAMPLING_OPTIONS}
         for name, value in self.sampling.items():  # now, as choosing the recipe takes a moment
             if name in _COUNTS and (value is not None or name == "thinning"):
                 checks.count(name, value, minimum=0 if name == "num_burnin" else 1)
         self.effort = float(checks.positive("effort", self.effort))
         if self.likelihood is not None:
-            check_likelihood(self.likelihood)
+            checks.instance("likelihood", self.likelihood, Likelihood, "fp.likelihoods.Gaussian()")
         if self.network is not None:
-            check_network(self.network)
+            checked_network(self.network)
             if self.hidden is not None:
                 raise ValueError("hidden and network both say what to fit; pass only one.")
         if isinstance(self.target, Kernel):
             raise TypeError("target is a kernel. Pass the process: fp.targets.GP(kernel).")
+        if self.target is not None:
+            adopt("target", self.target, "sample")
 
     @property
     def states_no_function(self) -> bool:
@@ -78,31 +73,25 @@ class Arguments:
         return self.network is self.prior is self.target is None
 
     @property
-    def inherited(self) -> Inherited | None:
-        """`fit` suits its defaults to these, as they may come from a fit to other data."""
-        position = getattr(getattr(self.state, "sampler", None), "position", None)
-        layout = getattr(self.network or self.prior, "_layout", None)
-        if layout is not None:
-            shapes = {leaf.path: leaf.shape for leaf in layout.sampled}
-        elif isinstance(position, dict):
-            shapes = {path: np.shape(leaf)[1:] for path, leaf in position["network"].items()}
-        else:
-            shapes = {path: np.shape(leaf) for path, leaf in by_path(self.init)[0].items()}
-        if WEIGHTS in shapes and RESIDUAL in shapes:
-            basis = getattr(self.network, "_stage", getattr(self.prior, "_frame", None))
-            return Inherited(None, None if basis is None else basis.origin.size)
-        if self.network is not None and type(self.network.module) is not MLP:
-            return None
-        layers = [shapes.get(f"Dense_{depth}/kernel") for depth in range(len(shapes))]
-        if not (kernels := [shape for shape in layers if shape]):
-            return None
-        own = position["likelihood"] if isinstance(position, dict) else None
-        num_inputs = kernels[0][0] if self.network is None else self.network.input_shape[0]
-        return Inherited(kernels[0][0], num_inputs, kernels[-1][-1], own)
+    def source(self) -> Any:
+        """What the prior knows of the fit that made it, if one did."""
+        return getattr(self.prior, "_source", None)
+
+    @property
+    def standardizes(self) -> bool:
+        """A target is in the data's own units unless it is vague, and a prior in those it had."""
+        if self.standardize is not None:
+            return bool(self.standardize)
+        if self.target is not None and self.match:
+            belief = Belief.of(self.target)
+            return belief is not None and getattr(belief.process, "standardized", False)
+        return self.source is None or not self.source.scaler.raw
 
     def passed(self) -> dict[str, Any]:
         """Those that differ from `fit`'s signature, by name."""
         named = {k: v for k, v in vars(self).items() if k != "sampling" and v is not None}
+        if hasattr(self.points, "shape"):
+            named["points"] = measurement.fixed(self.points)
         unset = {k: getattr(Arguments, k) for k in named}
         changed = {k: v for k, v in named.items() if unset[k] is None or v != unset[k]}
         return changed | {k: "None" if v is None else v for k, v in self.sampling.items()}

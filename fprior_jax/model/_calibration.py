@@ -4,17 +4,43 @@ from typing import Any
 
 import numpy as np
 
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax.classification import ClassPrediction
-from fprior_jax.prediction import RegressionPrediction
-from fprior_jax.prediction._conformal import Conformal
+from fprior_jax.prediction import Conformal, RegressionPrediction
 
 _LEVEL = 0.9
 
 
-def held_out(num_rows: int, count: int) -> np.ndarray:
-    """A mask of the rows to check on."""
-    return np.random.default_rng(0).permutation(num_rows) < count
+@saved()
+class Calibration(Component):
+    """Keep some rows from the solver, and conformalize the model on them.
+
+    Args:
+        num_held_out: How many.
+        among: They are drawn at random from so many leading rows, so that a refit to more rows
+            holds out the same. By default, from all.
+        always: False leaves the model as it is unless its 90% intervals clearly miss 90% there.
+    """
+
+    num_held_out: int
+    among: int | None = None
+    always: bool = static(default=True)
+
+    def held_out(self, num_rows: int) -> np.ndarray:
+        """Their mask. If there are fewer rows than `among`, it holds the same share."""
+        among, count = (
+            int(self.among or num_rows),
+            checks.count("num_held_out", int(self.num_held_out)),
+        )
+        if count >= among:
+            raise ValueError(
+                f"num_held_out is {count}, which leaves none of {among} rows. Lower it."
+            )
+        among, count = min(among, num_rows), count * min(among, num_rows) // among
+        return np.pad(np.random.default_rng(0).permutation(among) < count, (0, num_rows - among))
 
 
 def check_can_calibrate(name: str, prediction: Any) -> None:

@@ -8,18 +8,20 @@ import numpy as np
 
 from fprior_jax import kernels, targets
 from fprior_jax._core.tracing import on_accelerator
+from fprior_jax._data.columns import signs_of
 from fprior_jax._data.dataset import Dataset
 from fprior_jax.model._arguments import Arguments
-from fprior_jax.model._defaults import Defaults, Regime
+from fprior_jax.model._defaults import IMAGES, LARGE, MAX_SMALL_ROWS, SMALL, Regime
 from fprior_jax.model._findings import Findings, findings
-from fprior_jax.networks._monotone import signs_of
+
+# There a step takes about as long with more chains and more rows, up to these many.
+_ACCELERATOR_CHAINS, _ACCELERATOR_BATCH = 16, 16_384
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
     data: Dataset
     given: Arguments
-    defaults: Defaults
 
     @property
     def has_labels(self) -> bool:
@@ -31,24 +33,16 @@ class Case:
 
     @property
     def is_large(self) -> bool:
-        return len(self.data.x) > self.defaults.max_small_rows
+        return len(self.data.x) > MAX_SMALL_ROWS
 
     @property
     def regime(self) -> Regime:
-        defaults = self.defaults
-        table = defaults.large if self.is_large else defaults.small
-        regime = defaults.images if self.has_images else table
-        if defaults.accelerator_chains is None or not on_accelerator():
+        regime = IMAGES if self.has_images else LARGE if self.is_large else SMALL
+        if not on_accelerator():
             return regime
-        # There a step takes about as long with more chains and more rows, up to these many.
-        batch_size = (
-            None if len(self.data.x) <= defaults.accelerator_batch else defaults.accelerator_batch
-        )
-        return dataclasses.replace(
-            regime,
-            num_chains=defaults.accelerator_chains,
-            batch_size=regime.batch_size if self.has_images else batch_size,
-        )
+        batch_size = None if len(self.data.x) <= _ACCELERATOR_BATCH else _ACCELERATOR_BATCH
+        batch_size = regime.batch_size if self.has_images else batch_size
+        return dataclasses.replace(regime, num_chains=_ACCELERATOR_CHAINS, batch_size=batch_size)
 
     @functools.cached_property
     def directions(self) -> tuple[int, ...]:
@@ -71,21 +65,27 @@ class Case:
 
     @functools.cached_property
     def findings(self) -> Findings:
-        return findings(self.data, self.given, self.defaults, is_free=not self.directions)
+        """Nothing is looked for where the user had a say in the function."""
+        given = self.given
+        if self.data.encoder is None or not (given.states_no_function and given.match):
+            return Findings()
+        found = findings(self.data, shapes_y=given.likelihood is None and not self.directions)
+        return Findings(found.lengthscales) if self.directions else found
 
     @functools.cached_property
     def belief(self) -> Any:
-        """The target that was stated; or a vague GP if the table suits one; or None."""
-        if self.given.target is not None or not self.findings.is_smooth:
-            return self.given.target
-        inputs = self.data.x.shape[1]
-        kernel = targets.vague_gp(inputs).kernel + kernels.Linear(variance=1 / inputs)
-        return targets.HierarchicalGP(kernel, spread=self.defaults.gp_spread)
+        """The target that may shape the network, if nothing asks for another or for matching.
 
-    @property
-    def may_shape(self) -> bool:
-        """Whether there is a belief, and nothing asks for another network or for matching."""
+        It is the one that was stated, or else a vague GP if the table suits one.
+        """
         given = self.given
         parts = given.network, given.hidden, given.prior, given.distance
-        is_plain = given.match and all(part is None for part in parts) and not self.directions
-        return self.defaults.honours_beliefs and is_plain and self.belief is not None
+        if not given.match or any(part is not None for part in parts) or self.directions:
+            return None
+        if given.target is not None:
+            return given.target
+        if not (self.findings.is_smooth and given.standardizes and given.points is None):
+            return None
+        inputs = self.data.x.shape[1]
+        kernel = targets.vague_gp(inputs).kernel + kernels.Linear(variance=1 / inputs)
+        return targets.HierarchicalGP(kernel, spread=2.0, standardized=True)

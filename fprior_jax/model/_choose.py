@@ -1,97 +1,99 @@
-"""From the data and the arguments to a `Recipe`. docs/method.md has these rules as two tables."""
+"""From the data and the arguments to a `Recipe`. docs/method.md has these rules as tables."""
 
-import warnings
-from typing import Any, cast
+import dataclasses
+from typing import Any
 
 import numpy as np
 
-from fprior_jax import distances, likelihoods, networks, priors, targets
-from fprior_jax._core.records import RECORDS
+from fprior_jax import distances, measurement, networks, targets
+from fprior_jax._core.errors import warn_unused
 from fprior_jax._core.trees import adopt
-from fprior_jax._data.dataset import Dataset, filled
-from fprior_jax._data.scaler import Scaler
-from fprior_jax.last_layer._pilot import is_conjugate
-from fprior_jax.likelihoods import Likelihood
-from fprior_jax.likelihoods._classes import ClassLikelihood
-from fprior_jax.matching._units import far_from_unit
-from fprior_jax.model import _away, _beliefs, _relevance
-from fprior_jax.model._arguments import Arguments
-from fprior_jax.model._calibration import held_out
+from fprior_jax._core.types import ArrayLike
+from fprior_jax._data.relevance import input_factors
+from fprior_jax.likelihoods import ClassLikelihood, Likelihood
+from fprior_jax.matching.framing import far_from_unit
+from fprior_jax.model._arguments import RUNNING_OPTIONS, Arguments
+from fprior_jax.model._calibration import Calibration
 from fprior_jax.model._case import Case
-from fprior_jax.model._chains import last_layer_chains, network_chains
-from fprior_jax.model._defaults import Defaults
+from fprior_jax.model._frames import in_data_frame, linked
+from fprior_jax.model._matching import Matching, Scales, Shaping, needed_outputs
 from fprior_jax.model._observation import default_likelihood
-from fprior_jax.model._recipe import FIRST_WEIGHTS, Recipe
+from fprior_jax.model._reading import default_scaler, read
+from fprior_jax.model._recipe import Recipe
+from fprior_jax.model._solving import default_solver
 from fprior_jax.model._survey import detailed_inputs
-from fprior_jax.networks import Network
-from fprior_jax.networks._builtin import Builtin
-from fprior_jax.networks._detail import Detail, detail_of
-from fprior_jax.networks._frame import Frame
-from fprior_jax.posterior import FitWarning
-from fprior_jax.targets._hierarchical import Belief
-from fprior_jax.targets._sampled import KEY_IGNORED, as_first_released, ignores_key
+from fprior_jax.networks import Cosines, Framed, Network
+from fprior_jax.networks.basis import Basis, can_shape
+from fprior_jax.tables import Rows
+from fprior_jax.targets import KEY_IGNORED, HierarchicalGP, ignores_key
+
+BY_ROW = "mask", "sample_weight", "exposure"
+_MANY_ROWS = 20_000  # from here on, the network is twice as wide
+_MAX_HELD_OUT = 250
+# Under ReLU, heat raises inferred scales, whose product steepens the logits and so adds heat.
+_HELD_SHAPE = 1e4
 
 
-def choose(data: Dataset, given: Arguments, defaults: Defaults) -> Recipe:
+def choose_recipe(x: ArrayLike, y: ArrayLike, **options: Any) -> Recipe:
+    """The recipe that `fit` would run on these data, without running it.
+
+    Args:
+        x, y, **options: As for `fit`, less those that only concern a run: `recipe`, `checkpoint`,
+            `checkpoint_seconds`, `mesh` and `progress`.
+
+    Example:
+        ```python
+        recipe = fp.choose_recipe(x, y, effort=0.2)
+        print(recipe)
+        model = fp.fit(key, x, y, recipe=recipe.replace(return_to_prior=False))
+        ```
+    """
+    running = ("recipe", "checkpoint", "progress", *RUNNING_OPTIONS)
+    if wrong := [name for name in options if name in running]:
+        raise ValueError(f"{wrong[0]} is no part of a recipe. Pass it to fit.")
+    by_row = {name: options.pop(name, None) for name in BY_ROW}
+    return choose(x, y, by_row, Arguments.of(options))[0]
+
+
+def choose(
+    x: ArrayLike, y: ArrayLike, by_row: dict[str, Any], given: Arguments
+) -> tuple[Recipe, Rows]:
     """Each part is the one that was passed, or else the default for these data."""
-    case = Case(data, given, defaults)
+    names = [*given.passed()]
+    if not given.match:
+        unused = [name for name in ("target", "points", "distance") if name in names]
+        warn_unused(unused, "match=False takes the prior as it is")
+        given = dataclasses.replace(given, target=None, points=None, distance=None)
+    case = Case(read(x, y, by_row, given), given)
     _check_directions(case)
-    if given.match and ignores_key(given.target, data.x[:16]):
+    if ignores_key(given.target, case.data.x[:16]):
         raise ValueError(KEY_IGNORED)
-    network = given.network or _beliefs.network_of(given.prior)
-    network = None if network is None else network._for(data.x.shape[1:])
-    scaler = _scaler(case, network)
-    x, y = scaler._transform(data)
-    y_shift = 0.0 if given.standardize else scaler.y_shift  # the target knows nothing of this one
-    num_held_out = _num_held_out(case)
-    sampled = ~held_out(len(x), num_held_out)
-
-    shaped = None
-    if case.may_shape:
-        likelihood, sizes = _observation_model(case, y, network, shaped=True)
-        shaped = _beliefs.shaped_network(case, likelihood, x, y, sizes, y_shift)
-    if shaped is None:
-        likelihood, sizes = _observation_model(case, y, network, shaped=False)
-        is_default, network = network is None, network or _network(case, sizes[1])
-        network = _beliefs.framed_network(case, network, likelihood, x, y, sizes[0], y_shift)
-        network = _with_detail(case, network, x) if is_default else network
-    network = cast(Network, shaped or network)
-    prior = given.prior
-    if prior is None:
-        prior = priors.gaussian(network).replace(_frame=None if shaped is None else shaped._stage)
-    matching = _matching(case, shaped is not None)
-    sampling = (
-        network_chains(case, likelihood, network)
-        if shaped is None
-        else last_layer_chains(case, likelihood)
+    network = _given_network(case)
+    rows = Rows(case.data, default_scaler(case, network))
+    is_shaped = case.belief is not None and can_shape(case.belief, rows.x)
+    likelihood = _likelihood(case, rows, network, is_shaped)
+    network = None if is_shaped else _network(case, rows, network, likelihood)
+    solver = default_solver(case, likelihood, network)
+    matching: Any = _shaping(case) if is_shaped else None
+    if given.match and not is_shaped:
+        matching = _matching(case, getattr(solver, "pads_rows", False))
+    returns = given.return_to_prior
+    if returns and not given.match and given.source is not None:
+        returns = given.source.reversion or False
+    recipe = Recipe(
+        rows.scaler,
+        network,
+        likelihood,
+        solver,
+        matching,
+        given.prior,
+        None if is_shaped else _scales(case),
+        returns,
+        _calibration(case),
+        tuple(sorted([*names, *case.data.by_row])),
+        len(rows),
     )
-    input_factors = None if shaped else _input_factors(case, likelihood, x[sampled], y, sampled)
-    return Recipe(
-        given=tuple(sorted([*given.passed(), *data.by_row])),
-        num_rows=len(x),
-        scaler=scaler,
-        network=network,
-        likelihood=likelihood,
-        prior=prior,
-        **matching,
-        matched_outputs=sizes[0],
-        input_factors=input_factors,
-        scale_shape=_scale_shape(case, network, input_factors),
-        gibbs_every=defaults.gibbs_every,
-        **sampling,
-        length_share=1.0,
-        pads_rows=defaults.pads_rows and _may_pad(network, likelihood, shaped is not None),
-        num_held_out=num_held_out,
-        num_first_rows=len(x),
-        reversion=_away.reversion(case, network, matching["target"], x[sampled], sizes[0]),
-    )
-
-
-def _may_pad(network: Network, likelihood: Likelihood, is_shaped: bool) -> bool:
-    """A user's own code may count on the number of rows, as with a known noise for each."""
-    if is_shaped:
-        return is_conjugate(likelihood)
-    return isinstance(network._forward, Builtin) and type(likelihood) in RECORDS
+    return recipe, rows
 
 
 def _check_directions(case: Case) -> None:
@@ -104,84 +106,61 @@ def _check_directions(case: Case) -> None:
         )
 
 
-def _scaler(case: Case, network: Network | None) -> Scaler:
-    standardize = bool(case.given.standardize)
-    codes = False if network is None else network._codes(case.data.x)
-    rescale_y = standardize and not case.has_labels and _may_rescale_y(case.given.likelihood)
-    rescale_y &= case.given.likelihood is not None or not case.findings.keeps_units
-    scaler = Scaler._for(case.data, inputs=np.logical_not(codes) & standardize, targets=rescale_y)
-    if standardize or not _float32_blurs_y(case):
-        return scaler
-    return scaler.replace(y_shift=np.atleast_1d(np.nanmean(case.data.y, axis=0)), rescales_y=True)
+def _given_network(case: Case) -> Network | None:
+    """The user's, or else the one that their prior was made for, if it knows."""
+    given, network = case.given, case.given.network
+    if network is None and isinstance(basis := getattr(given.prior, "_frame", None), Basis):
+        return basis
+    if network is None and (earlier := getattr(given.source, "network", None)) is not None:
+        is_same = given.hidden is None or tuple(given.hidden) == earlier.module.hidden
+        network = earlier if is_same else None
+    return None if network is None else network._for(case.data.x.shape[1:])
 
 
-def _float32_blurs_y(case: Case) -> bool:
-    """Whether y has so large an offset that it must be taken out, and out of the target too."""
-    given, y = case.given, case.data.y
-    is_additive = not case.has_labels and (given.likelihood or likelihoods.Gaussian()).rescale_y
-    is_additive = is_additive and not case.findings.keeps_units
-    follows = given.match and (given.target is None or Belief.of(given.target) is not None)
-    y = filled(y)
-    blurs = np.any(np.abs(y.mean(axis=0)) > 1e3 * y.std(axis=0)) and np.any(np.ptp(y, axis=0))
-    return bool(case.defaults.honours_beliefs and is_additive and follows and blurs)
-
-
-def _observation_model(
-    case: Case, y: np.ndarray, network: Network | None, shaped: bool
-) -> tuple[Likelihood, tuple[int, int]]:
-    """The likelihood, with the number of outputs that the target describes, and that it needs."""
-    likelihood = case.given.likelihood or default_likelihood(case, y, network, shaped)
-    likelihood = likelihood._adapted(y.reshape(len(y), -1), case.data.weights)
-    count = _num_outputs(case, likelihood, network)
-    likelihood._check(count, y.reshape(len(y), -1))
-    values = _beliefs.linked(case, likelihood, y)
-    is_raw = not (case.given.standardize and likelihood.rescale_y)
-    if (
-        case.defaults.honours_beliefs
-        and is_raw
-        and values is not None
-        and likelihood.init(values.shape[1])
-    ):
-        spread = _beliefs.spread_of(values)
-        likelihood = likelihood._sized(spread) if far_from_unit(spread) else likelihood
-    return likelihood, (count if case.has_labels else min(case.data.num_targets, count), count)
-
-
-def _may_rescale_y(likelihood: Likelihood | None) -> bool:
-    if likelihood is None:
-        return True
-    if likelihood._has_predict() and likelihood.rescale_y is None:
-        warnings.warn(
-            f"The likelihood {type(likelihood).__name__} does not say whether y may be rescaled, "
-            "so fit standardises y, which is wrong for counts or positive amounts. In its class, "
-            "set rescale_y = True or rescale_y = False.",
-            FitWarning,
-            stacklevel=6,
-        )
-        return True
-    return likelihood._has_predict() and bool(likelihood.rescale_y)
-
-
-def _num_outputs(case: Case, likelihood: Likelihood, network: Network | None) -> int:
-    """How many the likelihood needs."""
-    if case.data.classes is None or not isinstance(likelihood, ClassLikelihood):
-        return likelihood.num_outputs(case.data.num_targets)
-    num_classes, binary = len(case.data.classes), isinstance(likelihood, likelihoods.Bernoulli)
-    if binary and num_classes > 2:
-        raise ValueError(f"y has {num_classes} classes, but Bernoulli has two. Use Categorical.")
-    needed = 1 if binary else num_classes
-    if network is not None and network.num_outputs != needed:
+def _likelihood(case: Case, rows: Rows, network: Network | None, is_shaped: bool) -> Likelihood:
+    y = rows.y.reshape(len(rows), -1)
+    likelihood = case.given.likelihood or default_likelihood(case, rows.y, network, is_shaped)
+    likelihood = likelihood._adapted(y, rows.sample_weight)
+    count = needed_outputs(likelihood, rows)
+    if network and isinstance(likelihood, ClassLikelihood) and network.num_outputs != count:
         raise ValueError(
-            f"network has {network.num_outputs} outputs, but y has {num_classes} classes, for "
-            f"which {type(likelihood).__name__} needs {needed}. Build it with that many."
+            f"network has {network.num_outputs} outputs, but y has {len(case.data.classes or ())} "
+            f"classes, for which {type(likelihood).__name__} needs {count}. Build it with that "
+            "many."
         )
-    return needed
+    likelihood._offset(rows.exposure, y)
+    likelihood._check(count, y)
+    values, is_raw = linked(likelihood, rows), rows.scaler.raw or not likelihood.rescale_y
+    if not (is_raw and values is not None and likelihood.init(values.shape[1])):
+        return likelihood
+    # A target that never varies gets its own size, or 1.
+    spread = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.abs(values[0]))
+    spread = np.where(spread > 0, spread, 1)
+    return likelihood._sized(spread) if far_from_unit(spread) else likelihood
 
 
-def _network(case: Case, num_outputs: int) -> Network:
-    shape, defaults = case.data.x.shape, case.defaults
-    activation = defaults.label_activation if case.has_labels else defaults.activation
-    is_wide = shape[0] >= defaults.many_rows and not case.has_images
+def _network(case: Case, rows: Rows, network: Network | None, likelihood: Likelihood) -> Network:
+    """With any directions, the frame that a vague target needs, and cosines for fine detail."""
+    given, count = case.given, needed_outputs(likelihood, rows)
+    network = network or _default_network(case, count)
+    if case.directions:
+        directions = dict(enumerate(case.directions))
+        network = networks.monotone(network, directions, num_outputs=rows.num_functions(count))
+    if given.match and given.target is None:
+        network = in_data_frame(network, given.prior, likelihood, rows)
+    if not (waves := case.findings.waves).size:
+        return network
+    x, inputs = rows.x, detailed_inputs(rows.x, case.data.quantities)
+    if not isinstance(network, Framed):
+        return Cosines.of(network, x, inputs, *waves)
+    x = (x - network.origin) / network.x_scale
+    return network.replace(network=Cosines.of(network.network, x, inputs, *waves))
+
+
+def _default_network(case: Case, num_outputs: int) -> Network:
+    # ReLU reaches large logits smoothly, but blows up under a noise output.
+    shape, activation = case.data.x.shape, "relu" if case.has_labels else "tanh"
+    is_wide = shape[0] >= _MANY_ROWS and not case.has_images
     hidden: Any = tuple((1 + is_wide) * width for width in case.regime.hidden)
     hidden = hidden if case.given.hidden is None else case.given.hidden
     if not case.has_images:
@@ -189,93 +168,83 @@ def _network(case: Case, num_outputs: int) -> Network:
     if len(shape) > 4:
         raise ValueError(f"x has shape {shape}, which is no table or images. Pass a network.")
     return networks.cnn(
-        shape[1:], num_outputs, channels=defaults.channels, hidden=hidden, activation=activation
+        shape[1:], num_outputs, channels=(8, 16), hidden=hidden, activation=activation
     )
 
 
-def _with_detail(case: Case, network: Network, x: np.ndarray) -> Network:
-    """The default network, fed by the cosines that its first layer has room for."""
-    if not (waves := case.findings.waves).size:
-        return network
-    frame = network._stage if isinstance(network._stage, Frame) else None
-    inputs = detailed_inputs(x, case.data.quantities)
-    inputs = inputs if len(inputs) else np.arange(x.shape[1])
-    standard = x if frame is None else (x - frame.origin) / frame.x_scale
-    detail = detail_of(frame) or Detail.of(standard, inputs, *waves)
-    stage = detail if frame is None else frame.replace(detail=detail)
-    return network.replace(_stage=stage, input_shape=x.shape[1:])
+def _points(case: Case) -> Any:
+    if hasattr(points := case.given.points, "shape"):
+        return measurement.fixed(points)
+    return None if points is None else adopt("points", points, "sample")
 
 
-def _matching(case: Case, shaped: bool) -> dict[str, Any]:
+def _stated_target(case: Case) -> Any:
+    target = adopt("target", case.given.target, "sample")
+    is_raw = isinstance(target, HierarchicalGP) and not case.given.standardizes
+    return target.replace(standardized=False) if is_raw else target
+
+
+def _shaping(case: Case) -> Shaping:
+    given = case.given
+    warn_unused(["return_to_prior"] * (not given.return_to_prior), "the network is its target")
+    if isinstance(given.target, targets.Examples):
+        warn_unused(["points"] * (given.points is not None), "stored curves have their own grid")
+    return Shaping(
+        case.belief if given.target is None else _stated_target(case), points=_points(case)
+    )
+
+
+def _matching(case: Case, pads_rows: bool) -> Matching:
     given, regime = case.given, case.regime
-    sizes = {"num_points": regime.num_points, "uniform_share": regime.uniform_share}
-    unmatched = sizes | {"target": None, "distance": None, "points": None, "matching_steps": 0}
-    if shaped or not given.match:
-        return unmatched | {"target": case.belief if shaped else None}
-    target = _target(case) if given.target is None else adopt("target", given.target, "sample")
-    return sizes | {
-        "target": target if case.defaults.honours_beliefs else as_first_released(target),
-        "distance": distances.Energy() if given.distance is None else given.distance,
-        "points": None if given.points is None else adopt("points", given.points, "sample"),
-        "matching_steps": case.defaults.matching_steps,
-    }
+    return Matching(
+        _vague_target(case) if given.target is None else _stated_target(case),
+        distances.Energy() if given.distance is None else given.distance,
+        points=_points(case),
+        num_points=regime.num_points,
+        uniform_share=regime.uniform_share,
+        pads_rows=pads_rows,
+    )
 
 
-def _target(case: Case) -> targets.Target:
-    """The paper's vague GP. The pixels of an image share one lengthscale."""
-    kernel: Any = targets.vague_gp(case.data.x[0].size).kernel
+def _vague_target(case: Case) -> targets.Target:
+    """The paper's. The pixels of an image share one lengthscale."""
+    vague, regime = targets.vague_gp(case.data.x[0].size), case.regime
+    kernel: Any = vague.kernel
     lengthscale = kernel.lengthscale[0] if case.has_images else kernel.lengthscale
     if not case.has_images:  # the inputs that one column is spread over count as one
         lengthscale = lengthscale * np.sqrt(len(set(case.data.sources)) / case.data.x.shape[1])
+    rank = min(len(case.data.classes or ()) - 1, case.data.x[0].size, regime.max_label_rank)
     kernel = kernel.replace(
-        lengthscale=lengthscale / case.regime.lengthscale_divisor,
-        variance=_logit_variance(case) if case.has_labels else kernel.variance,
+        lengthscale=lengthscale / regime.lengthscale_divisor,
+        variance=regime.logit_variance * max(rank, 1) if case.has_labels else kernel.variance,
     )
-    return targets.HierarchicalGP(kernel, spread=case.regime.target_spread)
+    return vague.replace(kernel=kernel, spread=regime.target_spread)
 
 
-def _logit_variance(case: Case) -> float:
-    rank = min(len(case.data.classes or ()) - 1, case.data.x[0].size, case.regime.max_label_rank)
-    return case.regime.logit_variance * max(rank, 1)
-
-
-def _scale_shape(
-    case: Case, network: Network, input_factors: np.ndarray | None
-) -> float | dict[str, float]:
-    free, held = case.defaults.scale_shape, case.regime.label_scale_shape
-    if held is None or input_factors is None or not case.has_labels:
-        return free
-    return {leaf.path: held for leaf in network._layout.sampled} | {FIRST_WEIGHTS: free}
-
-
-def _input_factors(
-    case: Case,
-    likelihood: Likelihood,
-    x: np.ndarray,
-    y: np.ndarray,
-    rows: np.ndarray,
-) -> np.ndarray | None:
-    """None, unless scales are inferred. They are not if the user had a say in the prior."""
-    given = case.given
-    if case.has_images or not (given.match and given.states_no_function):
-        return None
+def _scales(case: Case) -> Scales | None:
+    """They are inferred for a table, unless the user had a say in the prior."""
     if (lengthscales := case.findings.lengthscales) is None:
-        values = np.eye(y.max() + 1)[y] if case.has_labels else _beliefs.linked(case, likelihood, y)
-        return _relevance.released_factors(x, (y if values is None else values)[rows])
-    factors = _relevance.input_factors(lengthscales, case.data.sources)
+        return None
     # Cosines keep their size: to the smooth GP, an input with only fine detail seems not to matter.
-    return np.r_[factors, np.ones(case.findings.waves.size)]
+    factors = np.r_[
+        input_factors(lengthscales, case.data.sources), np.ones(case.findings.waves.size)
+    ]
+    return Scales(factors, other_shape=_HELD_SHAPE) if case.has_labels else Scales(factors)
 
 
-def _num_held_out(case: Case) -> int:
+def _calibration(case: Case) -> Calibration | None:
     given, num_rows = case.given, len(case.data.x)
     if given.calibrate and num_rows < 400:
         raise ValueError(
             f"calibrate needs at least 400 rows, but x has {num_rows}. "
             "Hold some out yourself, and pass them to model.conformalize."
         )
+    if given.prior_only:
+        warn_unused(["calibrate"] * bool(given.calibrate), "prior_only fits nothing")
+        return None
     by_default = case.is_large and not case.has_labels and given.network is given.likelihood is None
-    by_default &= not (case.may_shape or case.directions)  # nothing automatic alters a belief
-    calibrate = by_default if given.calibrate is None else given.calibrate
-    count = max(20, num_rows // 500 * 25) if case.defaults.pads_rows else num_rows // 20
-    return min(case.defaults.max_held_out, count) if calibrate else 0
+    by_default &= case.belief is None and not case.directions  # nothing automatic alters a belief
+    if not (by_default if given.calibrate is None else given.calibrate):
+        return None
+    count = min(_MAX_HELD_OUT, max(20, num_rows // 500 * 25))
+    return Calibration(count, num_rows, always=bool(given.calibrate))

@@ -2,25 +2,27 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from fprior_jax._core.component import Component
+from fprior_jax._core.errors import DivergenceError
 from fprior_jax._core.padding import padded
 from fprior_jax._core.records import saved
 from fprior_jax.classification import ClassPrediction
-from fprior_jax.matching._fidelity import Fidelity
-from fprior_jax.posterior import DivergenceError, Posterior, divergence_message
-from fprior_jax.posterior import (
-    FitWarning as FitWarning,  # pickles of the first release name it here
-)
+from fprior_jax.matching import Fidelity
+from fprior_jax.posterior import Posterior, divergence_message
 from fprior_jax.prediction import OrdinalPrediction, RegressionPrediction, ShapedPrediction
+from fprior_jax.sampling.agreement import (
+    MAX_DEVIATION,
+    MAX_RHAT,
+    agreement,
+    loosened,
+    prediction_at,
+    subset,
+)
+from fprior_jax.tables import Rows
 
-_MAX_ROWS = 500
-MAX_RHAT, _LOOSEST_RHAT = 1.1, 1.5
-_MAX_DEVIATION = 3.0
 _MAX_MISSED = 0.005  # which can move the mean by 0.07 standard deviations
-_NEGLIGIBLE = 0.005  # a deviation of this share of the function's variation over the rows
 
 
 @saved()
@@ -39,8 +41,8 @@ class Diagnostics(Component):
             as a multiple of that distance for the better chains. Each is near 1, or less.
         num_divergent: The draws before which NUTS made a divergent transition.
         fidelity: How near matching came to a target that you stated, on fresh points.
-        missed_variance: Under a kernel-shaped network, the variance at the data that its units
-            miss, over the noise's.
+        missed_variance: Under a shaped network, the variance at the data that its basis
+            misses, over the noise's.
         max_rhat: The R-hat above which there is a warning. It is 1.1, or up to 1.5 for a refit's
             short chains or for under ten draws.
     """
@@ -65,7 +67,7 @@ class Diagnostics(Component):
             )
         if (self.missed_variance or 0) > _MAX_MISSED:
             found.append(
-                "The units ran out, so the prior misses the finest detail of the target: "
+                "The inducing points ran out, so the prior misses the target's finest detail: "
                 f"{self.missed_variance:.2g} times the noise's variance. It is counted as noise, "
                 "so the intervals still cover, but they are wider than the exact GP's. Use a "
                 "smoother kernel, or fit parts of the input's range separately."
@@ -76,8 +78,8 @@ class Diagnostics(Component):
                 "uncertainty is partly that of an ensemble, and not the posterior's. Run longer, "
                 "with a larger effort, or num_burnin and thinning."
             )
-        if self.chain_deviations is not None and self.chain_deviations.max() > _MAX_DEVIATION:
-            stray = np.flatnonzero(self.chain_deviations > _MAX_DEVIATION).tolist()
+        if self.chain_deviations is not None and self.chain_deviations.max() > MAX_DEVIATION:
+            stray = np.flatnonzero(self.chain_deviations > MAX_DEVIATION).tolist()
             found.append(
                 f"Not every chain has settled: the functions of chain {', '.join(map(str, stray))} "
                 f"stray up to {self.chain_deviations.max():.0f} times as far as the others', which "
@@ -98,32 +100,15 @@ class Diagnostics(Component):
         return found
 
 
-def loosened(rhat: float, length_share: float) -> float:
-    """What to ask of chains that are so much shorter: R-hat's excess falls as one over that."""
-    return min(1 + (rhat - 1) / float(length_share), _LOOSEST_RHAT)
+def checked_rows(held: np.ndarray) -> np.ndarray:
+    """The rows that a model keeps, given a mask of those that it holds out."""
+    return np.flatnonzero(~held)[subset(int(np.sum(~held)))]
 
 
-def subset(num_rows: int) -> np.ndarray:
-    """The rows to check on."""
-    return np.linspace(0, num_rows - 1, min(num_rows, _MAX_ROWS)).astype(int)
-
-
-def prediction_at(
-    posterior: Posterior, x: np.ndarray, exposure: np.ndarray | None, pads_rows: bool
-) -> Any:
-    """That of the chains alone, at these rows and then at any padding."""
-    x, exposure = jax.tree.map(padded, (x, exposure)) if pads_rows else (x, exposure)
-    return posterior.replace(_residual=None).predict(x, exposure=exposure)
-
-
-def diagnose(
-    posterior: Posterior,
-    x: np.ndarray,
-    y: np.ndarray,
-    exposure: np.ndarray | None = None,
-    pads_rows: bool = False,
-) -> Diagnostics:
-    rows = subset(len(x))
+def diagnose(posterior: Posterior, fitted: Rows, pads_rows: bool) -> Diagnostics:
+    if (report := posterior.report or {}).get("ignores_y"):
+        return Diagnostics(None, None, None)
+    x, y, exposure, rows = fitted.x, fitted.y, fitted.exposure, subset(len(fitted))
     x, y = x[rows], y[rows].reshape(len(rows), -1)
     prediction = prediction_at(
         posterior, x, None if exposure is None else exposure[rows], pads_rows
@@ -133,45 +118,13 @@ def diagnose(
         residuals = residuals[: len(x)]
         size = float(np.sqrt(np.mean(residuals**2, axis=0)).max())
         pattern = _pattern(x.reshape(len(x), -1), residuals)
+    # Even independent draws have an R-hat of over 1.1, if they are few.
+    max_rhat = loosened(MAX_RHAT, min(1, report.get("share", 1), posterior.shape[1] / 10))
+    own: dict[str, Any] = {"missed_variance": report.get("missed_variance"), "max_rhat": max_rhat}
     if getattr(posterior, "exact", False):
-        return Diagnostics(1.0, size, pattern)
-    rhat, deviations = _agreement(prediction, len(x))
-    return Diagnostics(rhat, size, pattern, deviations, posterior._num_divergent())
-
-
-def has_converged(
-    posterior: Posterior, x: np.ndarray, exposure: np.ndarray | None, pads_rows: bool, goal: float
-) -> bool:
-    """Whether R-hat is within the goal and no chain strays, on the rows that `diagnose` checks."""
-    x, exposure = jax.tree.map(lambda part: part[subset(len(part))], (x, exposure))
-    rhat, deviations = _agreement(prediction_at(posterior, x, exposure, pads_rows), len(x))
-    return rhat is not None and rhat <= goal and bool(deviations.max() <= _MAX_DEVIATION)
-
-
-def _agreement(prediction: Any, num_rows: int) -> tuple[float | None, np.ndarray]:
-    """The median R-hat over the first rows, and the chains' deviations there."""
-    functions = np.asarray(prediction._identified(), float)[:, :, :num_rows]
-    deviations = _chain_deviations(functions)
-    if functions.shape[1] < 4:
-        return None, deviations
-    rhat = np.asarray(prediction.rhat())[:num_rows].reshape(num_rows, -1)
-    known = ~np.isnan(rhat)  # undefined where every draw is the same
-    if not known.any():
-        return None, deviations
-    if not isinstance(prediction, ClassPrediction):
-        return float(np.median(rhat[known])), deviations
-    # Where a class is certain, its logit can wander far without changing any prediction.
-    probs = np.asarray(prediction.probs(), float)[:num_rows, -rhat.shape[1] :]
-    weights = (probs * (1 - probs) + 1e-9)[known]
-    return float(np.quantile(rhat[known], 0.5, weights=weights, method="inverted_cdf")), deviations
-
-
-def _chain_deviations(functions: np.ndarray) -> np.ndarray:
-    """R-hat works on ranks, and so hardly notices one chain in eight, however far off it is."""
-    centre = np.median(functions, axis=(0, 1))
-    distances = np.sqrt(np.mean((functions - centre) ** 2, axis=(1, 2, 3)))
-    negligible = _NEGLIGIBLE * centre.std(axis=0).mean() + 1e-12
-    return distances / max(np.quantile(distances, 0.25), negligible)
+        return Diagnostics(1.0, size, pattern, **own)
+    rhat, deviations = agreement(prediction, len(x))
+    return Diagnostics(rhat, size, pattern, deviations, posterior._num_divergent(), **own)
 
 
 def _residuals(prediction: Any, y: np.ndarray) -> np.ndarray | None:

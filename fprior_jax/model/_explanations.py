@@ -1,7 +1,7 @@
 """What a model makes of each column, with the uncertainty that its draws give."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from fprior_jax._data.columns import in_order, position_of
 from fprior_jax._data.encoder import GAP, UNUSED, Codes, codes_of
 from fprior_jax.classification import ClassPrediction
 from fprior_jax.prediction import RegressionPrediction
-
-if TYPE_CHECKING:
-    from fprior_jax.model._model import Model
 
 MAX_SHOWN, _NUM_POINTS = 20, 25
 DAY = np.timedelta64(86_400_000_000, "us")
@@ -80,7 +77,7 @@ class Dependence(_Drawn):
         return f"<Dependence on {self.column!r} at {len(self.grid)} values>"
 
 
-def importance(model: "Model", key: Key, x: ArrayLike, num_rows: int) -> Importance:
+def importance(model: Any, key: Key, x: ArrayLike, num_rows: int) -> Importance:
     """Jansen's estimate of each column's total Sobol index."""
     random, codes = host_generator(checks.key(key)), _codes(model, x)
     if len(codes) < 2:
@@ -95,7 +92,7 @@ def importance(model: "Model", key: Key, x: ArrayLike, num_rows: int) -> Importa
     return Importance(shares, model.scaler.columns or tuple(range(codes.shape[1])))
 
 
-def _share(model: "Model", parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
+def _share(model: Any, parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
     """Several targets count alike, whatever their units; classes count by their variance."""
     if model.classes is not None:
         parts, wholes = parts.sum(axis=1, keepdims=True), wholes.sum(axis=1, keepdims=True)
@@ -103,7 +100,7 @@ def _share(model: "Model", parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
 
 
 def partial_dependence(
-    model: "Model", x: ArrayLike, column: Hashable, grid: ArrayLike | None, num_rows: int
+    model: Any, x: ArrayLike, column: Hashable, grid: ArrayLike | None, num_rows: int
 ) -> Dependence:
     codes, scaler = _codes(model, x), model.scaler
     place = position_of("column", column, scaler.columns, codes.shape[1])
@@ -153,7 +150,7 @@ def _as_read(values: np.ndarray, kind: str, levels: tuple[str, ...]) -> np.ndarr
     return values * DAY + np.datetime64(0, "us") if kind == "date" else values * DAY
 
 
-def _codes(model: "Model", x: ArrayLike) -> np.ndarray:
+def _codes(model: Any, x: ArrayLike) -> np.ndarray:
     scaler = model.scaler
     if scaler.encoder is not None:
         return np.asarray(scaler.encoder.read(x, scaler.columns).values)
@@ -162,7 +159,7 @@ def _codes(model: "Model", x: ArrayLike) -> np.ndarray:
     return np.asarray(tables.rows("x", in_order("x", x, scaler.columns)))
 
 
-def _expected(model: "Model", codes: np.ndarray) -> np.ndarray:
+def _expected(model: Any, codes: np.ndarray) -> np.ndarray:
     """Each draw's mean of y or probabilities, (draws, rows, outputs)."""
     encoder = model.scaler.encoder
     x = codes if encoder is None else Codes(codes, bool(encoder.unknown(codes).any()))

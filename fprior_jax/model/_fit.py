@@ -1,38 +1,29 @@
-"""`fit`: describe the data, choose a recipe, match, sample and check."""
+"""`fit`: choose a recipe, and run it."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from fprior_jax import distances, measurement, priors, targets
 from fprior_jax._core import checks
+from fprior_jax._core.errors import warn_unused
 from fprior_jax._core.tracing import inside_transformation
-from fprior_jax._core.types import ArrayLike, Key, PyTree
-from fprior_jax._data.dataset import Dataset
+from fprior_jax._core.trees import adopt
+from fprior_jax._core.types import ArrayLike, Key, PathLike, PyTree
+from fprior_jax._run.parallel import default_mesh
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.likelihoods import Likelihood
-from fprior_jax.matching._fidelity import measure
-from fprior_jax.matching._match import run_matcher
-from fprior_jax.model import _defaults
-from fprior_jax.model._arguments import Arguments
-from fprior_jax.model._chains import default_mesh
+from fprior_jax.model._arguments import RUNNING_OPTIONS, Arguments
 from fprior_jax.model._choose import choose
-from fprior_jax.model._describe import describe
-from fprior_jax.model._diagnostics import Diagnostics, subset
 from fprior_jax.model._model import Model
-from fprior_jax.model._outcome import checked_model, warn_of
-from fprior_jax.model._prior_draws import prior_draws
 from fprior_jax.model._recipe import Recipe
-from fprior_jax.model._sampling import sampling_stage
+from fprior_jax.model._resuming import kept_match, resumed_or
 from fprior_jax.networks import Network
-from fprior_jax.priors._base import as_given, prior_for
 from fprior_jax.sampling import SamplingState
-from fprior_jax.storage._archive import PathLike
-from fprior_jax.storage._checkpoint import Checkpoint
-from fprior_jax.storage._identity import digest
+from fprior_jax.storage import check_complete
+from fprior_jax.storage.checkpoint import Checkpoint
+from fprior_jax.tables import Rows
 
 _split = jax.jit(lambda key: tuple(jax.random.split(key)))  # one compilation, not three
 
@@ -42,6 +33,7 @@ def fit(
     x: ArrayLike,
     y: ArrayLike,
     *,
+    recipe: Recipe | None = None,
     task: str | None = None,
     network: Network | None = None,
     hidden: Sequence[int] | None = None,
@@ -56,7 +48,7 @@ def fit(
     exposure: ArrayLike | None = None,
     prior_only: bool = False,
     match: bool = True,
-    standardize: bool = True,
+    standardize: bool | None = None,
     return_to_prior: bool = True,
     calibrate: bool | None = None,
     effort: float = 1.0,
@@ -67,11 +59,13 @@ def fit(
     progress: bool = True,
     **sampling: Any,
 ) -> Model:
-    """Standardise, match a prior, sample the posterior and check the result.
+    """Encode the data, match a prior, sample the posterior and check the result.
 
-    A part that you pass is used as given, and `model.recipe` shows what was chosen for the rest.
-    **Every part acts on the standardised data**, whose columns have mean 0 and variance 1. To
-    state a period or a noise level in your own units, set `standardize=False`.
+    A part that you pass is used as given, and `model.recipe` shows what was chosen for the rest. An
+    option that turns out to have no effect gets a warning.
+
+    A `target` is in the data's own units, and so are the other parts then. Without one, or with
+    `vague_gp`, **every part acts on standardised data**, whose columns have mean 0 and variance 1.
 
     With a `target` and no `network`, `hidden`, `prior`, `distance` or `monotonic`, the network is
     shaped by that target, and nothing needs matching: a GP gives that GP's posterior.
@@ -83,6 +77,9 @@ def fit(
             width, colours).
         y: Targets, (rows,) or (rows, outputs); or labels of any one type, (rows,). Some of a
             row's targets may be missing; a row with none is left out.
+        recipe: Run this, such as `model.recipe`, in place of choosing one. Of the options below it
+            leaves `sample_weight`, `exposure`, `mask`, `state`, `mesh` and those for checkpoints
+            and progress.
         task: "regression" or "classification". By default the first, unless `likelihood` is
             one for labels.
         network: By default an MLP that suits the number of rows, or a CNN for images.
@@ -104,7 +101,8 @@ def fit(
         exposure: For counts, a number or one for each row, which multiplies the rate.
         prior_only: Stop before sampling, so that the model predicts from its prior.
         match: False uses `prior` as it is.
-        standardize: Whether to standardise x and, if the likelihood allows it, y.
+        standardize: Whether to standardise x and, if the likelihood allows it, y. By default, not
+            under a stated target, nor for a prior from such a fit.
         return_to_prior: Whether a matched network's draws give way to the target's as inputs leave
             the data. False lets the network extrapolate as it will.
         calibrate: Keep up to a twentieth of the rows, at most 250, out of the fit, and conformalize
@@ -116,6 +114,7 @@ def fit(
         init: One parameter tree at which all chains start, such as `model.posterior.draw()`.
         state: Continue the chains of an earlier fit, from its `model.posterior.state`. There is
             then no burn-in unless you pass `num_burnin`, which you should if the data are new.
+            On new data, pass that model's `recipe` too, or call its `refit`.
         checkpoint: A file in which sampling keeps its progress, as for `sample_posterior`.
         progress: Show progress bars.
         **sampling: Options of `sample_posterior`: `sampler`, `num_chains`, `num_burnin`,
@@ -127,7 +126,8 @@ def fit(
 
     Warns:
         FitWarning: If the data have wild values, copied rows or missing targets, the prior misses
-            a target that you stated, the chains disagree or diverge, or the model underfits.
+            a target that you stated or the data are wildly improbable under it, an option has no
+            effect, the chains disagree or diverge, or the model underfits.
 
     Raises:
         DivergenceError: If a chain blows up.
@@ -150,74 +150,69 @@ def fit(
             "fit is host code. Under jit, vmap or grad, use match_prior and sample_posterior; "
             "or fit outside, and call model.predict inside."
         )
-    given = Arguments(
-        task=task,
-        network=network,
-        hidden=hidden,
-        prior=prior,
-        target=target,
-        points=points,
-        distance=distance,
-        likelihood=likelihood,
-        monotonic=monotonic,
-        columns=columns,
-        match=match,
-        standardize=standardize,
-        return_to_prior=return_to_prior,
-        calibrate=calibrate,
-        effort=effort,
-        init=init,
-        state=state,
-        sampling=sampling,
-    )
-    saver = Checkpoint(checkpoint, sampling.get("checkpoint_seconds", 10.0))
+    running = {name: sampling.pop(name) for name in RUNNING_OPTIONS if name in sampling}
+    options = {
+        "task": task,
+        "network": network,
+        "hidden": hidden,
+        "prior": prior,
+        "target": target,
+        "points": points,
+        "distance": distance,
+        "likelihood": likelihood,
+        "monotonic": monotonic,
+        "columns": columns,
+        "prior_only": prior_only,
+        "match": match,
+        "standardize": standardize,
+        "return_to_prior": return_to_prior,
+        "calibrate": calibrate,
+        "effort": effort,
+        "init": init,
+        "state": state,
+    }
+    given = Arguments.of(options | sampling)
+    by_row = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
+    saver = Checkpoint(checkpoint, running.get("checkpoint_seconds", 10.0))
+    if recipe is not None:
+        _check_runs_alone(recipe, given)
 
-    # Describe.
-    defaults = _defaults.FIRST_RELEASE if saver.is_version_1() else _defaults.CURRENT
-    rows = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
-    data = describe(x, y, rows, given, defaults)
-    saver.open(lambda: given.passed() | {"key": key} | _digests(data))
+    def chosen() -> tuple[Recipe, Rows]:
+        return (
+            choose(x, y, by_row, given)
+            if recipe is None
+            else (recipe, recipe.encode(x, y, **by_row))
+        )
 
-    # Choose. Both stages are built now, so that a mistake shows before any wait.
-    recipe = _recipe(data, given, defaults, saver)
-    x, y = recipe.scaler._transform(data)
-    standard, mesh = dataclasses.replace(data, x=x, y=y), sampling.get("mesh", default_mesh())
-    sample = sampling_stage(recipe, key, standard, given, mesh, saver, progress)
-    matcher = recipe._matcher(x)
-
-    # Match.
-    (match_key, sample_key), prior, history, fidelity = _split(key), recipe.prior, None, None
-    if matcher is not None:
-        unsaved = Checkpoint(None, 0)
-        matched = run_matcher(matcher, match_key, recipe.matching_steps, None, unsaved, progress)
-        prior, history = recipe._prior_to_sample(matched.prior), matched.history
-        prior = as_given(prior_for(recipe.network, prior))
-        saver.note_computed(np.asarray(history)[0])
-        fidelity = None if target is None else measure(matcher, match_key, matched.state)
-
-    # Sample, and check.
-    if prior_only:
-        parts = recipe.network, prior, recipe.likelihood, (recipe.num_chains, recipe.num_draws)
-        posterior = prior_draws(sample_key, *parts, data.num_targets, y.ndim == 1)
-        warn_of(diagnostics := Diagnostics(None, None, None, fidelity=fidelity), stacklevel=3)
-        checked = x[subset(len(x))]
-        return Model(prior, posterior, recipe.scaler, history, diagnostics, 1.0, checked, recipe)
-    sampled = sample(sample_key, prior)
-    return checked_model(
-        sample_key, recipe, prior, history, fidelity, sampled, data, standard, stacklevel=4
-    )
+    recipe, rows = resumed_or(chosen, saver, key, x, y, by_row, given, recipe)
+    solving = _solver_options(recipe, running, state, saver, progress)
+    recipe._check(rows, solving.get("state"))
+    match_key, solve_key = _split(key)
+    matched = kept_match(saver, match_key, recipe, rows, progress)
+    posterior = recipe.solve(solve_key, matched, rows, **solving)
+    return Model.of(rows, matched, posterior, recipe=recipe)
 
 
-def _digests(data: Dataset) -> dict[str, str]:
-    x = data.x if data.codes is None else data.codes
-    columns = {"x": x, "y": data.y, "exposure": data.exposure, "sample_weight": data.weights}
-    return {name: digest(values) for name, values in columns.items() if values is not None}
+def _check_runs_alone(recipe: Recipe, given: Arguments) -> None:
+    checks.instance("recipe", recipe, Recipe, "model.recipe")
+    if others := [name for name in given.passed() if name != "state"]:
+        raise ValueError(
+            f"recipe already settles {', '.join(others)}. Change its part by recipe.replace(...), "
+            "or leave recipe out."
+        )
+    check_complete(recipe)
 
 
-def _recipe(
-    data: Dataset, given: Arguments, defaults: _defaults.Defaults, saver: Checkpoint
-) -> Recipe:
-    """A run that is resumed keeps the recipe that it began with, whatever today's defaults are."""
-    recipe = saver.saved_recipe() or choose(data, given, defaults)
-    saver.keep_recipe(recipe)
-    return recipe
+def _solver_options(
+    recipe: Recipe, running: dict[str, Any], state: Any, saver: Checkpoint, progress: bool
+) -> dict[str, Any]:
+    """Those that the solver takes. Any other that was passed gets a warning."""
+    solve = adopt("recipe.solver", recipe.solver, "solve").solve
+    passed = {"state": state, "checkpoint": saver.path and saver, "mesh": running.get("mesh")}
+    passed = {name: value for name, value in passed.items() if value is not None}
+    unused = [name for name in passed if not checks.accepts(solve, name)]
+    warn_unused(unused, f"the solver is {type(recipe.solver).__name__}")
+    if "checkpoint_seconds" in running and saver.path is None:
+        warn_unused(["checkpoint_seconds"], "there is no checkpoint")
+    options = {"mesh": running.get("mesh", default_mesh()), "progress": progress} | passed
+    return {name: value for name, value in options.items() if checks.accepts(solve, name)}

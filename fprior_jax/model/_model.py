@@ -3,29 +3,31 @@
 from collections.abc import Hashable
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component
+from fprior_jax._core.errors import warn
 from fprior_jax._core.records import saved
-from fprior_jax._core.tracing import traced
+from fprior_jax._core.tracing import inside_transformation
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data.encoder import Codes
 from fprior_jax._data.labels import class_array
 from fprior_jax._data.scaler import Scaler
-from fprior_jax.likelihoods._noise import SameNoise
-from fprior_jax.model import _away, _calibration, _explanations, _summary
-from fprior_jax.model._away import Novelty
-from fprior_jax.model._diagnostics import Diagnostics
+from fprior_jax._run.process import check_not_forked
+from fprior_jax.model import _calibration, _explanations, _novelty, _summary
+from fprior_jax.model._diagnostics import Diagnostics, checked_rows, diagnose
 from fprior_jax.model._explanations import Dependence, Importance
-from fprior_jax.model._prior_draws import prior_draws
+from fprior_jax.model._matching import Matched
+from fprior_jax.model._novelty import Novelty
 from fprior_jax.model._recipe import Recipe
+from fprior_jax.model._refit import refitted
 from fprior_jax.networks import Network
 from fprior_jax.posterior import Posterior
-from fprior_jax.prediction import RegressionPrediction
-from fprior_jax.prediction._base import precise
-from fprior_jax.prediction._conformal import Conformal, Stretch
+from fprior_jax.prediction import Conformal
+from fprior_jax.solvers import PriorOnly
+from fprior_jax.tables import Rows
 
 
 @saved(prior="part")
@@ -35,14 +37,13 @@ class Model(Component):
     Attributes:
         prior: The matched prior. Where the recipe infers scales, it is a hierarchical one whose
             typical `scales` are the matched ones.
-        posterior: The draws, which act on standardised data unless `standardize` was False.
+        posterior: The draws, which act in the units that `scaler` gives.
         scaler: The standardisation, and how each column was read.
         history: The distance to the target at each step of matching, if there was any. For a
-            network shaped by its target, it is the root mean square error as each unit is added.
+            network shaped by its target, it is the root mean square error as each basis
+            function is added.
         diagnostics: The checks behind `fit`'s warnings.
-        stretch: A factor by which intervals are widened about the mean. It is 1, except in a
-            calibrated model from a version 1 file.
-        recipe: Every choice that `fit` made. It is None in a model from a version 1 file.
+        recipe: What made it, and makes it again. It is None for a model of your own parts.
     """
 
     prior: Any
@@ -50,10 +51,54 @@ class Model(Component):
     scaler: Scaler
     history: Array | None
     diagnostics: Diagnostics
-    stretch: float
     _x: np.ndarray  # the standardised rows that the diagnostics were measured on
     recipe: Recipe | None = None
     _conformal: Conformal | Array | None = None  # for classes, the sorted scores
+
+    @classmethod
+    def of(
+        cls, rows: Rows, prior: Any, posterior: Posterior, *, recipe: Recipe | None = None
+    ) -> "Model":
+        """The model of a posterior that was fitted to `rows`. It checks the fit, as `fit` does.
+
+        Args:
+            rows: What `tables.encode` or `Recipe.encode` returned.
+            prior: The posterior's prior, or the `Matched` that holds it.
+            posterior: The draws.
+            recipe: What made them. The model can then `refit`, and is calibrated on any rows that
+                the recipe holds out.
+
+        Example:
+            ```python
+            rows = fp.tables.encode(x, y)
+            parts = network, prior, fp.likelihoods.Gaussian(), rows.x, rows.y
+            model = fp.Model.of(rows, prior, fp.sample_posterior(key, *parts))
+            ```
+        """
+        checks.instance("rows", rows, Rows, "fp.tables.encode(x, y)")
+        checks.instance("posterior", posterior, Posterior, "fp.sample_posterior(...)")
+        matched = prior if isinstance(prior, Matched) else Matched(posterior.network, prior)
+        held = np.zeros(len(rows), bool) if recipe is None else recipe.held_out(rows)
+        diagnostics = diagnose(posterior, rows, _summary.pads_rows(posterior, recipe))
+        diagnostics = diagnostics.replace(fidelity=matched.fidelity)
+        for problem in diagnostics.problems():
+            warn(problem)
+        history = jax.device_put((posterior.report or {}).get("history", matched.history))
+        if recipe is not None:
+            recipe = recipe.replace(
+                scaler=rows.scaler,
+                given=tuple(
+                    sorted(
+                        {*recipe.given} - {"mask", "sample_weight", "exposure"}
+                        | {*rows._data.by_row}
+                    )
+                ),
+                num_rows=len(rows),
+            )
+        checked = rows.x[checked_rows(held)]
+        model = cls(matched.prior, posterior, rows.scaler, history, diagnostics, checked, recipe)
+        held &= ~np.isnan(rows.y.reshape(len(rows), -1)).any(axis=1)
+        return model._calibrated(rows[held]) if held.any() else model
 
     @property
     def network(self) -> Network:
@@ -70,18 +115,13 @@ class Model(Component):
 
         These are "noise_std" or "dispersion", and the kernel's parameters under a `HierarchicalGP`,
         such as "lengthscale" or "left.period". They are in the target's units, which are the
-        data's own with `standardize=False`.
+        data's own for a stated target.
         """
         posterior, found = self.posterior, dict(getattr(self.posterior, "kernel_params", {}))
-        names = {"log_dispersion": "dispersion"}
-        if isinstance(posterior.likelihood, SameNoise):
-            names["log_noise"] = (
-                "noise_std" if hasattr(posterior.likelihood, "noise_std") else "noise_scale"
-            )
-        for name, logs in posterior.likelihood_params.items():
-            if name in names:
-                draws = (jnp if traced(logs) else np).exp(precise(logs))
-                found[names[name]] = draws[..., 0] if posterior._flat else draws
+        for name, draws in posterior.likelihood.hyperparameters(
+            posterior.likelihood_params
+        ).items():
+            found[name] = draws[..., 0] if posterior._flat else draws
         return found
 
     def predict(self, x: ArrayLike, *, exposure: ArrayLike | None = None) -> Any:
@@ -105,11 +145,9 @@ class Model(Component):
         """
         prediction = self.posterior._predict(*self.scaler._inputs(x), exposure)
         prediction = prediction._decoded(self.scaler)
-        if self._conformal is not None:
-            return prediction.replace(_calibration=self._conformal)
-        if type(prediction) is RegressionPrediction and (traced(self.stretch) or self.stretch != 1):
-            return prediction.replace(_calibration=Stretch(self.stretch))
-        return prediction
+        if self._conformal is None:
+            return prediction
+        return prediction.replace(_calibration=self._conformal)
 
     def refit(
         self,
@@ -144,10 +182,21 @@ class Model(Component):
             model = fp.fit(key, x[:40], y[:40], effort=0.2).refit(key, x, y)
             ```
         """
-        from fprior_jax.model._refit import refit  # which builds models, and so imports this file
-
-        rows = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
-        return refit(self, key, x, y, rows, effort, progress)
+        check_not_forked()
+        if inside_transformation(checks.key(key), self, x, y):
+            raise TypeError("refit is host code. Under jit or vmap, give sample_posterior a state.")
+        if self.recipe is None or isinstance(self.recipe.solver, PriorOnly):
+            raise ValueError(
+                "The model has no chains to continue under a recipe: it has no recipe, or was "
+                "fitted with prior_only=True. Call fit."
+            )
+        by_row = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
+        for name, values in by_row.items():
+            if name in self.recipe.given and values is None:
+                raise ValueError(f"The model was fitted with {name}. Pass it again, for every row.")
+        rows, effort = self.recipe.encode(x, y, **by_row), float(checks.positive("effort", effort))
+        recipe, matched, posterior = refitted(self, key, rows, effort, progress)
+        return Model.of(rows, matched, posterior, recipe=recipe)
 
     def encode(self, x: ArrayLike) -> Codes:
         """A table with text, dates or gaps as a pytree, which `predict` takes under `jit`.
@@ -185,6 +234,18 @@ class Model(Component):
         _calibration.check_can_calibrate("conformalize", prediction)
         return self._conformalized(prediction, y, exposure)
 
+    def _calibrated(self, held: Rows) -> "Model":
+        y = held._data.y if self.classes is None else self.classes[held.y]
+        prediction = self.posterior.predict(held.x, exposure=held.exposure)._decoded(self.scaler)
+        calibration: Any = getattr(self.recipe, "calibration", None)
+        if (
+            calibration.always
+            or self.classes is not None
+            or _calibration.clearly_misses(prediction, y)
+        ):
+            return self._conformalized(prediction, y, held.exposure)
+        return self
+
     def _conformalized(self, prediction: Any, y: ArrayLike, exposure: ArrayLike | None) -> "Model":
         usual = None if exposure is None else float(np.median(exposure))
         training = self.posterior.predict(self._x, exposure=usual)._decoded(self.scaler)
@@ -204,7 +265,7 @@ class Model(Component):
             print(model.novelty([0.0, 50.0]))
             ```
         """
-        return _away.novelty(self, x)
+        return _novelty.novelty(self, x)
 
     def importance(self, key: Key, x: ArrayLike, *, num_rows: int = 300) -> Importance:
         """How much each column matters, under each draw: its total Sobol index.
@@ -275,11 +336,12 @@ class Model(Component):
 
     def _prior_draws(self, key: Key, shape: tuple[int, int]) -> Posterior:
         parts = self.network, self.prior, self.posterior.likelihood
-        return prior_draws(key, *parts, shape, len(self.scaler.y_scale), self.posterior._flat)
+        solver = PriorOnly(num_chains=shape[0], num_draws=shape[1])
+        return solver.draw(key, *parts, len(self.scaler.y_scale), self.posterior._flat)
 
     def summary(self) -> str:
         """The recipe, and how the fit went."""
-        recipe = [] if self.recipe is None else _summary.recipe_lines(self.recipe)
+        recipe = [] if self.recipe is None else _summary.recipe_lines(self.recipe, self.posterior)
         network = [("network", _summary.outline(self.network))]
         likelihood = [("likelihood", _summary.named(self.posterior.likelihood))]
         return _summary.formatted(recipe or network + likelihood, _summary.outcome_lines(self))

@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from fprior_jax import likelihoods
+from fprior_jax._data.ties import noise_floor
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.model._case import Case
-from fprior_jax.model._ties import noise_floor
+from fprior_jax.model._defaults import NOISE_DF
 from fprior_jax.networks import Network
+
+_LEAST_TIED_FLOOR = 0.02  # under the noise, as a share of y's spread
 
 
 def default_likelihood(
@@ -19,28 +22,31 @@ def default_likelihood(
     if case.data.classes is not None:
         one_logit = len(case.data.classes) == 2 and outputs in (None, 1)
         return likelihoods.Bernoulli() if one_logit else likelihoods.Categorical()
-    if shaped or outputs not in (None, (3 * found.num_components - 1) * case.data.num_targets):
+    count, rest = found.num_components, 0
+    if outputs is not None:  # a mixture of k components takes 3k - 1 for each target
+        count, rest = divmod(outputs + case.data.num_targets, 3 * case.data.num_targets)
+    if shaped or rest or not count:
         return likelihoods.Gaussian()
-    defaults, y = case.defaults, y.reshape(len(y), -1)
-    sensitivity = defaults.large_sensitivity if case.is_large else defaults.small_sensitivity
+    # At full sensitivity, the noise output of a small table explains away its hardest rows.
+    y, sensitivity = y.reshape(len(y), -1), 0.7 if case.is_large else 0.3
     if found.outcomes is not None:
         return likelihoods.Ordinal(found.outcomes, sensitivity=sensitivity)
 
     bounded, inside = None, ~np.isnan(y)
     if found.bounds is not None:
         bounded = likelihoods.Bounded(**found.bounds)._adapted(y, case.data.weights)
-        y, inside = bounded._linked(y, None), inside & (bounded._support(y.shape[1]).sides(y) == 0)
+        y, inside = bounded._linked(y, None), inside & (bounded.warping(y.shape[1]).sides(y) == 0)
     floors = [
-        noise_floor(column[own], float(np.nanstd(column)) or 1, defaults.least_tied_floor)
+        noise_floor(column[own], float(np.nanstd(column)) or 1, _LEAST_TIED_FLOOR)
         for column, own in zip(y.T, inside.T, strict=True)
     ]
     settings: dict[str, Any] = {
         "sensitivity": sensitivity,
         "min_std": floors,
-        "df": defaults.noise_df,
+        "df": NOISE_DF,
     }
     noise: Likelihood = likelihoods.Heteroscedastic(**settings)
-    if found.num_components > 1:
-        noise = likelihoods.Mixture(found.num_components, **settings)
+    if count > 1:
+        noise = likelihoods.Mixture(count, **settings)
     noise = likelihoods.Correlated(noise) if found.correlated else noise
     return noise if bounded is None else bounded.replace(noise=noise)

@@ -1,140 +1,171 @@
-"""The record of every choice that `fit` makes."""
+"""Every choice that `fit` makes, as parts that run."""
 
 from typing import Any
 
-import jax
 import numpy as np
 
-from fprior_jax import measurement, priors
+from fprior_jax import priors
+from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
-from fprior_jax._core.padding import padded
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
-from fprior_jax._data.scaler import Scaler
+from fprior_jax._core.trees import adopt
+from fprior_jax._core.types import ArrayLike, Key
 from fprior_jax._far.reversion import Reversion
 from fprior_jax.likelihoods import Likelihood
-from fprior_jax.matching import Matcher
-from fprior_jax.matching._units import StandardPoints
 from fprior_jax.model import _summary
-from fprior_jax.model._calibration import held_out
-from fprior_jax.networks import Network
-from fprior_jax.networks._frame import Frame
-from fprior_jax.networks._monotone import unconstrained
+from fprior_jax.model._calibration import Calibration, check_can_calibrate
+from fprior_jax.model._frames import unframed
+from fprior_jax.model._improbable import warn_if_improbable
+from fprior_jax.model._matching import Matched, Scales, Source, needed_outputs
+from fprior_jax.networks import Network, checked_network, unconstrained
+from fprior_jax.networks.basis import Basis
+from fprior_jax.posterior import Posterior
+from fprior_jax.priors import as_given, prior_for
+from fprior_jax.sampling import Problem
+from fprior_jax.tables import Reading, Rows, Scaler
+from fprior_jax.targets import is_vague
 
-FIRST_WEIGHTS = "Dense_0/kernel"
+_STATED = {"network", "prior", "target"}
 
 
-@saved(
-    prior="part",
-    likelihood="part",
-    target="optional",
-    points="optional",
-    distance="optional",
-    sampler="optional",
-)
+@saved(network="part", prior="part", likelihood="part", matching="optional", solver="optional")
 class Recipe(Component):
-    """What `fit` chose, from the data and its arguments, and how long its chains ran.
+    """The parts of a fit. Print it to read it, and run it by `fit(key, x, y, recipe=recipe)`.
 
-    Print `model.recipe` to read it. Its parts act on standardised data, and can be passed to
-    `match_prior`, to `sample_posterior` or to `fit` again.
+    `recipe.replace(solver=...)` changes one part. Its steps are `encode`, `match` and `solve`.
 
     Attributes:
-        given: The names of the arguments that you passed. The rest are defaults.
-        num_rows: The rows of data, less any that `mask` left out.
-        scaler: The standardisation, the column names and the classes.
-        network, likelihood: As they are sampled, with any directions, mean and units.
-        prior: Where matching starts, or with `match=False` the prior itself.
-        target: What the network is shaped by or matched to; None with `match=False`.
-        distance: What matching goes by, if there is any matching.
-        points: The measurement points if you passed any. Otherwise each step draws `num_points`,
-            of which `uniform_share` are uniform and the others rows of x.
-        matching_steps, matched_outputs: How long to match, and how many leading outputs.
-        input_factors: None if sampling holds the matched scales. Otherwise it infers them, and
-            these multiply the matched scale of each input; one below 1 seemed not to matter.
-        scale_shape, gibbs_every: The shape of each inferred variance's inverse-gamma prior, as
-            one number or by path, and the steps between two draws of it.
-        sampler, num_chains, num_burnin, num_draws, thinning, batch_size, shuffle: As for
-            `sample_posterior`. The sampler is None if the draws are exact.
-        max_thinning, rhat_goal: The chains went on, at twice the thinning each time, until the
-            median R-hat of predictions met the goal or `thinning` reached this cap.
-        length_share: The share of the first fit's burn-in and thinning that a refit took; else 1.
-        pads_rows: Whether the rows are padded to one of a few sizes, so that a fit to a few more
-            or fewer compiles nothing. Sampling masks the padding.
-        num_held_out: Rows kept out of sampling, on which the intervals are calibrated.
-        num_first_rows: The rows of the first fit, among which those lie, even after a refit.
-        reversion: How draws return to the target away from the data; None if nothing is added.
+        scaler: How each column is read, and the units in which the other parts act.
+        network: The network; None if `matching` builds it.
+        likelihood: The likelihood.
+        solver: One of `fp.solvers`, or any object with `solve`.
+        matching: A `Matching`, a `Shaping`, or any object with their `target` and `run`. None
+            leaves the prior as it is.
+        prior: Where matching starts; None for `priors.gaussian(network)`.
+        scales: `Scales` to infer around the matched ones; None holds those.
+        return_to_prior: Whether draws give way to the target's away from the data; or the
+            `Reversion` by which they do.
+        calibration: A `Calibration`, or None to fit every row.
+        given: The names of the arguments that were passed to choose it.
+        num_rows: How many rows it was chosen for.
     """
 
-    given: tuple[str, ...] = static()
-    num_rows: int
     scaler: Scaler
-    network: Network
+    network: Network | None
     likelihood: Likelihood
-    prior: Any
-    target: Any
-    distance: Any
-    points: Any
-    num_points: int
-    uniform_share: float
-    matching_steps: int
-    matched_outputs: int
-    input_factors: np.ndarray | None
-    scale_shape: float | dict[str, float]
-    gibbs_every: int
-    sampler: Any
-    num_chains: int
-    num_burnin: int
-    num_draws: int
-    thinning: int
-    batch_size: int | None
-    shuffle: bool = static()
-    max_thinning: int
-    rhat_goal: float
-    length_share: float
-    pads_rows: bool = static()
-    num_held_out: int
-    num_first_rows: int
-    reversion: Reversion | None
-
-    def _matcher(self, x: np.ndarray) -> Matcher | None:
-        if not self.matching_steps:
-            return None
-        # Directions are imposed on the matched prior, as no target has them.
-        network, points, frame = unconstrained(self.network), self.points, self.network._stage
-        if points is None:
-            origin = np.zeros(()) if frame is None else frame.origin.reshape(x.shape[1:])
-            sizes: dict[str, Any] = {"size": self.num_points, "uniform_share": self.uniform_share}
-            points = measurement.around_data((padded(x) if self.pads_rows else x) - origin, **sizes)
-            points = points if frame is None else measurement._Shifted(points, origin)
-        if isinstance(frame, Frame) and "target" not in self.given:  # the default is of unit size
-            network, points = network.replace(_stage=frame.detail), StandardPoints(points, frame)
-        prior = (
-            self.prior.replace(_frame=None) if isinstance(self.prior, priors.Prior) else self.prior
-        )
-        parts = network, prior, self.target, points
-        return Matcher(*parts, distance=self.distance, num_outputs=self.matched_outputs)
+    solver: Any
+    matching: Any = None
+    prior: Any = None
+    scales: Scales | None = None
+    return_to_prior: Reversion | bool = True
+    calibration: Calibration | None = None
+    given: tuple[str, ...] = static(default=())
+    num_rows: int = 0
 
     @property
-    def _is_shaped(self) -> bool:
-        """Whether the network is the target, so that only its last layer is left to draw."""
-        return self.target is not None and not self.matching_steps
+    def target(self) -> Any:
+        """What the network is matched to or shaped by, if anything."""
+        return getattr(self.matching, "target", None)
 
-    def _prior_to_sample(self, matched: Any) -> Any:
-        """The matched prior, or unknown scales around its own, as the target's are unknown too."""
-        if self.input_factors is None:
-            return matched
-        scales, shape = jax.device_get(matched.scales), self.scale_shape
-        scales[FIRST_WEIGHTS] = scales[FIRST_WEIGHTS] * self.input_factors
-        shapes = shape if isinstance(shape, dict) else dict.fromkeys(scales, shape)
-        rates = {path: shapes[path] * scale**2 for path, scale in scales.items()}
-        return priors.hierarchical(
-            self.network, shape=shape, rate=rates, per_input=True, gibbs_every=self.gibbs_every
+    def encode(
+        self,
+        x: ArrayLike,
+        y: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> Rows:
+        """The rows, read by the scaler. The arguments are those of `fit`."""
+        checks.instance("recipe.scaler", self.scaler, Scaler, "fp.tables.encode(x, y).scaler")
+        reading = Reading(
+            self.scaler.classes is not None,
+            adapts=not {*_STATED, "points"} & {*self.given},
+            trims=not {*_STATED, "likelihood"} & {*self.given},
+            like=self.scaler,
         )
+        data = reading.read(x, y, mask=mask, sample_weight=sample_weight, exposure=exposure)
+        return Rows(data, self.scaler.replace(encoder=data.encoder))
 
-    def _held_out(self) -> np.ndarray:
-        """A mask of the rows for calibration."""
-        mask = held_out(self.num_first_rows, self.num_held_out)
-        return np.pad(mask, (0, self.num_rows - len(mask)))
+    def held_out(self, rows: Rows) -> np.ndarray:
+        """The mask of those that are kept for calibration."""
+        if self.calibration is None:
+            return np.zeros(len(rows), bool)
+        return self.calibration.held_out(len(rows))
+
+    def match(self, key: Key, rows: Rows, *, progress: bool = False) -> Matched:
+        """The network and the prior to solve with, from `matching` and then `scales`."""
+        if self.matching is None:
+            matched = Matched(*self._unmatched())
+        else:
+            if not is_vague(self.target) and hasattr(self.target, "sample"):
+                warn_if_improbable(self.target, self.likelihood, rows)
+            parts = self.network, self.prior, self.likelihood
+            matched = self.matching.run(key, *parts, rows, progress=progress)
+        network, prior, reversion = matched.network, self._scaled(matched), None
+        if isinstance(self.return_to_prior, Reversion):
+            reversion = self.return_to_prior
+        elif self.return_to_prior:
+            reversion = Reversion.of(self.target, network, rows[~self.held_out(rows)])
+        source = getattr(self.prior, "_source", None)
+        if self.matching is not None or reversion is not None:
+            is_own = "network" in self.given or network.find(Basis)
+            source = Source(
+                rows.scaler, None if is_own else unconstrained(unframed(network)), reversion
+            )
+        prior = as_given(prior_for(network, prior).replace(_source=source))
+        return matched.replace(prior=prior, reversion=reversion)
+
+    def solve(self, key: Key, matched: Matched, rows: Rows, **options: Any) -> Posterior:
+        """The solver's posterior, with the return to the prior. The options go to the solver."""
+        rows = rows if self.calibration is None else rows[~self.held_out(rows)]
+        posterior = self.solver.solve(key, self._problem(matched, rows), **options)
+        checks.instance("what solver.solve returns", posterior, Posterior, "problem.posterior(...)")
+        if matched.reversion is None or (posterior.report or {}).get("ignores_y"):
+            return posterior
+        return matched.reversion.add_to(key, posterior, rows.x)
+
+    def _unmatched(self) -> tuple[Network, Any]:
+        network = checked_network(self.network)
+        if isinstance(self.prior, priors.Prior):
+            return self.prior.framed(network), self.prior
+        return network, priors.gaussian(network) if self.prior is None else self.prior
+
+    def _scaled(self, matched: Matched) -> Any:
+        if self.scales is None:
+            return matched.prior
+        return self.scales.around(matched.network, matched.prior)
+
+    def _problem(self, matched: Matched, rows: Rows) -> Problem:
+        parts = matched.network, matched.prior, self.likelihood, rows.x, rows.y
+        return Problem.of(*parts, sample_weight=rows.sample_weight, exposure=rows.exposure)
+
+    def _check(self, rows: Rows, state: Any) -> None:
+        """That the parts suit one another, so that a mistake shows before any wait."""
+        likelihood, y = self.likelihood, rows.y.reshape(len(rows), -1)
+        checks.instance("recipe.likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian()")
+        adopt("recipe.solver", self.solver, "solve")
+        if self.scaler.rescales_y and not self.scaler.classes and likelihood.rescale_y is False:
+            raise ValueError(
+                f"The recipe's scaler rescales y, but {type(likelihood).__name__} takes y as it "
+                "is. "
+                'Give it the scaler of fp.tables.encode(x, y, standardize="x"), or pass '
+                "likelihood= to fit in place of recipe=."
+            )
+        count = needed_outputs(likelihood, rows)
+        likelihood._check(count, y)
+        likelihood._offset(rows.exposure, y)
+        prediction = likelihood._trial_prediction(count, y)
+        if self.calibration is not None:
+            check_can_calibrate("calibrate", prediction)
+        if self.matching is not None and self.network is not None:
+            unmatched = Matched(*self._unmatched())  # which stands in for the matched prior
+            problem = self._problem(
+                unmatched.replace(prior=self._scaled(unmatched)), rows[~self.held_out(rows)]
+            )
+            if hasattr(self.solver, "check"):
+                self.solver.check(problem, state)
 
     def __repr__(self) -> str:
         if traced(self) or np.ndim(self.num_rows):

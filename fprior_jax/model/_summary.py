@@ -1,7 +1,8 @@
 """A recipe and a fit's outcome in words."""
 
+import math
 import textwrap
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,22 +11,16 @@ from fprior_jax._core.padding import padded_size
 from fprior_jax._core.records import RECORDS
 from fprior_jax._core.types import Array
 from fprior_jax._data.reading import in_words
-from fprior_jax.matching._units import needed
-from fprior_jax.model._diagnostics import prediction_at
-from fprior_jax.networks import Network
-from fprior_jax.networks._basis import basis_of
-from fprior_jax.networks._builtin import CNN, MLP
-from fprior_jax.networks._curve_units import SimulatedUnits
-from fprior_jax.networks._detail import detail_of
-from fprior_jax.networks._frame import Frame
-from fprior_jax.networks._kernel_units import KernelUnits
-from fprior_jax.networks._stage import Formula
-from fprior_jax.prediction import RegressionPrediction
-from fprior_jax.storage._encoding import Omitted, class_name
-
-if TYPE_CHECKING:
-    from fprior_jax.model._model import Model
-    from fprior_jax.model._recipe import Recipe
+from fprior_jax.matching.framing import needed
+from fprior_jax.model._matching import Matching, Shaping
+from fprior_jax.networks import CNN, MLP, Cosines, Framed, Network
+from fprior_jax.networks.basis import Basis, KernelBasis, SimulatorBasis
+from fprior_jax.networks.trend import Formula
+from fprior_jax.posterior import Posterior
+from fprior_jax.prediction import Conformal, RegressionPrediction
+from fprior_jax.sampling.agreement import prediction_at
+from fprior_jax.solvers import Chains, Exact, PriorOnly, Whitened
+from fprior_jax.storage import Omitted, class_name
 
 Lines = list[tuple[str, str]]  # a heading and its text
 _MAX_LISTED = 12
@@ -43,44 +38,70 @@ def formatted(*blocks: Lines) -> str:
     return _Text("\n\n".join(texts))
 
 
-def recipe_lines(recipe: "Recipe") -> Lines:
-    rows, held_out = int(recipe.num_rows), int(recipe.num_held_out)
-    sampled = rows - held_out
-    batch = min(sampled, rows if recipe.batch_size is None else int(recipe.batch_size))
-    chains = (
-        f"{recipe.num_chains}, each with a burn-in of {int(recipe.num_burnin):,} steps, then a "
-        f"draw every {recipe.thinning}; {'all' if batch == sampled else batch} rows in each step"
-    )
-    chains += ", from shuffled passes" * (recipe.shuffle and batch < sampled)
-    if recipe.thinning < recipe.max_thinning:
-        chains += f"; they stop at an R-hat of {recipe.rhat_goal:.3g}, or else thin by up to "
-        chains += f"{int(recipe.max_thinning):,}"
-    chains += f"; the rows are padded to {padded_size(sampled):,}" * (
-        recipe.pads_rows and not recipe._is_shaped
-    )
-    chains += "; they go on from an earlier fit" * bool(recipe.length_share != 1)
-    drawing = [("sampler", named(recipe.sampler)), ("chains", chains)]
+def recipe_lines(recipe: Any, posterior: Posterior | None = None) -> Lines:
+    """With its posterior, they tell what running it made of its parts."""
+    network = recipe.network if posterior is None else posterior.network
+    held_out = int(getattr(recipe.calibration, "num_held_out", 0))
+    parts = [("network", "shaped by the target")]
+    if network is not None:
+        parts = [("network", outline(network)), *_detail(recipe, network)]
+        parts += [*_directions(recipe, network), *_frame(network)]
     return [
         ("data", _data(recipe)),
         *_columns(recipe),
-        ("network", outline(recipe.network)),
-        *_detail(recipe),
-        *_directions(recipe),
-        *_frame(recipe),
+        *parts,
         ("likelihood", _likelihood(recipe)),
         *_matching(recipe),
         ("scales", _scales(recipe)),
-        *(drawing if recipe.sampler is not None else [("sampler", "none: the draws are exact")]),
-        ("far away", _far_away(recipe)),
+        *_solver(
+            recipe.solver, int(recipe.num_rows) - held_out, getattr(posterior, "report", None) or {}
+        ),
+        ("far away", _far_away(recipe, posterior)),
         ("held out", f"{held_out} rows, to calibrate the intervals" if held_out else "no rows"),
         ("you passed", ", ".join(recipe.given) or "no options"),
     ]
 
 
-def outcome_lines(model: "Model") -> Lines:
-    (chains, draws), pads_rows = model.posterior.shape, getattr(model.recipe, "pads_rows", False)
-    prediction = prediction_at(model.posterior, model._x, None, pads_rows)
-    lines = [("prior", f"{type(model.prior).__name__}, {_match_in_words(model)}")]
+def _solver(solver: Any, num_rows: int, report: dict[str, Any]) -> Lines:
+    if isinstance(solver, Exact | PriorOnly):
+        source = "exact" if isinstance(solver, Exact) else "the prior's"
+        return [("sampler", f"none: the draws are {source}")]
+    if not isinstance(chains := solver.chains if isinstance(solver, Whitened) else solver, Chains):
+        return [("solver", named(solver))]
+    is_refit = bool(report.get("share", 1) != 1)
+    share, batch = float(report.get("share", 1)), min(num_rows, int(chains.batch_size or num_rows))
+    burnin, thinning = math.ceil(chains.num_burnin * share), report.get("thinning", chains.thinning)
+    text = (
+        f"{chains.num_chains or 4}, each with a burn-in of {burnin:,} steps, then a draw every "
+        f"{thinning}; {'all' if batch == num_rows else batch} rows in each step"
+    )
+    text += ", from shuffled passes" * (chains.shuffle and batch < num_rows)
+    if not is_refit and thinning < (chains.max_thinning or 0):
+        text += f"; they stop at an R-hat of {chains.rhat_goal:.3g}, or else thin by up to "
+        text += f"{int(chains.max_thinning or 0):,}"
+    text += f"; the rows are padded to {padded_size(num_rows):,}" * chains.pads_rows
+    text += "; they go on from an earlier fit" * is_refit
+    return [("sampler", named(chains.sampler)), ("chains", text)]
+
+
+def pads_rows(posterior: Posterior, recipe: Any) -> bool:
+    """Whether checks may repeat rows, and so share their programs with fits of a like size."""
+    return getattr(posterior, "exact", False) or getattr(
+        getattr(recipe, "solver", None), "pads_rows", False
+    )
+
+
+def outcome_lines(model: Any) -> Lines:
+    chains, draws = model.posterior.shape
+    prediction = prediction_at(
+        model.posterior, model._x, None, pads_rows(model.posterior, model.recipe)
+    )
+    lines = [
+        (
+            "prior",
+            f"{class_name(getattr(model.prior, 'own', model.prior))}, {_match_in_words(model)}",
+        )
+    ]
     for path, scale in getattr(model.prior, "scales", {}).items():
         lines.append(("", f"  {path:<16} scale {_numbers(scale)}"))
     if model.diagnostics.fidelity is not None:
@@ -104,19 +125,21 @@ def outcome_lines(model: "Model") -> Lines:
         ess = np.median(np.asarray(prediction.ess())[: len(model._x)])
         mixing = f"median R-hat {model.diagnostics.rhat:.2f}, median ESS {ess:.0f}"
     lines.append(("posterior", f"{chains} chains x {draws} draws, {mixing}"))
-    if model._conformal is not None:
-        scores: Any = model._conformal
-        count = len(scores.scores[0] if model.classes is None else scores)
-        lines.append(("calibration", f"conformal, on {count:,} held-out rows"))
-    elif model.stretch != 1:
-        lines.append(("calibration", f"widths times {model.stretch:.2f}"))
+    if (calibration := model._conformal) is not None:
+        text = repr(calibration)
+        if model.classes is not None or isinstance(calibration, Conformal):
+            count = len(calibration.scores[0] if model.classes is None else calibration)
+            text = f"conformal, on {count:,} held-out rows"
+        lines.append(("calibration", text))
     return lines + [("warning", problem) for problem in model.diagnostics.problems()]
 
 
-def _match_in_words(model: "Model") -> str:
-    if model.recipe is not None and model.recipe._is_shaped:
+def _match_in_words(model: Any) -> str:
+    if isinstance(getattr(model.recipe, "matching", None), Shaping):
         missed = (
-            "" if model.history is None else f"; its units miss {model.history[-1]:.2g} at the data"
+            ""
+            if model.history is None
+            else f"; its basis misses {model.history[-1]:.2g} at the data"
         )
         return f"with the target's mean and covariance by construction{missed}"
     if model.history is None:
@@ -126,8 +149,8 @@ def _match_in_words(model: "Model") -> str:
     return f"matched in {len(history)} steps, to a distance of about {max(last, 0):.2g}"
 
 
-def _directions(recipe: "Recipe") -> Lines:
-    directions = getattr(recipe.network.module, "directions", ())
+def _directions(recipe: Any, network: Network) -> Lines:
+    directions = getattr(network.module, "directions", ())
     names = _input_names(recipe)
     words = [
         f"{'rises' if d > 0 else 'falls'} with {n}"
@@ -137,13 +160,13 @@ def _directions(recipe: "Recipe") -> Lines:
     return [("monotonic", f"every draw {' and '.join(words)}")] if words else []
 
 
-def _frame(recipe: "Recipe") -> Lines:
-    if not isinstance(frame := recipe.network._stage, Frame) or needed(frame) is None:
+def _frame(network: Network) -> Lines:
+    if (frame := network.find(Framed)) is None or needed(frame) is None:
         return []
     is_level = isinstance(frame.trend, Formula) and frame.trend.mean is None
     mean = _numbers(frame.trend.level) if is_level else "the target's mean"  # type: ignore[attr-defined]
     inputs = "standardised x" if np.any(frame.origin) or np.any(frame.x_scale != 1) else "x"
-    pins = "" if frame.pins is None else f", corrected at {len(frame.pins.x)} known values"
+    pins = "" if frame.known is None else f", corrected at {len(frame.known.x)} known values"
     mean, scale = f"{mean} + " * (mean != "0"), _numbers(frame.y_scale)
     factor = f"{scale} x " * (scale != "1")
     return [("function", f"{mean}{factor}the network of {inputs}{pins}")]
@@ -155,10 +178,11 @@ def named(part: Any) -> str:
 
 
 def outline(network: Network) -> str:
-    module, size = network.module, f"{network._layout.size:,} parameters"
-    if (basis := basis_of(network)) is not None:
-        source = {KernelUnits: "kernel", SimulatedUnits: "simulator"}.get(type(basis), "curves")
-        return f"{basis.sizes[0]:,} units shaped by the target's {source}, and a residual; {size}"
+    module, size = network.module, f"{network.layout.size:,} parameters"
+    if (basis := network.find(Basis)) is not None:
+        source = {KernelBasis: "kernel", SimulatorBasis: "simulator"}.get(type(basis), "curves")
+        functions = f"{basis.sizes[0]:,} basis functions"
+        return f"{functions} shaped by the target's {source}, and a residual; {size}"
     kind = "function" if module is None else type(module).__name__
     shape = f"{kind} {network.input_shape} -> {network.num_outputs}"
     if not isinstance(module, MLP | CNN):
@@ -171,17 +195,17 @@ def outline(network: Network) -> str:
 
 
 def _first_width(network: Network) -> int:
-    return next(leaf.shape[0] for leaf in network._layout.leaves if leaf.path == "Dense_0/kernel")
+    return next(leaf.shape[0] for leaf in network.layout.leaves if leaf.path == "Dense_0/kernel")
 
 
-def _input_names(recipe: "Recipe") -> list[str]:
+def _input_names(recipe: Any) -> list[str]:
     """For each input of the network, the column that it comes from."""
     scaler = recipe.scaler
     sources = range(scaler.x_shift.size) if scaler.encoder is None else scaler.encoder.sources
     return [str(scaler.columns[i]) if scaler.columns else f"input {i}" for i in sources]
 
 
-def _columns(recipe: "Recipe") -> Lines:
+def _columns(recipe: Any) -> Lines:
     """Columns that were read alike share a line. Unnamed plain numbers need none."""
     if (encoder := recipe.scaler.encoder) is None:
         return []
@@ -198,8 +222,8 @@ def _listed(names: list[str], most: int = _MAX_LISTED) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
-def _detail(recipe: "Recipe") -> Lines:
-    if (detail := detail_of(recipe.network._stage)) is None:
+def _detail(recipe: Any, network: Network) -> Lines:
+    if (detail := network.find(Cosines)) is None:
         return []
     names, count = _input_names(recipe), int(detail.frequencies.max())
     return [
@@ -207,24 +231,24 @@ def _detail(recipe: "Recipe") -> Lines:
     ]
 
 
-def _data(recipe: "Recipe") -> str:
+def _data(recipe: Any) -> str:
     scaler, shape = recipe.scaler, recipe.scaler.x_shift.shape
     inputs = f"{shape[0]} input{'s' * (shape[0] > 1)}" if len(shape) == 1 else f"shape {shape}"
     rescales_x = np.any(scaler.x_shift != 0) or np.any(scaler.x_scale != 1)
-    rescales_y = scaler.rescales_y and "standardize" not in recipe.given
+    rescales_y = scaler.rescales_y and not scaler.raw
     rescaled = " and ".join(["x"] * bool(rescales_x) + ["y"] * rescales_y) or "nothing"
     task = "regression" if scaler.classes is None else "classification"
     rows = int(recipe.num_rows)
     text = f"{rows:,} row{'s' * (rows > 1)} of {inputs}, for {task}; {rescaled} standardised"
     if scaler.rescales_y and not rescales_y:
         text += f", but y is held less {_numbers(scaler.y_shift)}, to keep its digits"
-    if len(shape) > 1 and "network" not in recipe.given and not recipe._is_shaped:
+    if len(shape) > 1 and "network" not in recipe.given and recipe.network is not None:
         text += f". Each row is read as an image of {shape[0]} x {shape[1]} pixels"
         text += "; for sequences of (time, features), pass a network" * (len(shape) == 2)
     return text
 
 
-def _likelihood(recipe: "Recipe") -> str:
+def _likelihood(recipe: Any) -> str:
     """A default one comes with what it says about y."""
     noise: Any = recipe.likelihood
     if "likelihood" in recipe.given:
@@ -236,9 +260,9 @@ def _likelihood(recipe: "Recipe") -> str:
     if not has_units:
         for limit in (noise.low, noise.high):
             words += [f"y piles up at {_numbers(limit)}"] * bool(np.isfinite(limit).any())
-        words += [f"y is skewed, with effects that multiply below {_numbers(noise.knee)}"] * bool(
-            np.any(noise.knee)
-        )
+        words += [
+            f"y is skewed, and is warped so that effects multiply below {_numbers(noise.knee)}"
+        ] * bool(np.any(noise.knee))
         noise = noise.noise
     if isinstance(noise, likelihoods.Correlated):
         words, noise = [*words, "the targets' noise is correlated"], noise.noise
@@ -258,34 +282,43 @@ def _likelihood(recipe: "Recipe") -> str:
     return f"{name}: {'; '.join(words)}"
 
 
-def _matching(recipe: "Recipe") -> Lines:
-    if not recipe.matching_steps:
+def _matching(recipe: Any) -> Lines:
+    matching = recipe.matching
+    if isinstance(matching, Shaping):
         why = ", as y seems smooth, with even Gaussian noise" * ("target" not in recipe.given)
-        return [("target", named(recipe.target) + why)] * recipe._is_shaped + [("matching", "none")]
+        return [("target", named(matching.target) + why), ("matching", "none")]
+    if not isinstance(matching, Matching):
+        return [("matching", "none" if matching is None else named(matching))]
     points = "your points"
-    if recipe.points is None:
-        points = f"{recipe.num_points} points, {recipe.uniform_share:.0%} of them uniform"
-    steps = f"{recipe.matching_steps} steps of {named(recipe.distance)}, on {points}"
-    return [("target", named(recipe.target)), ("matching", steps)]
+    if matching.points is None:
+        points = f"{matching.num_points} points, {matching.uniform_share:.0%} of them uniform"
+    steps = f"{matching.num_steps} steps of {named(matching.distance)}, on {points}"
+    return [("target", named(matching.target)), ("matching", steps)]
 
 
-def _far_away(recipe: "Recipe") -> str:
-    if recipe._is_shaped:
+def _far_away(recipe: Any, posterior: Posterior | None) -> str:
+    if isinstance(recipe.matching, Shaping):
         return "the network returns to the target by itself"
-    if recipe.reversion is None:
+    if (
+        posterior is None
+        and recipe.return_to_prior
+        and (recipe.matching or recipe.return_to_prior is not True)
+    ):
+        return "draws give way to the target's, if it is a GP whose kernel fades"
+    if posterior is None or posterior._residual is None:
         return "the network extrapolates as it will"
-    extent = recipe.reversion.extent
+    extent = posterior._residual.extent
     but = "" if np.all(extent.weights) else ", except along a monotonic input"
     return f"draws give way to the target's from {extent.radius:.2g} lengthscales off the data{but}"
 
 
-def _scales(recipe: "Recipe") -> str:
-    if recipe.input_factors is None:
-        return f"as the {'matched ' * bool(recipe.matching_steps)}prior has them"
+def _scales(recipe: Any) -> str:
+    if (scales := recipe.scales) is None:
+        return f"as the {'matched ' * isinstance(recipe.matching, Matching)}prior has them"
     text = "inferred around the matched ones, with one for each input"
-    if isinstance(recipe.scale_shape, dict):
+    if scales.other_shape > 100:
         text = "held at the matched ones, but for one that is inferred for each input"
-    factors = np.asarray(recipe.input_factors)
+    factors = np.atleast_1d(scales.input_factors)
     if np.all(factors == 1):
         return text
     by_column = dict(zip(_input_names(recipe), factors, strict=False))

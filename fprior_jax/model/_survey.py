@@ -12,9 +12,9 @@ from scipy.special import logsumexp
 
 from fprior_jax._data.ridge import Ridge
 from fprior_jax.likelihoods import Bounded
-from fprior_jax.networks._detail import Detail
+from fprior_jax.networks import Cosines
 
-MAX_ROWS, _NUM_ANCHORS, _MAX_WAVES = 3000, 300, 200
+MAX_ROWS, _NUM_LANDMARKS, _MAX_WAVES = 3000, 300, 200
 _SHORTEST = 0.7  # the shortest lengthscale that the default network resolves by itself
 _LEFT = 0.05  # with errors under this share of y's spread, cosines would only mend the GP's own
 _MIN_DISTINCT = 13  # values of an input, for it to have any detail
@@ -23,7 +23,7 @@ _LEAST_AMPLITUDE = 0.15  # in the network, whose sampler raises a scale only slo
 
 
 class Waves(NamedTuple):
-    """How many cosines `Detail` should have, and how large."""
+    """How many cosines `Cosines` should have, and how large."""
 
     size: int = 0
     amplitude: float = _LEAST_AMPLITUDE
@@ -81,8 +81,8 @@ class Survey:
     @classmethod
     def of(cls, x: np.ndarray, lengthscales: np.ndarray) -> "Survey":
         z = x / np.maximum(lengthscales, _SHORTEST)
-        kernel = np.exp(-scipy.spatial.distance.cdist(z, z[:_NUM_ANCHORS], "sqeuclidean") / 2)
-        sizes, axes = np.linalg.eigh(kernel[:_NUM_ANCHORS])
+        kernel = np.exp(-scipy.spatial.distance.cdist(z, z[:_NUM_LANDMARKS], "sqeuclidean") / 2)
+        sizes, axes = np.linalg.eigh(kernel[:_NUM_LANDMARKS])
         kept = sizes > 1e-10 * sizes[-1]
         features = kernel @ (axes[:, kept] / np.sqrt(sizes[kept]))
         return cls(x, features, Ridge(features))
@@ -94,7 +94,7 @@ class Survey:
             return 0.0
 
         def evidence(knee: float) -> float:
-            support = Bounded(low=low, knee=knee)._adapted(y[:, None], None)._support(1)
+            support = Bounded(low=low, knee=knee)._adapted(y[:, None], None).warping(1)
             z, log_slopes = support.to_latent(y[:, None])
             fit = self.ridge.evidence(np.asarray(z)) + float(np.sum(log_slopes))
             if pile is not None:
@@ -116,7 +116,7 @@ class Survey:
         for count in np.array(_FREQUENCIES) * len(inputs):
             if not 0 < count <= min(_MAX_WAVES, len(y)):
                 break
-            cosines = size * Detail.of(self.x, inputs, count, 1.0).waves(self.x)
+            cosines = size * Cosines.of(None, self.x, inputs, count, 1.0).waves(self.x)
             ridges = [Ridge(np.hstack([self.features, a * cosines])) for a in _AMPLITUDES]
             evidences = [ridge.evidence(y) for ridge in ridges]
             if _beats(max(evidences) - needed, len(y), 0.02):

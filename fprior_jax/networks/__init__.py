@@ -1,13 +1,31 @@
 """Networks as pure functions of a parameter pytree, with a role for every leaf."""
 
+from fprior_jax.networks._activations import FREQUENCY as FREQUENCY
+from fprior_jax.networks._bare import Bare as Bare
+from fprior_jax.networks._builtin import CNN as CNN
+from fprior_jax.networks._builtin import MLP as MLP
 from fprior_jax.networks._builtin import cnn, mlp
+from fprior_jax.networks._builtin import describe as describe
+from fprior_jax.networks._cosines import Cosines as Cosines
+from fprior_jax.networks._frame import Framed
+from fprior_jax.networks._frozen import width_of as width_of
+from fprior_jax.networks._layout import Layout, Leaf
+from fprior_jax.networks._linearised import Linearised
+from fprior_jax.networks._monotone import MonotoneMLP as MonotoneMLP
 from fprior_jax.networks._monotone import monotone
-from fprior_jax.networks._network import Network
+from fprior_jax.networks._monotone import unconstrained as unconstrained
+from fprior_jax.networks._network import Network, Wrapper
+from fprior_jax.networks._network import checked_network as checked_network
 from fprior_jax.networks._own import freeze, from_flax, from_function
-from fprior_jax.networks._shaping import from_target
+from fprior_jax.networks.basis import from_target
 
 __all__ = [
+    "Framed",
+    "Layout",
+    "Leaf",
+    "Linearised",
     "Network",
+    "Wrapper",
     "cnn",
     "freeze",
     "from_flax",

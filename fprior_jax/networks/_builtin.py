@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core import checks
+from fprior_jax._core.products import few_rows_product, transposed
 from fprior_jax._core.types import Array, PyTree
 from fprior_jax.networks import _activations, _roles
 from fprior_jax.networks._activations import FIRST_COEFFICIENTS, FREQUENCY, Activation
+from fprior_jax.networks._bare import Bare
 from fprior_jax.networks._layout import Flat
 from fprior_jax.networks._network import Network
-from fprior_jax.networks._products import few_rows_product, transposed
 
 
 class Dense(nn.Module):
@@ -120,6 +121,7 @@ class Builtin:
     """Equal for equal modules, so that building a network again compiles nothing again."""
 
     module: Any
+    is_builtin = True
 
     def __call__(self, params: PyTree, x: Array) -> Array:
         return self.module.apply(params, x)
@@ -184,7 +186,7 @@ def _common(num_outputs: int, activation: Activation) -> tuple[int, Activation]:
 
 
 @functools.lru_cache(maxsize=64)
-def describe(module: MLP | CNN, input_shape: tuple[int, ...]) -> Network:
+def describe(module: MLP | CNN, input_shape: tuple[int, ...]) -> Bare:
     x = jax.ShapeDtypeStruct((1, *input_shape), np.float32)
     params = jax.eval_shape(lambda x: module.init(jax.random.key(0), x), x)
     layout = _roles.layout(params, {"*/coefficients": "tuned", FREQUENCY: "tuned"})
@@ -192,4 +194,4 @@ def describe(module: MLP | CNN, input_shape: tuple[int, ...]) -> Network:
         leaf.path: np.zeros(leaf.shape) if leaf.path == FREQUENCY else FIRST_COEFFICIENTS
         for leaf in layout.tuned
     }
-    return Network(Builtin(module), layout, fixed)._for(input_shape)
+    return Bare(Builtin(module), layout, fixed)._for(input_shape)

@@ -9,8 +9,8 @@ from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
 from fprior_jax._core.tracing import float_type
 from fprior_jax._core.types import PyTree
+from fprior_jax.networks._bare import Bare
 from fprior_jax.networks._layout import by_path
-from fprior_jax.networks._network import Network
 
 _REARRANGING = {
     *("broadcast_in_dim", "concatenate", "convert_element_type", "copy", "dynamic_slice"),
@@ -18,7 +18,7 @@ _REARRANGING = {
 }
 
 
-def traced(network: Network, params: PyTree) -> dict[str, int]:
+def traced(network: Bare, params: PyTree) -> dict[str, int]:
     """For each leaf that enters a product or a convolution, how many terms one output sums."""
     dtype = np.int32 if network._tokens else float_type()
     x = jax.ShapeDtypeStruct((2, *network.input_shape), dtype)

@@ -4,7 +4,7 @@ The cut is found in the traced program, so it needs to know nothing of layers. T
 for one row and mapped over the rest, so that every value at the cut has its rows first.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -14,7 +14,8 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, primitives
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.types import Array, PyTree
 from fprior_jax.networks._layout import Flat, Layout, by_path
-from fprior_jax.networks._stage import Forward
+
+Forward = Callable[[PyTree, Array], Array]
 
 
 class Encoded(Component):

@@ -11,15 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core import memory
-from fprior_jax._core.types import Array, PyTree
+from fprior_jax._core.types import Array, Flat, PyTree
 
-Flat = dict[str, Array]  # leaves by path
 _SAMPLED = ("weight", "bias", "gain", "embedding")
 ROLES = (*_SAMPLED, "frozen", "tuned")  # matching sets a tuned leaf, and sampling holds it
 
 
 class Leaf(NamedTuple):
-    """One array of parameters. Each sampled leaf is a group with a prior scale of its own."""
+    """One array of parameters. Each sampled leaf is a group with a prior scale of its own.
+
+    Attributes:
+        path, shape: Where it lies in the tree, such as "Dense_0/kernel", and its shape.
+        role: One of those that `from_function` lists.
+        fan_in: For a weight, how many of its numbers feed one output.
+    """
 
     path: str
     shape: tuple[int, ...]
@@ -62,13 +67,14 @@ def by_path(params: PyTree) -> tuple[Flat, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """The structure of a network's parameters."""
+    """What `network.layout` holds: a `Leaf` in `leaves` for each of the tree's, in its order."""
 
     leaves: tuple[Leaf, ...]
     structure: Any
 
     @property
     def sampled(self) -> tuple[Leaf, ...]:
+        """The leaves that have a prior and a posterior."""
         return tuple(leaf for leaf in self.leaves if leaf.role in _SAMPLED)
 
     @property
@@ -117,6 +123,25 @@ class Layout:
                     "Pass one draw from this network's prior or posterior; use vmap for many."
                 )
         return flat
+
+    def flatten_draws(self, params: PyTree) -> tuple[Flat, tuple[int, ...]]:
+        """The leaves of many trees, and their (chains, draws). A fixed leaf has its one value."""
+        flat: Flat = {path: jnp.asarray(value) for path, value in by_path(params)[0].items()}
+        lead = jnp.shape(flat.get(self.sampled[0].path, 0))[:2]
+        for leaf in self.fixed:
+            if leaf.path in flat and flat[leaf.path].shape == (*lead, *leaf.shape):
+                flat[leaf.path] = flat[leaf.path][0, 0]
+        found = {path: value.shape for path, value in flat.items()}
+        wanted = {p.path: (*lead * (p in self.sampled), *p.shape) for p in self.leaves}
+        for path in wanted | found:
+            if found.get(path) != wanted.get(path) or len(lead) < 2:
+                one = next((leaf.shape for leaf in self.leaves if leaf.path == path), "absent")
+                raise ValueError(
+                    f"params does not fit the network: its leaf {path!r} is "
+                    f"{found.get(path, 'absent')}, and in one draw it is {one}. Give each leaf the "
+                    "two leading axes (chains, draws); for one chain, add the first by leaf[None]."
+                )
+        return flat, lead
 
     def unflatten(self, flat: Mapping[str, Any]) -> PyTree:
         return self.structure.unflatten([flat[leaf.path] for leaf in self.leaves])

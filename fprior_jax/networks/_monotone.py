@@ -5,19 +5,19 @@ of the right sign and rising activations, so every draw is monotone everywhere.
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core import checks
+from fprior_jax._core.products import transposed
 from fprior_jax._core.types import Array
-from fprior_jax._data.columns import position_of
+from fprior_jax._data.columns import signs_of
 from fprior_jax.networks import _activations
 from fprior_jax.networks._builtin import MLP, describe
-from fprior_jax.networks._network import Network, check_network
-from fprior_jax.networks._products import transposed
+from fprior_jax.networks._cosines import Cosines
+from fprior_jax.networks._network import Network, checked_network
 
 _RISING = ("tanh", "relu", "leaky_relu", "elu", "softplus", "sigmoid")
 
@@ -73,9 +73,9 @@ def monotone(
         directions: For the position of each such input, 1 to rise or -1 to fall.
         num_outputs: Constrain only this many leading outputs, which leaves noise outputs free.
     """
-    check_network(network)
+    checked_network(network)
     module = network.module
-    if type(module) is not MLP or module.activation not in _RISING:
+    if type(module) is not MLP or network.find(Cosines) or module.activation not in _RISING:
         raise ValueError(
             "monotonic needs a network from fp.networks.mlp whose activation is one of "
             f"{list(_RISING)}. Pass such a network, or none."
@@ -84,7 +84,7 @@ def monotone(
     count = network.num_outputs if num_outputs is None else checks.count("num_outputs", num_outputs)
     checks.one_of("num_outputs", count, range(1, network.num_outputs + 1))
     module = MonotoneMLP(module.hidden, module.num_outputs, module.activation, signs, count)
-    return network.replace(_forward=describe(module, network.input_shape)._forward)
+    return _with_module(network, module)
 
 
 def unconstrained(network: Network) -> Network:
@@ -92,19 +92,10 @@ def unconstrained(network: Network) -> Network:
     if not isinstance(module := network.module, MonotoneMLP):
         return network
     plain = MLP(module.hidden, module.num_outputs, module.activation)
-    return network.replace(_forward=describe(plain, network.input_shape)._forward)
+    return _with_module(network, plain)
 
 
-def signs_of(name: str, given: Any, columns: tuple[Any, ...], num_inputs: int) -> tuple[int, ...]:
-    """A direction for each input, from a dictionary by name or by position."""
-    checks.instance(name, given, Mapping, '{"price": -1} or {0: 1}')
-    signs: dict[int, int] = {}
-    for column, sign in given.items():
-        position = position_of(name, column, columns, num_inputs)
-        if isinstance(sign, bool) or np.ndim(sign) or sign not in (-1, 0, 1):
-            raise ValueError(
-                f"{name}[{column!r}] is {sign!r}. Use 1 to rise, -1 to fall, or 0 for neither."
-            )
-        if signs.setdefault(position, int(sign)) != sign:
-            raise ValueError(f"{name} gives input {position} two directions. Keep one.")
-    return tuple(signs.get(position, 0) for position in range(num_inputs))
+def _with_module(network: Network, module: MLP) -> Network:
+    return network._with_bare(
+        lambda bare: bare.replace(_forward=describe(module, bare.input_shape)._forward)
+    )

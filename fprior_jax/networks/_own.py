@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import flax.linen as nn
 import jax
@@ -15,10 +15,12 @@ from fprior_jax._core import checks
 from fprior_jax._core.types import Array, ArrayLike, PyTree
 from fprior_jax._data import tables
 from fprior_jax.networks import _fan_in, _roles
+from fprior_jax.networks._bare import Bare
 from fprior_jax.networks._layout import Layout, by_path
-from fprior_jax.networks._network import Network, check_network
+from fprior_jax.networks._network import Network, checked_network
 from fprior_jax.networks._roles import Roles
 
+_Kind = TypeVar("_Kind", bound=Network)
 _EVALUATION = {
     "train": False,
     "training": False,
@@ -153,8 +155,9 @@ def freeze(network: Network, params: PyTree, *, sample: str | Sequence[str]) -> 
         sample: Paths of leaves or of whole layers, as printing the network shows them:
             `"Dense_2"`, or `["head", "*/bias"]`.
     """
-    check_network(network)
-    layout = network._layout
+    if checked_network(network).find(Bare) is None:
+        raise TypeError("network is shaped by a target, and has no layers to freeze. Use it whole.")
+    layout = network.layout
     chosen = _chosen(sample, [leaf.path for leaf in layout.leaves])
     leaves = (leaf if chosen(leaf.path) else leaf._replace(role="frozen") for leaf in layout.leaves)
     return _holding(network, Layout(tuple(leaves), layout.structure), params)
@@ -164,14 +167,12 @@ def _holds_integers(x: ArrayLike) -> bool:
     return np.asarray(x).dtype.kind in "iu"
 
 
-def _shown(network: Network, x: ArrayLike | None, tokens: int | None) -> Network:
+def _shown(network: Bare, x: ArrayLike | None, tokens: int | None) -> Bare:
     """The network, once it has seen what its inputs are like."""
     if tokens is not None:
-        network = network.replace(_tokens=checks.count("tokens", tokens, 0))
-    elif (
-        x is not None and _holds_integers(x) and np.max(np.asarray(x)) < network._layout.vocabulary
-    ):
-        network = network.replace(_tokens=network._layout.vocabulary)
+        network = network.replace(_num_tokens=checks.count("tokens", tokens, 0))
+    elif x is not None and _holds_integers(x) and np.max(np.asarray(x)) < network.layout.vocabulary:
+        network = network.replace(_num_tokens=network.layout.vocabulary)
     return network if x is None else network._for(tables.rows("x", x).shape[1:])
 
 
@@ -197,13 +198,13 @@ def _network(
     _roles.check_patterns("roles", list(roles or {}), paths)
     roles = {**dict.fromkeys(frozen, "frozen"), **(roles or {}), **left_out}
     layout = _roles.layout(params, roles)
-    network = _shown(_holding(Network(forward, layout, {}), layout, params), x, tokens)
+    network = _shown(_holding(Bare(forward, layout, {}), layout, params), x, tokens)
     if x is None:
         return network
     return network.replace(_layout=_roles.layout(params, roles, _fan_in.traced(network, params)))
 
 
-def _holding(network: Network, layout: Layout, params: PyTree) -> Network:
+def _holding(network: _Kind, layout: Layout, params: PyTree) -> _Kind:
     if not layout.sampled:
         raise ValueError(
             "The network has no leaf left to sample. It needs a weight or a bias that is a float, "
@@ -211,4 +212,4 @@ def _holding(network: Network, layout: Layout, params: PyTree) -> Network:
         )
     flat = layout.flatten(params)
     fixed = {leaf.path: jnp.asarray(flat[leaf.path]) for leaf in layout.fixed}
-    return network.replace(_layout=layout, _fixed=fixed)
+    return network._with_bare(lambda bare: bare.replace(_layout=layout, _fixed=fixed))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fprior_jax._core import checks
-from fprior_jax.model._explanations import DAY, MAX_SHOWN, Dependence, Importance
+from fprior_jax.model import DAY, MAX_SHOWN, Dependence, Importance
 from fprior_jax.plots._style import COLORS, _axes, _legend, _look, _text
 
 if TYPE_CHECKING:

@@ -5,14 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component
-from fprior_jax._core.tracing import traced
+from fprior_jax._core.tracing import precise
 from fprior_jax._core.types import Array, ArrayLike, Key
-from fprior_jax._data import tables
-from fprior_jax._data.columns import in_order
 from fprior_jax._data.scaler import Scaler
 from fprior_jax.prediction._mixing import diagnose
 
@@ -136,22 +133,3 @@ class RescaledPrediction(Prediction):
 
     def _located(self, values: Array) -> Array:
         return self._stretched(values) + self._scaler.y_shift
-
-
-def observed(
-    y: ArrayLike, columns: tuple[Any, ...], num_points: int, num_targets: int, gaps: bool = False
-) -> Array:
-    """The targets of a prediction's points, as (points, targets), checked."""
-    table = tables.targets(in_order("y", y, columns), gaps=gaps)[0]
-    if table.shape != (num_points, num_targets):
-        raise ValueError(
-            f"y has {len(table)} rows of {table.shape[1]}, but the prediction has {num_points} "
-            f"points with {num_targets} outputs. Pass the targets of the points that were "
-            "predicted."
-        )
-    return table
-
-
-def precise(array: Array) -> Array:
-    """In float64 where possible, so that a large offset does not swallow the detail."""
-    return array if traced(array) else np.asarray(array, np.float64)

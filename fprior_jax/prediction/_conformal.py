@@ -21,20 +21,6 @@ _LEVELS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.9
 _SLACK = 1e-6  # so that rounding cannot lose a y whose score ties with the threshold
 
 
-def threshold(scores: Array, level: Array) -> tuple[Array, Array]:
-    """The one of the sorted scores that a new one stays under, and whether there are enough."""
-    xp: Any = jnp if traced(scores, level) else np
-    rank = xp.ceil((len(scores) + 1) * level * (1 - 1e-7)).astype(np.int32)
-    if xp is np and rank > len(scores):
-        warnings.warn(
-            f"level is {level:g}, but {len(scores)} held-out rows can guarantee only "
-            f"{len(scores) / (len(scores) + 1):.3g}. Pass more rows to model.conformalize.",
-            RuntimeWarning,
-            stacklevel=4,
-        )
-    return xp.asarray(scores)[xp.minimum(rank, len(scores)) - 1], rank <= len(scores)
-
-
 def _own_intervals(prediction: Any) -> tuple[np.ndarray, np.ndarray]:
     """(levels, points, targets)"""
     table = prediction.replace(flat=False, _calibration=None)
@@ -44,10 +30,13 @@ def _own_intervals(prediction: Any) -> tuple[np.ndarray, np.ndarray]:
 
 @saved()
 class Conformal(Component):
-    """Sorted scores (levels, rows, targets), and usual widths (levels, targets).
+    """The calibration of a model's intervals on held-out rows, by split conformal prediction.
 
-    `in_support` says that the model thought every held-out y possible. Only then are intervals cut
-    down to what it thinks possible.
+    Attributes:
+        scores: How far each y lay outside the model's interval, sorted, (levels, rows, targets).
+        widths: The intervals' usual widths, (levels, targets).
+        in_support: Whether the model thought every held-out y possible. Only then are intervals
+            cut down to what it thinks possible.
     """
 
     scores: Array
@@ -69,12 +58,27 @@ class Conformal(Component):
         is_impossible = (np.asarray(least) > y + slack) | (np.asarray(most) < y - slack)
         return cls(np.sort(scores[:, is_whole], axis=1), usual, not is_impossible[is_whole].any())
 
+    @staticmethod
+    def threshold(scores: Array, level: Array) -> tuple[Array, Array]:
+        """Which of the sorted scores a new one stays under, and whether there are enough."""
+        xp: Any = jnp if traced(scores, level) else np
+        rank = xp.ceil((len(scores) + 1) * level * (1 - 1e-7)).astype(np.int32)
+        if xp is np and rank > len(scores):
+            warnings.warn(
+                f"level is {level:g}, but {len(scores)} held-out rows can guarantee only "
+                f"{len(scores) / (len(scores) + 1):.3g}. Pass more rows to model.conformalize.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        return xp.asarray(scores)[xp.minimum(rank, len(scores)) - 1], rank <= len(scores)
+
     def interval(self, prediction: Any, level: Array) -> tuple[Array, Array]:
+        """The ends (points, targets) of a prediction's interval, moved to hold `level`."""
         xp: Any = jnp if traced(self, prediction, level) else np
         nearest = xp.abs(_LEVELS - level).argmin()
         base, scores, usual = (xp.asarray(a)[nearest] for a in (_LEVELS, self.scores, self.widths))
         low, high = (xp.asarray(prediction._quantile((1 + sign * base) / 2)) for sign in (-1, 1))
-        score, enough = threshold(scores, level)
+        score, enough = self.threshold(scores, level)
         move = (score + _SLACK) * _unit(xp, high - low, usual, score)
         middle, ends = (low + high) / 2, [low - move, high + move]
         if traced(enough) or not enough:  # then it is no narrower than the model's own
@@ -88,15 +92,3 @@ class Conformal(Component):
 
 def _unit(xp: Any, widths: Array, usual: Array, signs: Array) -> Array:
     return xp.clip(widths, 0.05 * usual, xp.where(signs < 0, usual, np.inf))
-
-
-class Stretch(Component):
-    """The calibration in a version 1 file: one factor, about the mean."""
-
-    factor: Array | float
-
-    def interval(self, prediction: Any, level: Array) -> tuple[Array, Array]:
-        mean = prediction.replace(flat=False).mean()
-        low, high = (prediction._quantile((1 + sign * level) / 2) for sign in (-1, 1))
-        more = self.factor - 1
-        return low + more * (low - mean), high + more * (high - mean)

@@ -10,7 +10,8 @@ from jax.scipy.special import ndtr
 from fprior_jax._core.numerics import safe_sqrt
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
-from fprior_jax.prediction import _mixture
+from fprior_jax.distributions import LogNormal
+from fprior_jax.prediction._mixture import Mixture
 from fprior_jax.prediction._regression import RegressionPrediction
 
 
@@ -56,37 +57,37 @@ class LogNormalPrediction(RegressionPrediction):
         return low.clip(0), high
 
     def _expected(self) -> Array:
-        return jnp.exp(self.values + self.noise**2 / 2)
+        return LogNormal(self.values, self.noise).moments()[0]
 
     def _around(self, key: Key, values: Array, scales: Array) -> Array:
-        return jnp.exp(super()._around(key, values, scales))
+        return LogNormal(values, scales).sample(key, values.shape)
 
 
-def _means(parts: _mixture.Mixture) -> Array:
-    return jnp.exp(parts.means + parts.scales**2 / 2)
+def _means(parts: Mixture) -> Array:
+    return LogNormal(parts.means, parts.scales).moments()[0]
 
 
-def _mean(parts: _mixture.Mixture) -> Array:
+def _mean(parts: Mixture) -> Array:
     return _means(parts).mean(axis=0)
 
 
-def _relative_squares(parts: _mixture.Mixture) -> tuple[Array, Array]:
+def _relative_squares(parts: Mixture) -> tuple[Array, Array]:
     """Each component's mean over the mixture's, whose square cannot overflow; and its growth."""
     return _means(parts) / _mean(parts), jnp.expm1(parts.scales**2 - parts.noise**2)
 
 
-def _spread(parts: _mixture.Mixture) -> Array:
+def _spread(parts: Mixture) -> Array:
     ratios, growth = _relative_squares(parts)
     return _mean(parts) * safe_sqrt(ratios.var(axis=0) + jnp.mean(ratios**2 * growth, axis=0))
 
 
-def _noise(parts: _mixture.Mixture) -> Array:
+def _noise(parts: Mixture) -> Array:
     ratios, growth = _relative_squares(parts)
     terms = ratios**2 * (1 + growth) * jnp.expm1(parts.noise**2)
     return _mean(parts) * jnp.sqrt(terms.mean(axis=0))
 
 
-def _crps(parts: _mixture.Mixture, y: Array) -> Array:
+def _crps(parts: Mixture, y: Array) -> Array:
     """E|X - y| - E|X - X'| / 2, each in closed form."""
     centres, scales, means = parts.means, parts.scales, _means(parts)
     z = (jnp.log(jnp.maximum(y, jnp.finfo(means.dtype).tiny)) - centres) / scales

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,42 +10,12 @@ import numpy as np
 from jax.scipy.special import logsumexp
 
 from fprior_jax._core import checks
-from fprior_jax._core.numerics import safe_sqrt
-from fprior_jax._core.tracing import traced
+from fprior_jax._core.tracing import precise, traced
 from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._data.outcomes import LOG_UNLISTED, places_of, tolerance
 from fprior_jax._data.scaler import Scaler
-from fprior_jax.prediction._base import precise
+from fprior_jax.distributions import Ordinal
 from fprior_jax.prediction._regression import RegressionPrediction
-
-LOG_UNLISTED = float(np.log(1e-6))
-_FAR = 1e6  # stands for an infinite cut
-
-
-class Latent(NamedTuple):
-    """y is the value whose cell holds `centre + scale * logistic noise`."""
-
-    centre: Array  # (..., points)
-    scale: Array
-    cuts: Array  # (..., values - 1), rising
-
-    def log_mass(self, places: Array) -> Array:
-        """Of the value at one place, or at each point's own."""
-        far = jnp.full((*self.cuts.shape[:-1], 1), _FAR)
-        edges = jnp.concatenate([-far, self.cuts, far], axis=-1)
-        low, high = (edges[..., jnp.atleast_1d(places) + step] for step in (0, 1))
-        inside = jax.nn.log_sigmoid((high - self.centre) / self.scale)
-        inside += jax.nn.log_sigmoid((self.centre - low) / self.scale)
-        return inside + jnp.log(-jnp.expm1((low - high) / self.scale))
-
-
-def places_of(y: Array, outcomes: Array) -> tuple[Array, Array]:
-    """The position of the outcome nearest to each y, and whether y is that one."""
-    distances: Any = abs(y[:, None] - outcomes)
-    return distances.argmin(axis=1), distances.min(axis=1) <= _tolerance(outcomes)
-
-
-def _tolerance(outcomes: Array) -> Array:
-    return 1e-3 * (outcomes[1:] - outcomes[:-1]).min()
 
 
 class OrdinalPrediction(RegressionPrediction):
@@ -60,28 +30,19 @@ class OrdinalPrediction(RegressionPrediction):
 
     _: dataclasses.KW_ONLY
     outcomes: Array
-    _latent: Latent
+    _places: Ordinal  # of y's position among the outcomes
     _log_probs: Array  # (points, values)
 
     @classmethod
-    def _of(cls, latent: Latent, outcomes: Array, flat: bool) -> Self:
-        outcomes = jnp.asarray(outcomes)
-        unit, count = outcomes[-1] - outcomes[0], np.prod(latent.centre.shape[:2])
-        standard = (outcomes - outcomes[0]) / unit
-        # Moments are taken about the median, or else rounding would swallow a small variance.
-        median = standard[jnp.sum(latent.centre[..., None] > latent.cuts[..., None, :], axis=-1)]
-
-        def add(sums: jax.Array, place: Array) -> tuple[jax.Array, Array]:
-            log_mass, gap = latent.log_mass(place), standard[place] - median
-            sums += jnp.exp(log_mass) * jnp.stack([gap, gap**2])
-            return sums, logsumexp(log_mass, axis=(0, 1)) - np.log(count)
-
-        start = jnp.zeros((2, *median.shape))
-        (first, second), log_probs = jax.lax.scan(add, start, jnp.arange(len(outcomes)))
-        mean, std = median + first, safe_sqrt(jnp.maximum(second - first**2, 1e-12))
-        own: dict[str, Any] = {"outcomes": outcomes, "_latent": latent, "_log_probs": log_probs.T}
-        units = outcomes[:1], unit[None]
-        return cls(mean[..., None], std[..., None], flat=flat, units=units, **own)
+    def of(cls, draws: Ordinal, flat: bool) -> Self:
+        """From a distribution whose `loc`, `scale` and `cuts` are (chains, draws, ...)."""
+        outcomes = jnp.asarray(draws.outcomes)
+        unit, count = outcomes[-1] - outcomes[0], np.prod(draws.loc.shape[:2])
+        mean, std = draws.replace(outcomes=(outcomes - outcomes[0]) / unit).moments()
+        places = draws.replace(outcomes=jnp.arange(len(outcomes)))
+        logs = jax.lax.map(lambda k: logsumexp(places.log_prob(k), axis=(0, 1, 3)), places.outcomes)
+        own: dict[str, Any] = {"_places": places, "_log_probs": logs.T - np.log(count)}
+        return cls(mean, std, flat=flat, units=(outcomes[:1], unit[None]), outcomes=outcomes, **own)
 
     def probs(self) -> Array:
         """The probability of each of `outcomes`, (points, values)."""
@@ -98,7 +59,7 @@ class OrdinalPrediction(RegressionPrediction):
     def cdf(self, y: ArrayLike) -> Array:
         """The probability of a new observation of at most y, which may be one number for all."""
         y = self._observed(self._everywhere_or_each(y))
-        return self._shaped(self._mass(self.outcomes <= y + _tolerance(self.outcomes)))
+        return self._shaped(self._mass(self.outcomes <= y + tolerance(self.outcomes)))
 
     def _quantile(self, q: Array) -> Array:
         places = (self.probs().cumsum(axis=1)[:, :-1] < q).sum(axis=1, keepdims=True)
@@ -114,17 +75,17 @@ class OrdinalPrediction(RegressionPrediction):
         pick_key, key = jax.random.split(checks.key(key))
         shape = (checks.count("num_samples", num_samples),)
         picks = jax.random.randint(pick_key, shape, 0, np.prod(self._shape()[:2]))
-        return self._new(
-            key, jax.tree.map(lambda a: a.reshape(-1, a.shape[-1])[picks], self._latent)
+        loc, scale, cuts = (
+            part.reshape(-1, *part.shape[2:])[picks]
+            for part in (self._places.loc, self._places.scale, self._places.cuts)
         )
+        return self._new(key, self._places.replace(loc=loc, scale=scale, cuts=cuts))
 
     def _observe(self, key: Key) -> Array:
-        return self._new(key, self._latent)
+        return self._new(key, self._places)
 
-    def _new(self, key: Key, latent: Latent) -> Array:
-        z = latent.centre + latent.scale * jax.random.logistic(key, latent.centre.shape)
-        places = jnp.sum(z[..., None] > latent.cuts[..., None, :], axis=-1, keepdims=True)
-        return self._shaped(self._outcomes(places))
+    def _new(self, key: Key, places: Ordinal) -> Array:
+        return self._shaped(self._outcomes(places.sample(key, places.loc.shape)))
 
     def _outcomes(self, places: Array) -> Array:
         return self._numpy(places).asarray(self.outcomes)[places]
@@ -139,8 +100,8 @@ class OrdinalPrediction(RegressionPrediction):
         return (self.probs() * chosen).sum(axis=1, keepdims=True)
 
     def _narrowest_level(self, y: ArrayLike) -> Array:
-        y, tolerance = self._observed(y), _tolerance(self.outcomes)
-        under, over = self.outcomes < y - tolerance, self.outcomes > y + tolerance
+        y, slack = self._observed(y), tolerance(self.outcomes)
+        under, over = self.outcomes < y - slack, self.outcomes > y + slack
         xp = self._numpy(y)
         return self._shaped(xp.maximum(2 * xp.maximum(self._mass(under), self._mass(over)) - 1, 0))
 

@@ -12,18 +12,22 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._core.component import static
 from fprior_jax._core.numerics import in_pieces
-from fprior_jax._core.random import student_t
-from fprior_jax._core.tracing import traced
+from fprior_jax._core.tracing import precise, traced
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data.columns import position_of
 from fprior_jax._data.scaler import Scaler, log_unit
+from fprior_jax._data.tables import observed
 from fprior_jax.prediction import _mixture
-from fprior_jax.prediction._base import Prediction, observed, precise
-from fprior_jax.prediction._noise import standard_noise
+from fprior_jax.prediction._base import Prediction
 
 
 class Moments(NamedTuple):
-    """Gaussians that the draws came from, each (components, points, outputs), or broadcastable."""
+    """The Gaussians that draws came from. Each field broadcasts to (components, points, outputs).
+
+    Attributes:
+        means, spreads: The function's mean and standard deviation under each.
+        noise: The noise's standard deviation.
+    """
 
     means: Array
     spreads: Array
@@ -81,12 +85,12 @@ class RegressionPrediction(Prediction):
     def log_prob(self, y: ArrayLike) -> Array:
         """The mixture's log density (points,) at y. Several outputs count jointly, less any NaN."""
         y = self._to_standard(y, gaps=True)
-        return self._density_in_units(self._per_point(_mixture.log_prob, y), y)
+        return self._density_in_units(self._per_point(_mixture.Mixture.joint_log_prob, y), y)
 
     def cdf(self, y: ArrayLike) -> Array:
         """The probability of a new observation below y, which may be one number for all."""
         y = self._to_standard(self._everywhere_or_each(y))
-        return self._shaped(self._per_point(_mixture.cdf, y))
+        return self._shaped(self._per_point(_mixture.Mixture.cdf, y))
 
     def quantile(self, q: ArrayLike) -> Array:
         """The mixture's q-quantile. A vector of levels adds a leading axis."""
@@ -172,18 +176,17 @@ class RegressionPrediction(Prediction):
 
     def _around(self, key: Key, values: Array, scales: Array) -> Array:
         """An observation for each of `values`."""
-        draw = jax.random.normal if self.df is None else partial(student_t, df=self.df)
-        return values + scales * draw(key, shape=values.shape)
+        return _mixture.noise_around(values, scales, self.df).sample(key, values.shape)
 
     @partial(jax.jit, static_argnums=1)
     def _per_point(self, summary: Callable[..., Array], *args: Array) -> Array:
         parts: Any = self._components() if self.moments is None else self._function_gaussians()
         by_point = [part.swapaxes(0, 1) for part in parts]
-        cost, noise = 4 * by_point[0][0].size, standard_noise(self.df)
+        cost = 4 * by_point[0][0].size
 
         def one(parts: list[Array], *args: Array) -> Array:
             spreads = None if self.moments is None else parts[1]
-            return summary(_mixture.Mixture(parts[0], parts[-1], noise, spreads), *args)
+            return summary(_mixture.Mixture(parts[0], parts[-1], self.df, spreads), *args)
 
         return in_pieces(lambda xs: jax.vmap(one)(*xs), (by_point, *args), cost, _mixture.PIECE)
 
@@ -210,11 +213,6 @@ class RegressionPrediction(Prediction):
 
     def _shaped(self, values: Array) -> Array:
         return values[..., 0] if self.flat else values
-
-
-def check_regression(prediction: Any) -> RegressionPrediction:
-    checks.instance("prediction", prediction, RegressionPrediction, "that of a regression model")
-    return prediction
 
 
 class GaussianPrediction(RegressionPrediction):

@@ -1,4 +1,4 @@
-"""Predictions whose noise has several modes, bounds, or correlations between targets."""
+"""The prediction of any likelihood that has a distribution."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,75 +8,113 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import logsumexp, ndtr
+from jax.scipy.special import logsumexp
 
 from fprior_jax._core import checks
-from fprior_jax._core.numerics import cholesky, in_pieces
-from fprior_jax._core.tracing import traced
-from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.numerics import in_pieces
+from fprior_jax._core.tracing import precise, traced
+from fprior_jax._core.types import Array, ArrayLike, Key, Params
+from fprior_jax._data.columns import position_of
+from fprior_jax._data.outcomes import tolerance
 from fprior_jax._data.scaler import Scaler
-from fprior_jax.prediction import _mixture
-from fprior_jax.prediction._base import precise
-from fprior_jax.prediction._law import Law, Observed, as_observed
-from fprior_jax.prediction._noise import standard_noise
+from fprior_jax.distributions import Copula, Distribution, Support, Warped, Warping
+from fprior_jax.prediction._crps import by_quadrature, crps
+from fprior_jax.prediction._draws import DRAWS, OneTarget, OverDraws
+from fprior_jax.prediction._mixture import PIECE, quantile
 from fprior_jax.prediction._regression import RegressionPrediction
 
-_NUM_NODES = 64  # on each side of y, for the CRPS
+
+class _Source(Component):
+    """What makes each draw's distribution. The draws of all chains are on the first axis."""
+
+    likelihood: Any
+    params: Params
+    outputs: Array
+    place: int | None = static(default=None)  # of the one target that is wanted
+
+    def under(self, params: Params, outputs: Array) -> Distribution:
+        whole = self.likelihood.distribution(params, outputs)
+        return whole if self.place is None else OneTarget(whole, self.place)
+
+    def each(self, summary: Callable[[Distribution], Any], out_axes: int | None = 0) -> Any:
+        def one(params: Params, outputs: Array) -> Any:
+            return summary(self.under(params, outputs))
+
+        return jax.vmap(one, out_axes=out_axes, axis_name=DRAWS)(self.params, self.outputs)
 
 
 class ShapedPrediction(RegressionPrediction):
-    """What `Mixture`, `Bounded` and `Correlated` predict.
+    """The mixture over draws of a likelihood's `distribution`, continuous or discrete.
 
-    `functions` holds each draw's mean of y, and `noise` its standard deviation about that mean. At
-    a limit, `log_prob` is the logarithm of the probability there, and an interval includes it.
+    It is what `Mixture`, `Bounded`, `Correlated` and your own likelihoods predict. `functions`
+    holds each draw's mean of y, and `noise` its standard deviation about that mean. At a limit,
+    `log_prob` is the logarithm of the probability there, and an interval includes it.
     """
 
-    _law: Law = dataclasses.field(kw_only=True)
+    _: dataclasses.KW_ONLY
+    _source: _Source
+    _warping: Warping | None = None
 
     @classmethod
-    def _of(cls, law: Law, flat: bool) -> Self:
-        units = None if law.support is None else (0 * law.support.unit, law.support.unit)
-        mean, std = law.moments()
-        return cls(mean, std + 0 * mean, flat=flat, units=units, _law=law)
+    def of(
+        cls,
+        likelihood: Any,
+        params: Params,
+        outputs: Array,
+        flat: bool,
+        *,
+        warping: Warping | None = None,
+    ) -> Self:
+        """From the arguments of `Likelihood.predict`.
+
+        With a `warping`, the likelihood describes z. The map between z and y is then applied on
+        the host, in float64, so that a limit comes back exactly.
+        """
+        lead = outputs.shape[:2]
+        rows = jax.tree.map(lambda a: _along_draws(a, lead), (params, outputs))
+        source, unit = _Source(likelihood, *rows), 1 if warping is None else warping.unit
+
+        def moments(own: Distribution) -> list[jax.Array]:
+            mean, std = (own if warping is None else Warped(own, warping)).moments()
+            return jnp.broadcast_arrays(mean / unit, std / unit, outputs[0, 0, :, :1])[:2]
+
+        mean, std = (part.reshape(*lead, *part.shape[1:]) for part in source.each(moments))
+        units: Any = None if warping is None else (0 * unit, unit)
+        return cls(mean, std, flat=flat, units=units, _source=source, _warping=warping)
 
     def correlation(self) -> Array:
         """The posterior mean of the correlations in the targets' noise, (targets, targets)."""
-        if self._law.correlation is None:
-            return np.eye(self._shape()[3])
-        return self._law.tied().mean(axis=(0, 1))
+        draws = self._source.each(lambda own: self._of_y(own).correlations())
+        return np.eye(self._shape()[3]) if draws is None else draws.mean(axis=0)
 
     def log_prob(self, y: ArrayLike) -> Array:
-        if self._law.support is not None:
-            return precise(self._log_prob(as_observed(self._observed(y, True), self._law.support)))
-        y = self._to_standard(y, gaps=True)
-        return self._density_in_units(self._log_prob(as_observed(y, None)), y)
+        if (warping := self._warping) is None:
+            y = self._to_standard(y, gaps=True)
+            return self._density_in_units(self._log_prob(y), y)
+        y = self._observed(y, gaps=True)
+        return precise(self._log_prob(*warping.to_latent(y), warping.sides(y), y == y))
 
     def cdf(self, y: ArrayLike) -> Array:
         y = self._everywhere_or_each(y)
-        if (support := self._law.support) is None:
-            return self._shaped(self._latent(_mixture.cdf, self._to_standard(y)))
+        if (warping := self._warping) is None:
+            return self._shaped(self._mixed(OverDraws.cdf, self._to_standard(y)))
         y = self._observed(y)
-        below = self._latent(_mixture.cdf, support.to_latent(y)[0])
-        return self._shaped(
-            jnp.where(
-                (y > support.high) | (support.sides(y) == 1),
-                1,
-                jnp.where(support.is_under(y), 0, below),
-            )
-        )
+        below = self._mixed(OverDraws.cdf, warping.to_latent(y)[0])
+        below = jnp.where(warping.is_under(y), 0, below)
+        return self._shaped(jnp.where(warping.is_top(y), 1, below))
 
     def _quantile(self, q: Array) -> Array:
-        return self._to_y(self._latent(_mixture.quantile, self._tails(q)))
+        return self._to_y(self._mixed(quantile, self._tails(q)))
 
     def crps(self, y: ArrayLike) -> Array:
-        support = self._law.support
-        if support is None:
-            return self._shaped(self._stretch(self._latent(_crps, self._to_standard(y))))
+        if (warping := self._warping) is None:
+            return self._shaped(self._stretch(self._mixed(crps, self._to_standard(y))))
         y = self._observed(y)
         xp: Any = jnp if traced(self, y) else np
-        least = xp.where(support.bends, support.origin + 1e-6 * support.knee, -np.inf)
-        inner = xp.clip(y, xp.maximum(support.low, least), support.high)
-        scores = self._latent(_crps, support.to_latent(inner)[0], mapped=True)
+        least = xp.where(warping.softness > 0, warping.origin + 1e-6 * warping.softness, -np.inf)
+        inner = xp.clip(y, xp.maximum(warping.low, least), warping.high)
+        scores = self._mixed(by_quadrature, warping.to_latent(inner)[0], warping)
         return self._shaped(self._stretch(scores) + abs(y - inner))
 
     def sample(self, key: Key, num_samples: int = 1) -> Array:
@@ -85,111 +123,101 @@ class ShapedPrediction(RegressionPrediction):
         picks = jax.random.randint(pick_key, shape, 0, chains * draws)
         return self._shaped(self._to_y(self._new(key, picks)))
 
+    def target(self, name: Any) -> Self:
+        place = position_of("name", name, self.columns, count := self._shape()[3], "y")
+        source = self._source if count == 1 else self._source.replace(place=place)
+        # The source stays whole, since a likelihood's arrays need not have an axis of targets.
+        return (
+            super(ShapedPrediction, self.replace(_source=None)).target(name).replace(_source=source)
+        )
+
     def _observe(self, key: Key) -> Array:
         shape = self._shape()
-        return self._shaped(
-            self._to_y(self._new(key, np.arange(shape[0] * shape[1])).reshape(shape))
-        )
+        new = self._new(key, np.arange(shape[0] * shape[1]))
+        return self._shaped(self._to_y(new.reshape(shape)))
 
     def _narrowest_level(self, y: ArrayLike) -> Array:
-        y, support = self._observed(y), self._law.support
-        if support is None:
-            return super()._narrowest_level(y)
-        below, sides = self._latent(_mixture.cdf, support.to_latent(y)[0]), support.sides(y)
-        at_limit = jnp.maximum(sides * (2 * below - 1), 0)
-        return self._shaped(
-            jnp.where(sides == 2, 1, jnp.where(sides, at_limit, abs(2 * below - 1)))
-        )
+        if (warping := self._warping) is None:
+            return self._shaped(self._mixed(_narrowest_level, self._to_standard(y)))
+        y = self._observed(y)
+        below, sides = self._mixed(OverDraws.cdf, warping.to_latent(y)[0]), warping.sides(y)
+        levels = jnp.where(sides, jnp.maximum(sides * (2 * below - 1), 0), abs(2 * below - 1))
+        return self._shaped(jnp.where(sides == 2, 1, levels))
 
     def _decoded(self, scaler: Scaler) -> RegressionPrediction:
-        if self._law.support is None:
+        if self._warping is None:
             return super()._decoded(scaler)
         return self.replace(columns=scaler.y_columns)
 
-    def _picked(self, pick: Callable[[Any], Any]) -> Self:
-        alone = self.replace(_law=self._law._replace(correlation=None))
-        return super(ShapedPrediction, alone)._picked(pick)
-
     def _possible(self, low: Array, high: Array) -> tuple[Array, Array]:
-        if (support := self._law.support) is None:
-            return low, high
-        return low.clip(support.to_y(np.array(-np.inf))), high.clip(None, support.high)
+        support = self._support()
+        low, high = low.clip(self._to_y(support.low)), high.clip(None, self._to_y(support.high))
+        is_whole = support.discrete and support.outcomes is None
+        return (0 - -low // 1, high // 1) if is_whole else (low, high)
 
     def _to_y(self, z: Array) -> Array:
-        support = self._law.support
-        return self._from_standard(z) if support is None else support.to_y(precise(z))
+        return self._from_standard(z) if self._warping is None else self._warping.to_y(precise(z))
 
-    def _parts(self) -> list[Array]:
-        """The weights, means and scales, (components, draws, points, targets)."""
-        law, shape = self._law, self._shape()
-        parts = jnp.exp(law.log_weights), law.means, jnp.exp(law.log_scales)
-        full = (len(law.means), *shape)
-        return [jnp.broadcast_to(part, full).reshape(full[0], -1, *shape[2:]) for part in parts]
+    def _of_y(self, own: Distribution) -> Distribution:
+        return own if self._warping is None else Warped(own, self._warping)
 
     @jax.jit
-    def _log_prob(self, y: Observed) -> Array:
-        terms = self._law.log_prob(y)
-        return logsumexp(terms, axis=(0, 1)) - np.log(terms.shape[0] * terms.shape[1])
+    def _support(self) -> Support:
+        return self._source.each(lambda own: OverDraws(own).support, None)
 
-    @partial(jax.jit, static_argnames=("summary", "mapped"))
-    def _latent(
-        self, summary: Callable[..., Array], argument: Array, mapped: bool = False
-    ) -> Array:
-        """A summary of the latent mixture over all draws, at each point."""
-        by_point = [part.reshape(-1, *part.shape[2:]).swapaxes(0, 1) for part in self._parts()]
-        noise, count = standard_noise(self._law.df), len(self._law.means)
+    @jax.jit
+    def _log_prob(self, y: Array, *about_y: Array) -> Array:
+        def under(own: Distribution) -> Array:
+            if self._warping is not None:
+                return Warped(own, self._warping).latent_log_prob(y, *about_y)
+            if own.support.is_real_line:
+                return own.joint_log_prob(y)
+            is_possible = ~own.support.excludes(y).any(axis=-1)
+            return jnp.where(is_possible, own.joint_log_prob(y), -jnp.inf)
 
-        def one(weights: Array, means: Array, scales: Array, argument: Array) -> Array:
-            parts = _mixture.Mixture(means, scales, noise, None, count * weights)
-            return summary(parts, argument, *[self._law.support] * mapped)
+        terms = self._source.each(under)
+        return logsumexp(terms, axis=0) - np.log(len(terms))
 
-        cost = 4 * by_point[0][0].size
-        return in_pieces(
-            lambda rows: jax.vmap(one)(*rows), [*by_point, argument], cost, _mixture.PIECE
-        )
+    @partial(jax.jit, static_argnums=1)
+    def _mixed(self, summary: Callable[..., Array], argument: Array, *shared: Any) -> Array:
+        """A summary of the mixture over all draws, before any warping, in pieces of points."""
+        self._shape()
+
+        def piece(rows: tuple[Array, Array]) -> Array:
+            source = self._source.replace(outputs=rows[0].swapaxes(0, 1))
+            return source.each(lambda own: summary(OverDraws(own), rows[1], *shared), None)
+
+        outputs = self._source.outputs.swapaxes(0, 1)
+        return in_pieces(piece, (outputs, argument), 2 * outputs[0].size, PIECE)
 
     @jax.jit
     def _new(self, key: Key, picks: Array) -> Array:
-        """A latent observation under each of these draws, by inverting its distribution."""
-        law, parts, shape = self._law, self._parts(), self._shape()
-        noise = standard_noise(law.df)
-
-        def at_point(weights: Array, means: Array, scales: Array, score: Array) -> Array:
-            tail = jnp.where(score < 0, 1, -1) * ndtr(-jnp.abs(score))
-            mixture = _mixture.Mixture(means, scales, noise, None, len(means) * weights)
-            return _mixture.quantile(mixture, tail)
+        """An observation under each of these draws, before any warping."""
+        source, shape = self._source, self._shape()[2:]
 
         def under(draw: tuple[Key, Array]) -> Array:
-            scores = jax.random.normal(draw[0], shape[2:])
-            if law.correlation is not None:
-                scores @= cholesky(law.tied().reshape(-1, shape[3], shape[3])[draw[1]]).T
-            weights, means, scales = (part[:, draw[1]] for part in parts)
-            return jax.vmap(at_point, (1, 1, 1, 0))(weights, means, scales, scores)
+            own = source.under(*jax.tree.map(lambda a: a[draw[1]], (source.params, source.outputs)))
+            if self._warping is None:
+                return own.sample(draw[0], shape)
+            # As `Warped.sample` does, short of its last step.
+            tied = self._of_y(own).correlations()
+            return Distribution.sample(own if tied is None else Copula(own, tied), draw[0], shape)
 
         return jax.lax.map(under, (jax.random.split(key, len(picks)), picks))
 
 
-def _crps(parts: _mixture.Mixture, z: Array, support: Any = None) -> Array:
-    """The integral of F^2 below y and of (1 - F)^2 above it, on grids that widen outwards."""
-    quartiles = jax.vmap(lambda tail: _mixture.quantile(parts, tail + 0 * z))(
-        jnp.array([0.25, -0.25])
-    )
-    middle, width = quartiles.mean(axis=0), (quartiles[1] - quartiles[0]) / 2
-    ends = [-5.5 + 0 * z, jnp.arcsinh((z - middle) / width), 5.5 + 0 * z]
-    if support is not None:
-        for end, limit in ((0, support.low), (2, support.high)):
-            own = jnp.arcsinh((support.to_latent(limit)[0] - middle) / width)
-            ends[end] = jnp.where(jnp.isfinite(limit), own, ends[end])
-    starts = jnp.stack([jnp.minimum(ends[0], ends[1]), ends[1]])
-    stops = jnp.stack([ends[1], jnp.maximum(ends[1], ends[2])])
+def _along_draws(leaf: Array, lead: tuple[int, ...]) -> Array:
+    rest = jnp.shape(leaf)[2:]
+    return jnp.broadcast_to(leaf, (*lead, *rest)).reshape(lead[0] * lead[1], *rest)
 
-    def area(node: Array) -> Array:
-        u = starts + (stops - starts) * (node[0] + 1) / 2
-        at, slope = middle + width * jnp.sinh(u), width * jnp.cosh(u) * (stops - starts) / 2
-        if support is not None:
-            slope *= jnp.where(support.bends, jax.nn.sigmoid(support.shift + support.scale * at), 1)
-        below = jax.vmap(partial(_mixture.cdf, parts))(at)
-        return node[1] * (slope[0] * below[0] ** 2 + slope[1] * (1 - below[1]) ** 2)
 
-    nodes = np.transpose(np.polynomial.legendre.leggauss(_NUM_NODES)).astype(middle.dtype)
-    return jax.lax.map(area, nodes).sum(axis=0)
+def _narrowest_level(mixture: Distribution, y: Array) -> Array:
+    """A value with a probability of its own is in every interval that reaches into that mass."""
+    support = mixture.support
+    if support.is_real_line:
+        return abs(2 * mixture.cdf(y) - 1)
+    if support.discrete:
+        step = 0.5 if support.outcomes is None else 2 * tolerance(support.outcomes)
+    else:
+        step = 1e-6 * (jnp.abs(y) + mixture.moments()[1])
+    return jnp.maximum(jnp.maximum(2 * mixture.cdf(y - step) - 1, 1 - 2 * mixture.cdf(y)), 0)

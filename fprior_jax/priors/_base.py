@@ -11,13 +11,11 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.memory import check_fits
+from fprior_jax._core.records import saved
 from fprior_jax._core.trees import adopt
-from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
-from fprior_jax.networks._detail import detail_of
-from fprior_jax.networks._frame import Frame
-from fprior_jax.networks._layout import Flat, Layout, Leaf
-from fprior_jax.networks._network import Network, check_network, network_for
-from fprior_jax.networks._stage import Stage
+from fprior_jax._core.types import Array, ArrayLike, Flat, Key, PyTree
+from fprior_jax.networks import Cosines, Framed, Layout, Leaf, Network, checked_network
+from fprior_jax.networks.basis import Basis
 
 Setting = ArrayLike | dict[str, ArrayLike]
 _TUNED_STEP = 0.1
@@ -32,7 +30,8 @@ class Prior(Component):
 
     _layout: Layout = static()
     _fixed: Flat  # the leaves whose prior is a point mass
-    _frame: Stage | None = dataclasses.field(default=None, kw_only=True)
+    _frame: Framed | Basis | None = dataclasses.field(default=None, kw_only=True)
+    _source: Any = dataclasses.field(default=None, kw_only=True)  # the fit that made it, if one did
 
     def framed(self, network: Network) -> Network:
         """`network` with the mean and the units in which this prior was matched, if there are any.
@@ -40,7 +39,11 @@ class Prior(Component):
         Every function that takes a network and a prior does this itself. Call it only to use
         `network.apply` on this prior's draws.
         """
-        return network if network._stage is not None else network.replace(_stage=self._frame)
+        if self._frame is None or network.find(Framed) or network.find(Basis):
+            return network
+        return (
+            self._frame if isinstance(self._frame, Basis) else self._frame.replace(network=network)
+        )
 
     def sample(self, key: Key) -> PyTree:
         """One parameter tree, differentiable in the prior's own parameters."""
@@ -84,10 +87,16 @@ class Prior(Component):
         return self._with_free(free).replace(_fixed=fixed)
 
 
+@saved(own="part")
 class _OwnPrior(Prior):
-    """A user's object with `sample` and `log_prob`."""
+    """A user's object with `sample` and `log_prob`, whose other members it passes on."""
 
     own: Any
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "own":
+            raise AttributeError(name)
+        return getattr(self.own, name)
 
     def log_prob(self, params: PyTree) -> Array:
         return self.own.log_prob(params)
@@ -107,30 +116,32 @@ class _OwnPrior(Prior):
 
 def prior_for(network: Network, prior: Any) -> Prior:
     """`prior`, checked against the network."""
-    check_network(network)
+    checked_network(network)
     if not isinstance(prior, Prior):
-        own = adopt("prior", prior, "sample", "log_prob")
-        return _OwnPrior(network._layout, network._fixed, own)
-    if prior._layout != network._layout:
+        prior = _OwnPrior(
+            network.layout, network.fixed, adopt("prior", prior, "sample", "log_prob")
+        )
+    if prior._layout != network.layout:
         raise ValueError(
             f"prior was made for another network: it has {prior._layout}, and this network "
-            f"{network._layout}. Make it from this one, as in fp.priors.gaussian(network)."
+            f"{network.layout}. Make it from this one, as in fp.priors.gaussian(network)."
         )
     # Frozen leaves are the network's, which may have been trained again since the prior was made.
     tuned = {leaf.path: prior._fixed[leaf.path] for leaf in prior._layout.tuned}
-    frame = network._stage if isinstance(network._stage, Frame) else prior._frame
-    return prior.replace(_fixed=network._fixed | tuned, _frame=frame)
+    frame = network.replace(network=None) if isinstance(network, Framed) else prior._frame
+    return prior.replace(_fixed=network.fixed | tuned, _frame=frame, _source=None)
 
 
 def as_given(prior: Prior) -> Any:
-    """The inverse of `prior_for`."""
-    return prior.own if isinstance(prior, _OwnPrior) else prior
+    """The inverse of `prior_for`, unless a user's own prior would lose something by that."""
+    is_bare = prior._frame is None and prior._source is None
+    return prior.own if isinstance(prior, _OwnPrior) and is_bare else prior
 
 
 def per_group(name: str, value: Setting, network: Network, per_input: bool | str = False) -> Flat:
     """A setting for each group, from one number or from a dictionary in which 1 is the default."""
-    check_network(network)
-    paths = [leaf.path for leaf in network._layout.sampled]
+    checked_network(network)
+    paths = [leaf.path for leaf in network.layout.sampled]
     given = value if isinstance(value, dict) else dict.fromkeys(paths, value)
     for path in given:
         checks.one_of(f"each key of {name}", path, paths)
@@ -149,16 +160,16 @@ def per_group(name: str, value: Setting, network: Network, per_input: bool | str
         vector = checks.positive(name, checks.numeric(name, value).reshape(-1), max_ndim=1)
         return vector[:, None] * np.ones(column)
 
-    return {leaf.path: setting(leaf) for leaf in network._layout.sampled}
+    return {leaf.path: setting(leaf) for leaf in network.layout.sampled}
 
 
 def _first_layer(network: Network, per_input: bool | str) -> str:
-    matrices = {leaf.path: leaf.shape for leaf in network._layout.sampled if len(leaf.shape) == 2}
+    matrices = {leaf.path: leaf.shape for leaf in network.layout.sampled if len(leaf.shape) == 2}
     if isinstance(per_input, str):
         checks.one_of("per_input", per_input, matrices)
         return per_input
     fitting = [path for path, shape in matrices.items() if shape[:1] == network.input_shape]
-    if detail_of(network._stage) is not None:  # it widens the first layer
+    if network.find(Cosines):  # it widens the first layer
         return "Dense_0/kernel"
     if len(fitting) != 1 and "Dense_0/kernel" not in fitting:
         raise ValueError(
@@ -176,7 +187,7 @@ def sample_functions(
     Returns:
         An array (samples, points, outputs), differentiable in the prior's parameters.
     """
-    network, num_samples = network_for(network, x), checks.count("num_samples", num_samples)
+    network, num_samples = checked_network(network, x), checks.count("num_samples", num_samples)
     prior = prior_for(network, prior)
     network = prior.framed(network)
     x = network._inputs(x)

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 from fprior_jax._core import checks
 from fprior_jax._core.numerics import HALF_LOG_TWO_PI
 from fprior_jax._core.records import saved
-from fprior_jax._core.types import Array, Key, PyTree, Scalar
-from fprior_jax.networks._layout import Flat
-from fprior_jax.networks._network import Network
+from fprior_jax._core.types import Array, Flat, Key, PyTree, Scalar
+from fprior_jax.networks import Network
 from fprior_jax.priors._base import Setting, per_group
 from fprior_jax.priors._scaled import ScaledPrior
 
@@ -99,7 +98,7 @@ def flow(
     scales = per_group("scale", scale, network, per_input)
     shape = len(scales), checks.count("num_layers", num_layers)
     knees: Flat = dict(zip(scales, 0.5 * jax.random.normal(checks.key(key), shape), strict=True))
-    large = (leaf.path for leaf in network._layout.sampled if leaf.size >= _LEAST_RADIAL_SIZE)
+    large = (leaf.path for leaf in network.layout.sampled if leaf.size >= _LEAST_RADIAL_SIZE)
     tails: Flat = dict.fromkeys(scales, jnp.zeros(shape[1]))
     spreads: Flat = dict.fromkeys(large, -jnp.ones(()))
-    return FlowPrior(network._layout, network._fixed, scales, tails, knees, spreads)
+    return FlowPrior(network.layout, network.fixed, scales, tails, knees, spreads)

@@ -11,9 +11,8 @@ from fprior_jax._core import checks
 from fprior_jax._core.component import static
 from fprior_jax._core.random import gamma
 from fprior_jax._core.records import saved
-from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
-from fprior_jax.networks._layout import Flat
-from fprior_jax.networks._network import Network
+from fprior_jax._core.types import Array, ArrayLike, Flat, Key, PyTree
+from fprior_jax.networks import Network
 from fprior_jax.priors._base import Prior, Setting, per_group
 from fprior_jax.priors._scaled import GaussianPrior
 
@@ -123,4 +122,4 @@ def hierarchical(
     if jax.tree.map(jnp.shape, shapes) != jax.tree.map(jnp.shape, rates):
         raise ValueError("Only one of shape and rate differs by input. Pass per_input=True too.")
     gibbs_every = checks.count("gibbs_every", gibbs_every)
-    return HierarchicalPrior(network._layout, network._fixed, shapes, rates, gibbs_every)
+    return HierarchicalPrior(network.layout, network.fixed, shapes, rates, gibbs_every)

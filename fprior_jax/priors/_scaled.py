@@ -9,9 +9,8 @@ from fprior_jax._core import checks
 from fprior_jax._core.component import static
 from fprior_jax._core.numerics import HALF_LOG_TWO_PI
 from fprior_jax._core.records import saved
-from fprior_jax._core.types import Array, Key, PyTree
-from fprior_jax.networks._layout import Flat
-from fprior_jax.networks._network import Network, check_network
+from fprior_jax._core.types import Array, Flat, Key, PyTree
+from fprior_jax.networks import Network, checked_network
 from fprior_jax.priors._base import Prior, Setting, per_group
 
 _LINKS = {  # from an unconstrained number to a scale, and back
@@ -73,7 +72,7 @@ class LaplacePrior(ScaledPrior):
 
 
 @saved()
-class _FlatPrior(Prior):
+class FlatPrior(Prior):
     def _draw(self, key: Key) -> Flat:
         raise ValueError(
             "prior is uniform over all real numbers, so nothing can be drawn from it. "
@@ -102,7 +101,7 @@ def gaussian(
     """
     checks.one_of("link", link, _LINKS)
     scales = per_group("scale", scale, network, per_input)
-    return GaussianPrior(network._layout, network._fixed, scales, link=link)
+    return GaussianPrior(network.layout, network.fixed, scales, link=link)
 
 
 def laplace(
@@ -113,10 +112,10 @@ def laplace(
     The arguments are those of `gaussian`.
     """
     scales = per_group("scale", scale, network, per_input)
-    return LaplacePrior(network._layout, network._fixed, scales)
+    return LaplacePrior(network.layout, network.fixed, scales)
 
 
 def uniform(network: Network) -> Prior:
     """The improper flat prior. Its MAP estimate is maximum likelihood, such as least squares."""
-    check_network(network)
-    return _FlatPrior(network._layout, network._fixed)
+    checked_network(network)
+    return FlatPrior(network.layout, network.fixed)

@@ -7,10 +7,10 @@ import jax
 from fprior_jax._core import checks
 from fprior_jax._core.types import Array, ArrayLike, PyTree
 from fprior_jax.networks import Network
-from fprior_jax.priors._base import Prior, prior_for
+from fprior_jax.priors import Prior, prior_for
 from fprior_jax.programs._primitives import sample
 
-_apply = jax.jit(lambda network, params, x: network._outputs(params, network._features(x)))
+_apply = jax.jit(lambda network, params, x: network.outputs(params, network._features(x)))
 
 
 def sample_function(network: Network, prior: Prior) -> Callable[[ArrayLike], Array]:

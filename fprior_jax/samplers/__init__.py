@@ -1,7 +1,9 @@
 """Markov chain kernels, passed to `sample_posterior` as `sampler=`."""
 
 from fprior_jax.samplers._base import Gradient, Sampler
+from fprior_jax.samplers._base import as_sampler as as_sampler
 from fprior_jax.samplers._sghmc import SGHMC, SGHMCState
+from fprior_jax.samplers._stock import StockNUTS as StockNUTS
 from fprior_jax.samplers._stock import from_blackjax
 
 __all__ = ["SGHMC", "Gradient", "SGHMCState", "Sampler", "from_blackjax"]

@@ -88,7 +88,7 @@ def scan(run: Run, chain: Chain) -> tuple[Chain, PyTree, Array, Array]:
             lambda carry: _advance(run, keys, *carry, end),
             (*carry, jnp.int32(0)),
         )
-        return (step, chain), (run.problem.draw(chain.sampler.position), divergent)
+        return (step, chain), (run.problem._draw(chain.sampler.position), divergent)
 
     (_, chain), (draws, divergent) = jax.lax.scan(next_draw, (run.step, chain), run.lengths)
     failed = blown_up(chain.sampler.position) | run.sampler.diverged(chain.sampler)
@@ -102,11 +102,11 @@ def _advance(
     problem, sampler = run.problem, run.sampler
     block, stop = step // _BLOCK, jnp.minimum(end, (step // _BLOCK + 1) * _BLOCK)
     step_keys = jax.random.split(jax.random.fold_in(keys[3], block), _BLOCK + 1)
-    batches = problem.draw_batches(step_keys[-1], _BLOCK)
-    if problem.shuffle:
+    batches = problem._draw_batches(step_keys[-1], _BLOCK)
+    if problem._shuffle:
         steps = block * _BLOCK + np.arange(_BLOCK, dtype=np.int32)
         last_key = jax.random.fold_in(keys[3], 2**31 - 1)  # which no block reaches
-        batches = problem.shuffled_batches(last_key, steps)
+        batches = problem._shuffled_batches(last_key, steps)
 
     prior: Prior = problem.prior
     if isinstance(prior, HierarchicalPrior) and chain.scales is not None:
@@ -116,7 +116,7 @@ def _advance(
 
     def grad_fns(i: Array) -> Gradient:
         rows = None if batches is None else batches[i]
-        return Gradient(lambda position: problem.log_density(position, rows, prior))
+        return Gradient(lambda position: problem.replace(prior=prior).log_density(position, rows))
 
     first = block * _BLOCK
     state, more = sampler._run_counting(

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
@@ -14,12 +15,9 @@ from fprior_jax._core.memory import check_fits
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import inside_transformation
 from fprior_jax._core.trees import same_tree
-from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
+from fprior_jax._core.types import Array, Key, PyTree
 from fprior_jax._run.parallel import over_chains
-from fprior_jax.likelihoods import Likelihood
-from fprior_jax.networks import Network
-from fprior_jax.samplers import Sampler
-from fprior_jax.samplers._base import as_sampler
+from fprior_jax.samplers import Gradient, Sampler, as_sampler
 from fprior_jax.sampling import _chain
 from fprior_jax.sampling._problem import Problem
 
@@ -37,17 +35,30 @@ class SamplingState(Component):
     def sampler(self) -> Any:
         return self._chains.sampler
 
+    @property
+    def num_chains(self) -> int:
+        return len(self._chains.index)
 
-def default_num_chains(state: Any) -> int:
-    if state is None:
-        return 4
-    checks.instance("state", state, SamplingState, "posterior.state")
-    return len(state._chains.index)
+    @classmethod
+    def at(cls, key: Key, sampler: Any, positions: PyTree, precisions: PyTree) -> "SamplingState":
+        """Chains at positions (chains, ...), adapted to a posterior of these precisions."""
+        chains = _adapted(key, as_sampler(sampler), positions, precisions)
+        return cls(np.zeros((), np.int32), chains)
+
+
+@jax.jit
+def _adapted(key: Key, sampler: Sampler, positions: PyTree, precisions: PyTree) -> _chain.Chain:
+    def one(position: PyTree) -> Any:
+        state = sampler._adapted_to(sampler.init(key, position), precisions)
+        return sampler.tune(key, state, Gradient(lambda _: jnp.zeros(())), 0)
+
+    indices = jnp.arange(len(jax.tree.leaves(positions)[0]), dtype=jnp.int32)
+    return _chain.Chain(indices, jax.vmap(one)(positions), None)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
-    """The arguments of `sample_posterior`."""
+    """One run of `Chains`."""
 
     key: Key
     problem: Problem
@@ -60,59 +71,25 @@ class Plan:
     state: SamplingState | None
     mesh: Mesh | None
 
-    @classmethod
-    def checked(
-        cls,
-        key: Key,
-        network: Network,
-        prior: Any,
-        likelihood: Likelihood,
-        x: ArrayLike,
-        y: ArrayLike,
-        *,
-        sampler: Any,
-        num_chains: int | None,
-        num_burnin: int,
-        num_draws: int,
-        thinning: int,
-        batch_size: int | None,
-        mask: ArrayLike | None,
-        init: PyTree | None,
-        state: SamplingState | None,
-        mesh: Mesh | None,
-        exposure: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-        shuffle: bool = False,
-    ) -> "Plan":
-        key, sampler = checks.key(key), as_sampler(sampler)
-        default = default_num_chains(state)
-        num_chains = default if num_chains is None else checks.count("num_chains", num_chains)
-        kept = checks.count("num_draws", num_draws) * checks.count("thinning", thinning)
-        if checks.count("num_burnin", num_burnin, 0) + kept >= 2**31:
+    def checked(self) -> "Plan":
+        """With the state in the structure of fresh chains, if all suits the network and fits."""
+        network, problem, state = self.problem.network, self.problem, self.state
+        num_chains, num_draws = self.num_chains, self.num_draws
+        if self.num_burnin + num_draws * self.thinning >= 2**31:
             raise ValueError("num_burnin + num_draws * thinning must be below 2**31 steps.")
-        if mesh is not None:
-            checks.instance("mesh", mesh, Mesh, "jax.make_mesh((jax.device_count(),), ('chains',))")
-        if state is not None and init is not None:
-            raise ValueError("init and state both say where the chains start; pass only one.")
-        problem = Problem.checked(
-            network, prior, likelihood, x, y, mask, batch_size, exposure, sample_weight
-        )
-        batch_size = None if sampler.exact else problem.batch_size
-        shuffle = bool(shuffle and batch_size and sample_weight is None)
-        problem = problem.replace(batch_size=batch_size, shuffle=shuffle)
-        if init is not None:
-            network._layout.flatten(init, "init")
-
-        size = network._layout.size
+        if self.mesh is not None:
+            example = "jax.make_mesh((jax.device_count(),), ('chains',))"
+            checks.instance("mesh", self.mesh, Mesh, example)
+        if self.init is not None:
+            network.layout.flatten(self.init, "init")
+        size = network.layout.size
         remedy = "Lower num_draws or num_chains, use fewer hidden units, or freeze layers."
         check_fits("The draws", num_chains * num_draws * size, remedy)
-        counts = num_chains, int(num_burnin), int(num_draws), int(thinning)
-        plan = cls(key, problem, sampler, *counts, init, state, mesh)
-        problem.check_memory(num_chains, (num_draws + plan.on_host * plan.slots) * size, remedy)
+        problem._check_memory(num_chains, (num_draws + self.on_host * self.slots) * size, remedy)
         if state is None:
-            return plan
-        chains = same_tree("state", state._chains, plan.chain_shapes())
-        return dataclasses.replace(plan, state=state.replace(_chains=chains))
+            return self
+        chains = same_tree("state", state._chains, self.chain_shapes())
+        return dataclasses.replace(self, state=state.replace(_chains=chains))
 
     @property
     def lengths(self) -> np.ndarray:
@@ -132,7 +109,7 @@ class Plan:
         """The most draws that one of the driver's calls returns."""
         if jax.config.values["jax_disable_jit"]:  # then even a spare slot takes time
             return 1
-        return int(np.clip(_CALL_NUMBERS // self.problem.network._layout.size, 1, 1000))
+        return int(np.clip(_CALL_NUMBERS // self.problem.network.layout.size, 1, 1000))
 
     @property
     def indices(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,120 +12,190 @@ from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.memory import check_fits, fits
 from fprior_jax._core.numerics import in_pieces
+from fprior_jax._core.padding import padded
 from fprior_jax._core.random import permuted
 from fprior_jax._core.tracing import float_type
-from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
+from fprior_jax._core.types import Array, ArrayLike, Flat, Key, PyTree
 from fprior_jax._data import tables
+from fprior_jax._data.columns import column_names, target_names
 from fprior_jax._run.process import num_cores
 from fprior_jax.likelihoods import Likelihood
-from fprior_jax.likelihoods._base import Params, check_likelihood
-from fprior_jax.networks import Network
-from fprior_jax.networks._basis import basis_of
-from fprior_jax.networks._frozen import width_of
-from fprior_jax.networks._network import network_for
-from fprior_jax.priors._base import Prior, prior_for
+from fprior_jax.networks import Network, checked_network, width_of
+from fprior_jax.posterior import Posterior
+from fprior_jax.priors import Prior, prior_for
 
+_Kind = TypeVar("_Kind", bound=Posterior)
 _STATE_COPIES = 4  # of the parameters: position, velocity, step size and gradient statistics
 _HOST_OVERHEAD = 1000  # what Python's own objects take for each chain, counted in floats
 
 
 class Problem(Component):
-    """Its positions are `{"network": sampled leaves in units, "likelihood": own parameters}`."""
+    """A network, a prior, a likelihood and data, checked together. `Problem.of` makes one.
+
+    A **position** is `{"network": sampled leaves by path, "likelihood": its own parameters}`. Those
+    leaves are scaled so that a prior of scale 1 makes each standard, and so one step size suits
+    them all. `sample_posterior` moves in these coordinates, and a loop of your own can too.
+
+    Attributes:
+        network, prior, likelihood: The parts, with the network in any frame that the prior has.
+        x, y: The inputs, less any origin that the network has, and the targets as a table.
+        num_rows: How many rows the mask keeps.
+    """
 
     network: Network
     prior: Prior
     likelihood: Likelihood
     x: Array
     y: Array
-    mask: Array | None
-    kept: Array | None  # row numbers, with those that the mask keeps first
     num_rows: Array
-    batch_size: int | None = static()  # None for every row at once
+    mask: Array | None
+    offset: Array | None  # added to the outputs, (rows, 1) or (rows, outputs)
+    weights: Array | None  # how many times each row counts; 0 outside the mask
     flat: bool = static()
-    offset: Array | None = None  # added to the outputs, (rows, 1) or (rows, outputs)
-    features: PyTree = (
-        None  # what the network's stage and its frozen layers make of x, if it has any
-    )
-    weights: Array | None = None  # how many times each row counts; 0 outside the mask
-    shuffle: bool = static(default=False)
+    _names: tuple[tuple[Any, ...], tuple[Any, ...]] = static()  # of the columns of x and of y
+    # `_prepared` sets the rest.
+    _kept: Array | None = None  # row numbers, with those that the mask keeps first
+    _features: PyTree = None
+    _batch_size: int | None = static(default=None)  # None for every row at once
+    _shuffle: bool = static(default=False)
 
     @classmethod
-    def checked(
+    def of(
         cls,
         network: Network,
         prior: Any,
         likelihood: Likelihood,
         x: ArrayLike,
         y: ArrayLike,
-        mask: ArrayLike | None,
-        batch_size: int | None,
-        exposure: ArrayLike | None = None,
+        *,
+        mask: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
     ) -> "Problem":
-        mask = tables.mask(mask)
+        """The arguments are those of `sample_posterior`.
+
+        Example:
+            ```python
+            problem = fp.Problem.of(network, prior, fp.likelihoods.Gaussian(), x, y)
+            gradient = jax.grad(problem.log_density)(problem.start(key))
+            posterior = fp.solvers.Chains(max_thinning=800).solve(key, problem)
+            ```
+        """
+        mask, names = tables.mask(mask), (column_names("x", x), target_names(y))
         weights = None if sample_weight is None else tables.weights(sample_weight, len(x), mask)
         mask = mask if weights is None else weights > 0
-        network = network_for(network, x, mask)
+        network = checked_network(network, x, mask)
         prior = prior_for(network, prior)
-        network = prior.framed(network)
+        network = prior.framed(network).with_fixed(prior._fixed)
         x, (y, flat) = network._inputs(x, mask), tables.targets(y, mask, gaps=True)
         tables.same_length("x", x, "y", y)
         x, y = tables.without_masked(x, mask), tables.without_masked(y, mask)
-        check_likelihood(likelihood)
+        checks.instance("likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian()")
         likelihood._check(network.num_outputs, y)
-        if batch_size is not None and checks.count("batch_size", batch_size) >= len(x):
-            batch_size = None
-        kept = None
-        num_rows: Array = np.array(len(x), np.int32)
-        if mask is not None:
-            kept, num_rows = (~mask).argsort(stable=True), mask.sum(dtype=np.int32)
-        y = tables.working("y", y)
-        network = network.replace(_fixed=prior._fixed)
-        problem = cls(network, prior, likelihood, x, y, mask, kept, num_rows, batch_size, flat)
-        features = _precomputed(network, x)
+        count = np.array(len(x), np.int32) if mask is None else mask.sum(dtype=np.int32)
         offset = likelihood._offset(exposure, x, mask)
-        weights = None if weights is None else weights.astype(float_type())
-        return problem.replace(offset=offset, features=features, weights=weights)
-
-    def with_prior(self, prior: Any) -> "Problem":
-        prior = prior_for(self.network, prior)
-        return self.replace(network=self.network.replace(_fixed=prior._fixed), prior=prior)
-
-    @property
-    def width(self) -> int:
-        """The numbers computed for each row at each step."""
-        return width_of(self.features, self.network._width)
-
-    def check_memory(self, num_chains: int, numbers_kept: int, remedy: str) -> None:
-        """That so many chains fit, if each keeps so many numbers beside its sampler's state."""
-        activations = (self.batch_size or len(self.x)) * self.width // 4
-        each = numbers_kept + _STATE_COPIES * self.network._layout.size + _HOST_OVERHEAD
-        size = num_chains * each + min(num_chains, num_cores()) * activations
-        check_fits(f"Running {num_chains:,} copies of the network", size, remedy)
+        return cls(network, prior, likelihood, x, y, count, mask, offset, weights, flat, names)
 
     def start(self, key: Key, params: PyTree | None = None) -> PyTree:
+        """The position of these parameters; or of a draw of the prior, with no layer saturated."""
         units = self.prior._start(key) if params is None else self.prior._layout.to_units(params)
         return {"network": units, "likelihood": self.likelihood.init(self.y.shape[1])}
 
     def params(self, position: PyTree) -> PyTree:
+        """The network's parameter tree at a position."""
         return self.prior._layout.from_units(position["network"], self.prior._fixed)
 
-    def draw(self, position: PyTree) -> tuple[PyTree, PyTree]:
+    def log_density(self, position: PyTree, rows: Array | None = None) -> Array:
+        """The log posterior up to a constant, or its estimate from these row numbers.
+
+        The estimate is unbiased if they are drawn evenly from the rows that the mask keeps, or in
+        proportion to any weights.
+        """
+        batch = self if rows is None else self._batch(rows)
+        weight = None if rows is None else self.num_rows / len(rows)
+        if rows is not None and self._kept is not None:  # a batch takes no row twice to fill up
+            weight = jnp.maximum(self.num_rows / len(rows), 1)
+        if rows is not None and self.weights is not None:
+            weight = self.weights.sum() / len(rows)
+        log_prior = partial(self.prior._log_density, position["network"])
+        return batch._log_joint(self.params(position), position["likelihood"], log_prior, weight)
+
+    def posterior(self, positions: PyTree) -> Posterior:
+        """The posterior of positions whose leaves are (chains, draws, ...)."""
+        parts = self.network, self.likelihood, self.params(positions), positions["likelihood"]
+        return self._named(Posterior.from_draws(*parts, flat=self.flat))
+
+    def precomputed(self) -> "Problem":
+        """With the network's features computed once, which saves each step its frozen layers."""
+        return self.replace(_features=_precomputed(self.network, self.x))
+
+    def _named(self, posterior: _Kind) -> _Kind:
+        return posterior.replace(_columns=self._names[0], _y_columns=self._names[1])
+
+    def _points(self) -> Array:
+        """x as it was given."""
+        if (origin := self.network._origin) is None:
+            return self.x
+        return checks.numeric("x", self.x) + origin.reshape(self.x.shape[1:])
+
+    def _padded(self) -> "Problem":
+        """With masked copies of its rows up to one of a few sizes, which then share programs."""
+        count = len(self.x)
+        x, y, mask, offset, weights = jax.tree.map(
+            lambda rows: rows[padded(np.arange(count))],
+            (self.x, self.y, self.mask, self.offset, self.weights),
+        )
+        mask = (np.arange(len(x)) < count) & (True if mask is None else mask)
+        weights = None if weights is None else weights * mask
+        return self.replace(x=x, y=y, mask=mask, offset=offset, weights=weights)
+
+    def _prepared(self, batch_size: int | None, shuffle: bool = False) -> "Problem":
+        """In the working precision, with all computed that no step of a solver changes."""
+        if batch_size is not None and checks.count("batch_size", batch_size) >= len(self.x):
+            batch_size = None
+        features = _precomputed(self.network, self.x)
+        return self.replace(
+            y=tables.working("y", self.y),
+            weights=None if self.weights is None else self.weights.astype(float_type()),
+            _names=((), ()),
+            _kept=None if self.mask is None else (~self.mask).argsort(stable=True),
+            _features=features,
+            _batch_size=batch_size,
+            _shuffle=bool(shuffle and batch_size and self.weights is None),
+        )
+
+    def _with_prior(self, prior: Any) -> "Problem":
+        prior = prior_for(self.network, prior)
+        return self.replace(network=self.network.with_fixed(prior._fixed), prior=prior)
+
+    @property
+    def _width(self) -> int:
+        """The numbers computed for each row at each step."""
+        return width_of(self._features, self.network._width)
+
+    def _check_memory(self, num_chains: int, numbers_kept: int, remedy: str) -> None:
+        """That so many chains fit, if each keeps so many numbers beside its sampler's state."""
+        activations = (self._batch_size or len(self.x)) * self._width // 4
+        each = numbers_kept + _STATE_COPIES * self.network.layout.size + _HOST_OVERHEAD
+        size = num_chains * each + min(num_chains, num_cores()) * activations
+        check_fits(f"Running {num_chains:,} copies of the network", size, remedy)
+
+    def _draw(self, position: PyTree) -> tuple[PyTree, PyTree]:
         """What a posterior keeps: the sampled leaves, and the likelihood's own parameters."""
         return self.prior._layout.rescaled(position["network"]), position["likelihood"]
 
-    def draw_batches(self, key: Key, num_batches: int) -> Array | None:
+    def _draw_batches(self, key: Key, num_batches: int) -> Array | None:
         """Row numbers, (batches, batch size), drawn with replacement, by any weights."""
-        if self.batch_size is None:
+        if self._batch_size is None:
             return None
-        shape = num_batches, self.batch_size
+        shape = num_batches, self._batch_size
         if self.weights is not None:
             return jax.random.choice(key, len(self.x), shape, p=self.weights).astype(jnp.int32)
         return self._among_kept(jax.random.randint(key, shape, 0, self.num_rows, jnp.int32))
 
-    def shuffled_batches(self, key: Key, steps: Array) -> Array:
+    def _shuffled_batches(self, key: Key, steps: Array) -> Array:
         """Those of these steps, in passes through the rows. A pass drops any last, short batch."""
-        places = np.arange(cast(int, self.batch_size), dtype=np.int32)
+        places = np.arange(cast(int, self._batch_size), dtype=np.int32)
         passes, batches = jnp.divmod(steps, jnp.maximum(self.num_rows // len(places), 1))
 
         def rows(which_pass: Array, batch: Array) -> Array:
@@ -135,36 +205,27 @@ class Problem(Component):
         return self._among_kept(jax.vmap(rows)(passes, batches))
 
     def _among_kept(self, rows: Array) -> Array:
-        if self.kept is None:
+        if self._kept is None:
             return rows
         # A batch that can hold all the kept rows takes each of them once.
         size = rows.shape[1]
-        return self.kept[jnp.where(self.num_rows > size, rows, jnp.arange(size))]
-
-    def log_density(
-        self, position: PyTree, rows: Array | None, prior: Prior | None = None
-    ) -> Array:
-        """The log posterior up to a constant, estimated from `rows` if they are given."""
-        batch = self if rows is None else self._batch(rows)
-        weight = None if rows is None else jnp.maximum(self.num_rows / len(rows), 1)
-        if rows is not None and self.weights is not None:
-            weight = self.weights.sum() / len(rows)
-        log_prior = partial((prior or self.prior)._log_density, position["network"])
-        return batch._log_joint(self.params(position), position["likelihood"], log_prior, weight)
+        return self._kept[jnp.where(self.num_rows > size, rows, jnp.arange(size))]
 
     def _batch(self, rows: Array) -> "Problem":
         x, y, mask, offset, features = jax.tree.map(
-            lambda a: a.at[rows].get(mode="promise_in_bounds"),
-            (self.x, self.y, self.mask, self.offset, self.features),
+            lambda a: jnp.asarray(a).at[rows].get(mode="promise_in_bounds"),
+            (self.x, self.y, self.mask, self.offset, self._features),
         )
-        return self.replace(x=x, y=y, mask=mask, offset=offset, features=features, weights=None)
+        return self.replace(x=x, y=y, mask=mask, offset=offset, _features=features, weights=None)
 
     def _outputs(self, params: PyTree) -> Array:
-        outputs = self.network._outputs(params, self.x if self.features is None else self.features)
+        features = self._features
+        features = self.network._uncut()._features(self.x) if features is None else features
+        outputs = self.network.outputs(params, features)
         return outputs if self.offset is None else outputs + self.offset
 
     def _log_joint(
-        self, params: PyTree, own: Params, log_prior: Callable[[], Array], weight: Array | None
+        self, params: PyTree, own: Flat, log_prior: Callable[[], Array], weight: Array | None
     ) -> Array:
         """The log likelihood of the rows, each counted `weight` times, plus both log priors."""
         # The order in which terms are traced sets the gradient's rounding, and so a key's draws.
@@ -176,21 +237,21 @@ class Problem(Component):
 
 
 def _precomputed(network: Network, x: Array) -> PyTree:
-    """All that no step of a sampler changes, if there is any and memory can hold it."""
-    if network._layout.frozen:
-        parts = jax.tree.leaves(_features.eval_shape(network, x, True))
-        if fits(sum(part.size for part in parts)):
-            return _features(network, x, True)
-    if network._stage is None:
+    """The features, with those of frozen layers only if memory can hold them."""
+
+    def size(network: Network) -> int:
+        return sum(part.size for part in jax.tree.leaves(_features.eval_shape(network, x)))
+
+    cut = network._uncut() if network.layout.frozen and not fits(size(network)) else network
+    if not cut._has_features:
         return None
-    size = len(x) * (network._width if basis_of(network) else x[0].size)
-    check_fits("The network's units", size, "Use fp.last_layer_posterior, or fewer rows.")
-    return _features(network, x, False)
+    check_fits("The network's features", size(cut), "Use fp.last_layer_posterior, or fewer rows.")
+    return _features(cut, x)
 
 
-@partial(jax.jit, static_argnums=2)
-def _features(network: Network, x: Array, encoded: bool) -> PyTree:
-    return in_pieces(network._encoded if encoded else network._features, x, network._width)
+@jax.jit
+def _features(network: Network, x: Array) -> PyTree:
+    return in_pieces(network._features, x, network._width)
 
 
 def log_posterior(
@@ -212,10 +273,10 @@ def log_posterior(
         ```
     """
     prior, num_rows = prior_for(network, prior), checks.positive("num_rows", num_rows)
-    check_likelihood(likelihood)
+    checks.instance("likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian()")
 
     def log_density(params: PyTree, batch: tuple[ArrayLike, ArrayLike]) -> Array:
-        problem = Problem.checked(network, prior, likelihood, *batch, None, None)
+        problem = Problem.of(network, prior, likelihood, *batch)._prepared(None)
         own = likelihood.init(problem.y.shape[1])
         if isinstance(params, dict) and params.keys() == {"network", "likelihood"}:
             params, own = params["network"], params["likelihood"]
@@ -224,7 +285,7 @@ def log_posterior(
                 f"params lacks the likelihood's own parameters {list(own)}. Fix the noise, or pass "
                 "{'network': params, 'likelihood': likelihood.init(num_targets)}."
             )
-        network._layout.flatten(params)
+        network.layout.flatten(params)
         log_prior = partial(prior.log_prob, params)
         return problem._log_joint(params, own, log_prior, num_rows / len(problem.x))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from fprior_jax._core.errors import DivergenceError
 from fprior_jax._core.numerics import blown_up
 from fprior_jax._core.tracing import fresh_views, traced
 from fprior_jax._core.trees import same_tree
@@ -15,16 +16,13 @@ from fprior_jax._run.driver import drive
 from fprior_jax._run.interrupt import interruptible
 from fprior_jax._run.parallel import over_chains
 from fprior_jax.networks import Network
-from fprior_jax.posterior import DivergenceError, Posterior
+from fprior_jax.posterior import Posterior
 from fprior_jax.sampling import _chain
 from fprior_jax.sampling._plan import Plan, SamplingState
 from fprior_jax.sampling._problem import Problem
-from fprior_jax.storage._checkpoint import Checkpoint
-from fprior_jax.storage._identity import TOLERANCE
+from fprior_jax.storage.checkpoint import Checkpoint
 
 _PROBE_STEPS = 5
-# Version 1's probe includes an exact sampler's whole adaptation, which amplifies rounding.
-_ADAPTED_TOLERANCE = 0.05
 
 
 class Stopping(NamedTuple):
@@ -36,10 +34,6 @@ class Stopping(NamedTuple):
 
     max_thinning: int
     has_converged: Callable[[Posterior], bool]
-
-
-def run_chains(plan: Plan, saver: Checkpoint, progress: bool) -> Posterior:
-    return run_until(plan, Stopping(plan.thinning, lambda _: True), saver, progress)[0]
 
 
 def run_until(
@@ -57,6 +51,8 @@ def run_until(
     saver.check_code(loop.probe)
     while loop.num_steps < done and loop.plan.thinning < stopping.max_thinning:
         loop = loop.doubled()  # as the run that left the checkpoint had
+    if loop.num_steps < done:
+        saver.reject()
     carry = loop.first(saver)
     while True:
         carry, done = drive(loop, carry, done, saver, progress=progress), loop.num_steps
@@ -145,21 +141,16 @@ class _Loop:
 
     def first(self, saver: Checkpoint) -> _Carry:
         """The chains at their start, or as the checkpoint has them."""
-        if saver.version is None:
+        if not saver.is_resumed:
             return self._empty(self._begin())
-        if saver.version == 1:
+
+        def begun() -> tuple[PyTree, PyTree]:
             fresh = self._empty(self._begin())
-            like = fresh.chains, self._so_far(fresh.draws, saver.done)
-            tolerance = _ADAPTED_TOLERANCE if self.plan.sampler.exact else TOLERANCE
-            probe = self._first_steps(fresh.chains)
-            chains, draws = saver.version_1_progress(probe, like, tolerance)
-            if saver.done > self.num_steps:
-                saver.reject()
-            carry = fresh._replace(chains=chains)
-        else:
-            chains, draws, divergent = saver.saved_progress()
-            chains = same_tree("checkpoint", chains, self.plan.chain_shapes())
-            carry = self._empty(chains)._replace(divergent=divergent)
+            return self.snapshot(fresh, saver.done), self._first_steps(fresh.chains)
+
+        chains, draws, divergent = saver.progress(begun)
+        chains = same_tree("checkpoint", chains, self.plan.chain_shapes())
+        carry = self._empty(chains)._replace(divergent=divergent)
         self._store(carry.draws, 0, self._drawn(saver.done), draws)
         return carry
 
@@ -175,7 +166,7 @@ class _Loop:
 
     def _empty(self, chains: _chain.Chain) -> _Carry:
         lead = self.plan.num_chains, len(self.due)
-        shapes = jax.eval_shape(self.run.problem.draw, chains.sampler.position)
+        shapes = jax.eval_shape(self.run.problem._draw, chains.sampler.position)
         draws = jax.tree.map(lambda leaf: np.zeros((*lead, *leaf.shape[1:]), leaf.dtype), shapes)
         return _Carry(chains, draws, np.zeros(lead, np.int32))
 

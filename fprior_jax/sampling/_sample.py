@@ -1,24 +1,21 @@
-"""`sample_posterior`: check the arguments, open the checkpoint, and run the chains."""
+"""`sample_posterior`: chains of a fixed length, in one call."""
 
-import warnings
 from typing import Any
 
-import jax
 from jax.sharding import Mesh
 
+from fprior_jax._core.errors import warn
 from fprior_jax._core.tracing import traced
-from fprior_jax._core.types import ArrayLike, Key, PyTree
-from fprior_jax._run.process import check_not_forked
+from fprior_jax._core.types import ArrayLike, Key, PathLike, PyTree
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.networks import Network
-from fprior_jax.posterior import FitWarning, Posterior, divergence_message
+from fprior_jax.posterior import Posterior, divergence_message
 from fprior_jax.priors import Prior
 from fprior_jax.samplers import SGHMC, Sampler
-from fprior_jax.sampling._plan import Plan, SamplingState
-from fprior_jax.sampling._run import run_chains
-from fprior_jax.storage._archive import PathLike
-from fprior_jax.storage._checkpoint import Checkpoint
-from fprior_jax.storage._identity import digest
+from fprior_jax.sampling._chains import Chains, digests
+from fprior_jax.sampling._plan import SamplingState
+from fprior_jax.sampling._problem import Problem
+from fprior_jax.storage.checkpoint import Checkpoint
 
 
 def sample_posterior(
@@ -97,32 +94,31 @@ def sample_posterior(
         - Springenberg, Klein, Falkner and Hutter (2016), *Bayesian Optimization with Robust
           Bayesian Neural Networks*.
     """
-    check_not_forked()
-    sampler = SGHMC() if sampler is None else sampler
     if num_burnin is None:
         num_burnin = 2000 if state is None else 0
-    parts = {"key": key, "network": network, "prior": prior, "likelihood": likelihood}
     options: dict[str, Any] = {
-        "sampler": sampler,
+        "sampler": SGHMC() if sampler is None else sampler,
         "num_chains": num_chains,
         "num_burnin": num_burnin,
         "num_draws": num_draws,
         "thinning": thinning,
         "batch_size": batch_size,
-        "shuffle": bool(shuffle),
         "init": init,
-        "state": state,
     }
-    saver = Checkpoint(checkpoint, checkpoint_seconds)
+    chains = Chains(**options, shuffle=bool(shuffle), warm_burnin=num_burnin)
     by_row: dict[str, Any] = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
-    plan = Plan.checked(key, network, prior, likelihood, x, y, mesh=mesh, **by_row, **options)
-    if not plan.on_host:
-        saver.refuse("under jit or vmap, or on several hosts")
-    rows = {"x": plan.problem.x, "y": plan.problem.y, "mask": plan.problem.mask}
-    rows |= {"exposure": plan.problem.offset, "sample_weight": plan.problem.weights}
-    options |= {"num_chains": plan.num_chains, "state": plan.state, "shuffle": shuffle or None}
-    saver.open(lambda: parts | options | jax.tree.map(digest, rows))
-    posterior = run_chains(plan, saver, progress)._named(x, y)
+    problem = Problem.of(network, prior, likelihood, x, y, **by_row)
+
+    def arguments() -> dict[str, Any]:
+        plan = chains._plan(key, problem, state, mesh)
+        parts = {"key": key, "network": network, "prior": prior, "likelihood": likelihood}
+        parts |= {"num_chains": plan.num_chains, "state": plan.state, "shuffle": shuffle or None}
+        return options | parts | digests(problem)
+
+    saver = Checkpoint(checkpoint, checkpoint_seconds, arguments)
+    posterior = chains.solve(
+        key, problem, state=state, checkpoint=saver, mesh=mesh, progress=progress
+    )
     if not traced(posterior.diverged) and (count := posterior._num_divergent()):
-        warnings.warn(divergence_message(count), FitWarning, stacklevel=2)
+        warn(divergence_message(count))
     return posterior

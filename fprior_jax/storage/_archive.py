@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 import jax
 import jax.numpy as jnp
@@ -21,18 +21,11 @@ from fprior_jax._core.types import Array
 from fprior_jax.storage._migrations import VERSION, migrated
 
 MAX_BYTES = 2**32
-PathLike: TypeAlias = str | os.PathLike[str]
 _FORMAT, _MAX_HEADER_BYTES = "fprior_jax", 2**26
 
 
 class FileError(ValueError):
     """A file is damaged, foreign, too new or too large, or does not fit what it is used with."""
-
-
-def checked_path(name: str, path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"{name} must be a file's path, but got {type(path).__name__}.")
-    return Path(path)
 
 
 def write(path: Path, content: dict[str, Any], arrays: Sequence[Array]) -> None:

@@ -1,29 +1,29 @@
 """JSON and a list of arrays as results again."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
 from fprior_jax._core.component import assembled
-from fprior_jax._core.records import RECORDS
+from fprior_jax._core.records import RECORDS, kind_named
 from fprior_jax._core.trees import Leaves, adopt, leaves_by_path
 from fprior_jax._core.types import Array
 from fprior_jax._data.columns import plain
-from fprior_jax.networks import Network, _builtin
-from fprior_jax.networks._basis import Basis
-from fprior_jax.networks._detail import detail_of
-from fprior_jax.networks._layout import Layout, Leaf
-from fprior_jax.networks._monotone import MonotoneMLP
+from fprior_jax.networks import CNN, MLP, Bare, Layout, Leaf, MonotoneMLP, describe
 from fprior_jax.storage import _names
 from fprior_jax.storage._archive import FileError
 from fprior_jax.storage._encoding import Omitted, class_name, is_builtin
-from fprior_jax.targets._hierarchical import Belief
+from fprior_jax.storage._upgrades import upgraded
+from fprior_jax.targets import Belief
 
-_MODULES = {"MLP": _builtin.MLP, "CNN": _builtin.CNN, "MonotoneMLP": MonotoneMLP}
-_OF_TARGET = ("kernel", "mean", "simulator")  # fields that hold code from the user's target
+_MODULES = {"MLP": MLP, "CNN": CNN, "MonotoneMLP": MonotoneMLP}
+# The argument of `load` that supplies a field's code, where it has another name.
+_ARGUMENTS = {"own": "prior", "noise": "likelihood"} | dict.fromkeys(
+    ("kernel", "mean", "simulator"), "target"
+)
 _SEQUENCES = {"list": list, "tuple": tuple}
 
 
@@ -33,6 +33,7 @@ class Decoder:
 
     source: object  # names the file in errors
     arrays: list[Array]
+    version: int
     parts: dict[str, Any] = dataclasses.field(default_factory=dict)  # by the name of the argument
     has_own_network: bool = True  # if so, the given network is that one, and others are left alone
     carried: Sequence[Any] | None = None  # in a pickle, the objects of foreign classes
@@ -71,8 +72,11 @@ class Decoder:
         raise ValueError(f"it has an entry of the unknown kind {tag!r}")
 
     def _record(self, name: str, fields: dict[str, Any]) -> Any:
-        kind = {record.name: kind for kind, record in RECORDS.items()}[name]
-        values = {field: self.decode(fields[field.lstrip("_")]) for field in RECORDS[kind].fields}
+        kind = kind_named(name)
+        found = upgraded(
+            name, {key: self.decode(node) for key, node in fields.items()}, self.version
+        )
+        values = {field: found[field.lstrip("_")] for field in RECORDS[kind].fields}
         if issubclass(kind, tuple):
             return kind(**values)
         # Not by its constructor, which would refuse the extra axes of a result of `vmap`.
@@ -102,8 +106,8 @@ class Decoder:
             return Layout(saved, jax.tree.structure(self.decode(tree)))
         if network is None:
             self._ask_for("network", "your own network")
-        self._compare("network", *map(_described, (network._layout.leaves, saved)))
-        return network._layout
+        self._compare("network", *map(_described, (network.layout.leaves, saved)))
+        return network.layout
 
     def _network(
         self,
@@ -114,33 +118,25 @@ class Decoder:
         fixed: Any,
         function: Any = None,
         tokens: int = 0,
-        stage: Any = None,
-        centre: Any = None,
-    ) -> Network:
-        stage, shape = self.decode(stage), self.decode(input_shape)
-        layout = self._layout(**layout, own=builtin is None and not isinstance(stage, Basis))
-        if isinstance(stage, Basis):
-            network = stage.network(shape)
-        elif function is None:
-            detail = detail_of(stage)  # which widens what the code takes
-            inner = shape if detail is None else (shape[0] + np.shape(detail.places)[-1],)
-            network = self._network_code(builtin, inner)
-            network = network if detail is None else network.replace(input_shape=shape)
+    ) -> Bare:
+        shape, layout = self.decode(input_shape), self._layout(**layout, own=builtin is None)
+        if function is None:
+            network = self._network_code(builtin, shape)
         else:
-            network = Network(self.decode(function), layout, {}, _tokens=tokens)
-        fixed, centre = self.decode(fixed), self.decode(centre)
-        network = network.replace(_layout=layout, _fixed=fixed, _stage=stage, _centre=centre)
+            network = Bare(self.decode(function), layout, {}, _num_tokens=tokens)
+        network = network.replace(_layout=layout, _fixed=self.decode(fixed))
         if shape is not None:
             network = network._for(shape)
             given = {"its input": network.input_shape, "its output": network.num_outputs}
             self._compare("network", given, {"its input": shape, "its output": num_outputs})
         return network
 
-    def _network_code(self, builtin: Any, input_shape: tuple[int, ...]) -> Network:
+    def _network_code(self, builtin: Any, input_shape: tuple[int, ...]) -> Bare:
         """The built-in network that the file describes, or else the one that was given."""
-        network, activation = self.parts.get("network"), "a function of your own"
+        given, activation = self.parts.get("network"), "a function of your own"
+        network = None if given is None else given.find(Bare)
         if builtin is not None:
-            saved = _builtin.describe(_MODULES[builtin[0]](**self.decode(builtin[1])), input_shape)
+            saved = describe(_MODULES[builtin[0]](**self.decode(builtin[1])), input_shape)
             network = saved if network is None or self.has_own_network else network
             activation = saved.module.activation
         if network is None:
@@ -151,18 +147,17 @@ class Decoder:
         return network
 
     def _part(self, name: str, kind: str, leaves: Any) -> Any:
-        given, saved = self.parts.get(name), self.decode(leaves)
-        if name in _OF_TARGET:
-            if (given := self.parts.get("target")) is None:
-                self._ask_for("target", f"a target whose {name} is your own code")
-            if name != "simulator" and (belief := Belief.of(given)) is not None:
-                given = getattr(belief.process, name)
-            name = "target"
-        if given is None:
-            self._ask_for(name, f"your own {name}, a {kind}")
-        self._compare(name, {"its class": type(given).__name__}, {"its class": kind})
+        field, name, saved = name, _ARGUMENTS.get(name, name), self.decode(leaves)
+        if (given := self.parts.get(name)) is None:
+            code = f"a target whose {field} is your own code"
+            self._ask_for(name, code if name == "target" != field else f"your own {name}, a {kind}")
+        if field in ("kernel", "mean") and (belief := Belief.of(given)) is not None:
+            given = getattr(belief.process, field)
+        kind = kind.lstrip("_")
+        given = next((part for part in _nested(given) if class_name(part) == kind), given)
+        self._compare(name, {"its class": class_name(given)}, {"its class": kind})
         if jax.tree_util.all_leaves([given]):  # a plain object, which has no numbers to restore
-            return given
+            return adopt(name, given) if field in ("own", "target") else given
         own = leaves_by_path(given)
         self._compare(name, *({k: np.shape(v) for k, v in d.items()} for d in (own, saved)))
         return jax.tree.unflatten(jax.tree.structure(given), [saved[path] for path in own])
@@ -172,6 +167,14 @@ class Decoder:
             return Omitted(kind)
         self._compare(name, {"its class": class_name(given)}, {"its class": kind})
         return adopt(name, given)
+
+
+def _nested(part: Any) -> Iterator[Any]:
+    """A part, and in turn each that it wraps."""
+    while part is not None:
+        yield part
+        fields = vars(part) if type(part) in RECORDS else {}
+        part = next((fields[name] for name in ("network", "noise", "own") if name in fields), None)
 
 
 def _described(leaves: tuple[Leaf, ...]) -> dict[str, str]:

@@ -10,9 +10,7 @@ from fprior_jax._core.component import Component, static
 from fprior_jax._core.records import RECORDS
 from fprior_jax._core.trees import Leaves, Opaque, leaves_by_path
 from fprior_jax._data.columns import plain
-from fprior_jax.networks import Network, _builtin
-from fprior_jax.networks._basis import basis_of
-from fprior_jax.networks._layout import Layout
+from fprior_jax.networks import Bare, Layout, Network
 from fprior_jax.storage import _names
 
 _NAME_FIELDS = ("columns", "y_columns", "classes")  # these hold names, of any class
@@ -37,10 +35,19 @@ def class_name(part: Any) -> str:
     return type(part._snapshot.value if isinstance(part, Opaque) else part).__name__.lstrip("_")
 
 
-def is_builtin(network: Network) -> bool:
-    return isinstance(network._forward, _builtin.Builtin) and not callable(
-        network.module.activation
-    )
+def check_complete(recipe: Any) -> None:
+    """That nothing in a recipe, or in a part of one, was left out of its file."""
+    for node in jax.tree.leaves(recipe, lambda node: isinstance(node, Omitted)):
+        if isinstance(node, Omitted):
+            raise ValueError(
+                f"The recipe was loaded without its {node.kind}, which a file cannot hold. Put "
+                "that part back by replace(...), or if it is the target, pass it to fp.load as "
+                "target=."
+            )
+
+
+def is_builtin(network: Bare) -> bool:
+    return network.is_builtin and not callable(network.module.activation)
 
 
 def _is_storable(value: Any) -> bool:
@@ -73,7 +80,7 @@ class Encoder:
         if kind in RECORDS:
             name, fields, _ = RECORDS[kind]
             return {"record": [name, {f.lstrip("_"): self._field(value, f) for f in fields}]}
-        if kind is Network:
+        if kind is Bare:
             return {"network": self._network(value)}
         if kind is Leaves:
             return self._state(value)
@@ -114,7 +121,7 @@ class Encoder:
         value, foreign = getattr(record, name), RECORDS[type(record)].foreign.get(name)
         if name.lstrip("_") in _NAME_FIELDS:
             return self._name(value)
-        if foreign == "optional" and not _is_in_format(value):
+        if foreign == "optional" and not self._keeps(value):
             return {"omitted": [name, class_name(value)]}
         try:
             return self.encode(value)
@@ -123,8 +130,9 @@ class Encoder:
                 raise
         if foreign == "state":
             return self._state(value)
+        self.own_network = self.own_network or (value if isinstance(value, Network) else None)
         leaves = {} if jax.tree_util.all_leaves([value]) else leaves_by_path(value)
-        return {"part": [name, type(value).__name__, self.encode(leaves)]}
+        return {"part": [name, class_name(value), self.encode(leaves)]}
 
     def _layout(self, layout: Layout) -> dict[str, Any]:
         try:
@@ -133,36 +141,32 @@ class Encoder:
             tree = None
         return {"leaves": [list(leaf) for leaf in layout.leaves], "tree": tree}
 
-    def _network(self, network: Network) -> dict[str, Any]:
+    def _network(self, network: Bare) -> dict[str, Any]:
         code: dict[str, Any] = {"builtin": None}
         if is_builtin(network):
             names = (field.name for field in dataclasses.fields(network.module))
             settings = {n: getattr(network.module, n) for n in names if n not in ("parent", "name")}
             code["builtin"] = [type(network.module).__name__, self.encode(settings)]
-        elif basis_of(network) is None:
+        else:
             code |= self._own_code(network)
-        if network._stage is not None:
-            code["stage"] = self.encode(network._stage)
-        if network._centre is not None:
-            code["centre"] = self.encode(network._centre)
         return code | {
             "input_shape": self.encode(network.input_shape),
             "num_outputs": network.num_outputs,
-            "layout": self._layout(network._layout),
-            "fixed": self.encode(network._fixed),
+            "layout": self._layout(network.layout),
+            "fixed": self.encode(network.fixed),
         }
 
-    def _own_code(self, network: Network) -> dict[str, Any]:
+    def _own_code(self, network: Bare) -> dict[str, Any]:
         """What is kept of the function of a network that is not built in: in a file, nothing."""
         if self.own_network not in (None, network._forward):
             raise ValueError("result holds two networks of your own. Save each in its own file.")
         self.own_network = network._forward
         return {}
 
-
-def _is_in_format(value: Any) -> bool:
-    try:
-        Encoder().encode(value)
-    except ForeignObject:
-        return False
-    return True
+    def _keeps(self, value: Any) -> bool:
+        """Whether an optional part is in the format."""
+        try:
+            (trial := Encoder()).encode(value)
+        except ForeignObject:
+            return False
+        return trial.own_network is None

@@ -4,10 +4,10 @@ from typing import Any
 
 from fprior_jax._core import checks
 from fprior_jax._core.tracing import traced
-from fprior_jax.networks import Network
-from fprior_jax.networks._network import check_network
+from fprior_jax._core.types import PathLike
+from fprior_jax.networks import Network, checked_network
 from fprior_jax.storage import _archive
-from fprior_jax.storage._archive import FileError, PathLike
+from fprior_jax.storage._archive import FileError
 from fprior_jax.storage._decoding import Decoder
 from fprior_jax.storage._encoding import Encoder
 
@@ -28,7 +28,7 @@ def save(path: PathLike, result: Any) -> None:
         print(fp.load("model.npz").predict(x[:3]).mean())
         ```
     """
-    path = _archive.checked_path("path", path)
+    path = checks.path("path", path)
     if traced(result):
         raise TypeError("result is traced. Return it from jit or vmap, and then save it.")
     encoder = Encoder()
@@ -52,7 +52,7 @@ def load(
 
     Args:
         path: The file.
-        network: Your own network, or a built-in one whose activation is your own function.
+        network: Your own network or wrapper, or a built-in one with your own activation.
         prior: An instance of your own class of prior.
         likelihood: An instance of your own class of likelihood.
         target: A target that holds code of your own: a kernel, a mean function or a simulator.
@@ -65,12 +65,13 @@ def load(
     Raises:
         FileError: If the file is damaged, foreign, newer or too large, or a part does not fit.
     """
-    path = _archive.checked_path("path", path)
+    path = checks.path("path", path)
     if network is not None:
-        check_network(network)
+        checked_network(network)
     header, arrays = _archive.read(path, checks.count("max_bytes", max_bytes))
     if "checkpoint" in header:
         raise FileError(f"{path} is a checkpoint. Pass it as checkpoint= to the call that made it.")
     parts = {"network": network, "prior": prior, "likelihood": likelihood, "target": target}
     with _archive.reporting_damage(path):
-        return Decoder(path, arrays, parts, header["own_network"]).decode(header["object"])
+        decoder = Decoder(path, arrays, header["version"], parts, header["own_network"])
+        return decoder.decode(header["object"])

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from fprior_jax.networks import Network
+from fprior_jax.networks import Bare
 from fprior_jax.storage import _archive
 from fprior_jax.storage._encoding import Encoder
 
@@ -20,6 +20,7 @@ from fprior_jax.storage._encoding import Encoder
 # another machine. After matching, differences of up to 3e-4 have been measured.
 TOLERANCE = 1e-3
 _MAX_LISTED = 1000  # a larger array is known by its digest
+_SETTLED = {"source", "standardized"}  # these fields act through the recipe, which the file keeps
 
 
 def digest(data: Any) -> str:
@@ -44,7 +45,13 @@ class _IdentityEncoder(Encoder):
         leaves = [] if jax.tree_util.all_leaves([value]) else jax.tree.leaves(value)
         return {"own": [self.encode(leaf) for leaf in leaves]}
 
-    def _own_code(self, network: Network) -> dict[str, Any]:
+    def _keeps(self, value: Any) -> bool:
+        return True
+
+    def _field(self, record: Any, name: str) -> Any:
+        return None if name.lstrip("_") in _SETTLED else super()._field(record, name)
+
+    def _own_code(self, network: Bare) -> dict[str, Any]:
         self.has_own_code = True
         return {}
 
@@ -59,7 +66,8 @@ def identity(arguments: dict[str, Any]) -> tuple[dict[str, Any], bool]:
 def agree(ours: Any, theirs: Any) -> bool:
     """Whether two pieces of JSON are the same, but for rounding."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        return ours.keys() == theirs.keys() and all(agree(ours[k], theirs[k]) for k in ours)
+        keys = ours.keys() - _SETTLED
+        return keys == theirs.keys() - _SETTLED and all(agree(ours[k], theirs[k]) for k in keys)
     if isinstance(ours, list) and isinstance(theirs, list):
         return len(ours) == len(theirs) and all(map(agree, ours, theirs))
     if isinstance(ours, float) and isinstance(theirs, float):

@@ -5,19 +5,51 @@ Objects that the format does not have, such as a user's network, are pickled bes
 
 import copyreg
 import dataclasses
+import importlib
 import io
 import math
+import sys
+import types
 from typing import Any, cast
 
 from fprior_jax._core.component import Component
 from fprior_jax._core.records import RECORDS
-from fprior_jax.networks import Network
+from fprior_jax.networks import Bare, Network
 from fprior_jax.prediction import Prediction
+from fprior_jax.priors import Prior
 from fprior_jax.storage import _archive
 from fprior_jax.storage._decoding import Decoder
 from fprior_jax.storage._encoding import Encoder
-from fprior_jax.storage._migrations import migrated_fields
-from fprior_jax.targets import _Sampled
+from fprior_jax.storage._migrations import migrated_record
+from fprior_jax.storage._upgrades import upgraded
+from fprior_jax.targets import Sampled
+
+# What older pickles name, and where that is now: whole modules, and single classes.
+_MODULES = {
+    "_archive": "storage._archive",
+    "_chain": "sampling._chain",
+    "_component": "_core.trees",
+    "_health": "model._diagnostics",
+    "_problem": "sampling._problem",
+    "_scaler": "_data.scaler",
+}
+_CLASSES = {
+    "_health.FitWarning": "_core.errors.FitWarning",
+    "likelihoods._base.DensityPrediction": "prediction.DensityPrediction",
+    "matching._Best": "matching._matcher._Best",
+    "measurement._Cube": "measurement.Cube",
+    "posterior.FitWarning": "_core.errors.FitWarning",
+    "prediction._conformal.Stretch": "storage._upgrades.Stretch",
+    "priors._scaled._FlatPrior": "priors.FlatPrior",
+    "targets._Sampled": "targets.Sampled",
+    "targets._sampled._Sampled": "targets.Sampled",
+}
+_BARE_FIELDS = {
+    "input_shape": "_input_shape",
+    "num_outputs": "_num_outputs",
+    "_width": "_numbers",
+    "_tokens": "_num_tokens",
+}
 
 
 class _CarryingEncoder(Encoder):
@@ -32,7 +64,7 @@ class _CarryingEncoder(Encoder):
     def _name(self, name: Any) -> Any:
         return self.encode(name)
 
-    def _own_code(self, network: Network) -> dict[str, Any]:
+    def _own_code(self, network: Bare) -> dict[str, Any]:
         return {"function": self._foreign(network._forward), "tokens": network._tokens}
 
 
@@ -48,13 +80,17 @@ def unpacked(data: bytes, carried: list[Any]) -> Any:
     source = "The pickled object"
     header, arrays = _archive.parse(io.BytesIO(data), source, math.inf)
     with _archive.reporting_damage(source):
-        return Decoder(source, arrays, carried=carried).decode(header["object"])
+        return Decoder(source, arrays, header["version"], carried=carried).decode(header["object"])
 
 
 def _restore_version_1(component: Component, state: dict[str, Any]) -> None:
     """The first release pickled a component's fields as they were. A user's subclass still does."""
+    if type(component) is Network:
+        object.__setattr__(component, "__class__", Bare)
+        state = {_BARE_FIELDS.get(name, name): value for name, value in state.items()}
     if (record := RECORDS.get(type(component))) is not None:
-        fields = migrated_fields(record.name, {k.lstrip("_"): v for k, v in state.items()}, 1)
+        fields = {name.lstrip("_"): value for name, value in state.items()}
+        fields = upgraded(*migrated_record(record.name, fields, 1), 1)
         state = {name: fields[name.lstrip("_")] for name in record.fields}
     declared = dataclasses.fields(cast(Any, component))
     defaults = {f.name: f.default for f in declared if f.default is not dataclasses.MISSING}
@@ -64,9 +100,18 @@ def _restore_version_1(component: Component, state: dict[str, Any]) -> None:
 def register_pickling() -> None:
     """Call this once every saved class has been defined."""
     kind: Any
-    for kind in (*RECORDS, Network):
+    for kind in (*RECORDS, Bare):
         if issubclass(kind, Component):
             copyreg.pickle(kind, lambda value: (unpacked, packed(value)))
             kind.__setstate__ = _restore_version_1
-    for kind in (_Sampled, Prediction):
+    for kind in (Network, Prior, Sampled, Prediction):
         kind.__setstate__ = _restore_version_1
+    for old, new in _MODULES.items():
+        sys.modules[f"fprior_jax.{old}"] = _module(new)
+    for old, new in _CLASSES.items():
+        (home, name), (new_home, new_name) = old.rsplit(".", 1), new.rsplit(".", 1)
+        setattr(_module(home), name, getattr(_module(new_home), new_name))
+
+
+def _module(name: str) -> types.ModuleType:
+    return importlib.import_module(f"fprior_jax.{name}")

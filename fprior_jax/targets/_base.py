@@ -26,8 +26,8 @@ class Target(Component):
             point = np.asarray(x)[np.isfinite(draws).all(axis=(0, 2)).argmin()]
             raise ValueError(
                 f"The target's draws are not finite at x = {point}. Check that its mean or sampler "
-                "is defined there, and that its kernel is positive definite. In fit it sees "
-                "standardised inputs, unless standardize=False."
+                "is defined there, and that its kernel is positive definite. With "
+                "standardize=True, fit gives it standardised inputs."
             )
         return draws
 

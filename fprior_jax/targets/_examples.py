@@ -117,7 +117,7 @@ def from_examples(grid: ArrayLike, curves: ArrayLike) -> Target:
         ```python
         grid, rates = np.linspace(-3, 6, 50), np.random.default_rng(0).uniform(1, 3, (200, 1))
         target = fp.targets.from_examples(grid, np.sin(rates * grid))
-        forecast = fp.fit(key, x, y, target=target, standardize=False).predict([5.0])
+        forecast = fp.fit(key, x, y, target=target).predict([5.0])
         ```
     """
     columns = column_names("grid", grid)

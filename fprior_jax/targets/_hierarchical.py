@@ -59,11 +59,14 @@ class HierarchicalGP(KernelTarget):
             holds the other parameters fixed.
         draws_per_kernel: How many draws share one set of parameters, and so one Cholesky
             factor. Sharing leaves each draw's law unchanged; matching shares at least 4.
+        standardized: Whether it describes standardised data, as `vague_gp` does, so that `fit`
+            standardises them by default.
     """
 
     _: dataclasses.KW_ONLY
     spread: ArrayLike | dict[str, ArrayLike] = 1.0
     draws_per_kernel: int = static(default=1)
+    standardized: bool = static(default=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -120,7 +123,7 @@ def vague_gp(num_inputs: int) -> HierarchicalGP:
     variance is LogNormal(0.1, 1).
     """
     lengthscale = np.full(checks.count("num_inputs", num_inputs), math.sqrt(2 * num_inputs))
-    return HierarchicalGP(RBF(lengthscale, math.exp(0.1)))
+    return HierarchicalGP(RBF(lengthscale, math.exp(0.1)), standardized=True)
 
 
 @saved()
@@ -157,3 +160,10 @@ class Belief(Component):
         if isinstance(target, ConditionedGP):
             return cls(target.prior, target)
         return cls(target, None) if isinstance(target, KernelTarget) else None
+
+
+def is_vague(target: object) -> bool:
+    """Whether it says only that standardised functions are of about unit size."""
+    if not (isinstance(target, HierarchicalGP) and target.standardized):
+        return False
+    return not callable(target.mean) and not np.any(target.mean)

@@ -19,10 +19,11 @@ KEY_IGNORED = (
 )
 
 
-class _Sampled(Target):
+class Sampled(Target):
+    """What `from_sampler` returns."""
+
     fn: Callable[..., Any] = static()
     batched: bool = static()
-    sorts: bool = static(default=True)  # False only to resume a version 1 checkpoint
 
     def sample(self, key: Key, x: ArrayLike, num_samples: int, num_outputs: int = 1) -> Array:
         if not inside_transformation(key, x) and ignores_key(self, rows := tables.rows("x", x)):
@@ -32,8 +33,9 @@ class _Sampled(Target):
         return super().sample(key, x, num_samples, num_outputs)
 
     def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
-        if not self.sorts or x.ndim > 2:
+        if x.ndim > 2:
             return self._in_given_order(key, x, num_samples, num_outputs)
+        x = jnp.asarray(x)
         order = jnp.lexsort(jax.lax.stop_gradient(x).T[::-1])
         return self._in_given_order(key, x[order], num_samples, num_outputs)[:, jnp.argsort(order)]
 
@@ -65,13 +67,9 @@ class _Sampled(Target):
             ) from error
 
 
-def as_first_released(target: Any) -> Any:
-    return target.replace(sorts=False) if isinstance(target, _Sampled) else target
-
-
 def ignores_key(target: Any, x: Array) -> bool:
     """`vmap` can leave a result unbatched only if nothing in it depends on the batched argument."""
-    if not isinstance(target, _Sampled):
+    if not isinstance(target, Sampled):
         return False
 
     def draws(x: Array) -> Array:
@@ -100,4 +98,4 @@ def from_sampler(fn: Callable[..., Any]) -> Target:
             the points are, as for an ODE that starts at a fixed time, predictions run it afresh.
     """
     positional = (p for p in inspect.signature(fn).parameters.values() if p.kind < p.VAR_POSITIONAL)
-    return _Sampled(fn, sum(p.default is p.empty for p in positional) >= 3)
+    return Sampled(fn, sum(p.default is p.empty for p in positional) >= 3)

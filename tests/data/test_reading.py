@@ -8,19 +8,21 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import described, inputs, shop
+from helpers import encoded, encoded_for, inputs, shop
 
 import fprior_jax as fp
 from fprior_jax._data.reading import in_words
 
 pytestmark = pytest.mark.filterwarnings("error::fprior_jax.FitWarning")
 FRAME, Y = shop()
-DATA = described(FRAME, Y).data
+DATA = encoded(FRAME, Y)
 RANDOM = np.random.default_rng(0)
 
 
 def words(data):
-    return {name: in_words(data.encoder, place) for place, name in enumerate(data.columns)}
+    return {
+        name: in_words(data.scaler.encoder, place) for place, name in enumerate(data.scaler.columns)
+    }
 
 
 def through_csv(frame, read=pd.read_csv):
@@ -64,7 +66,7 @@ def test_each_kind_of_column_is_read_as_what_it_is():
         "empty": "not used (empty)",
         "shop": "not used (constant)",
     }
-    codes = DATA.encoder.read(FRAME, DATA.columns).values
+    codes = DATA.scaler.encoder.read(FRAME, DATA.scaler.columns).values
     np.testing.assert_array_equal(codes[:, 3], FRAME["size"].cat.codes)
     np.testing.assert_allclose(codes[:, 6], (FRAME["day"] - pd.Timestamp(0)).dt.days)
     np.testing.assert_allclose(codes[:, 7], FRAME["wait"].dt.total_seconds() / 86400)
@@ -79,8 +81,8 @@ def test_a_table_that_was_saved_and_read_back_gives_the_same_inputs(how):
             inputs(SAVED[how](FRAME[row : row + 1]), DATA), DATA.x[[row]], atol=1e-9
         )
     # Text has no order, so that must be stated again.
-    refitted = described(SAVED[how](FRAME), Y, columns={"size": ["S", "M", "L"]})
-    np.testing.assert_allclose(refitted.data.x, DATA.x, atol=1e-9)
+    refitted = encoded(SAVED[how](FRAME), Y, columns={"size": ["S", "M", "L"]})
+    np.testing.assert_allclose(refitted.x, DATA.x, atol=1e-9)
 
 
 def test_levels_that_a_file_turned_into_numbers_are_still_known():
@@ -103,13 +105,13 @@ def test_rows_of_objects_and_series_are_tables_too():
         [None, "b", None],
         [3, None, datetime.date(2020, 1, 4)],
     ]
-    assert described(rows, [1, 2, 3]).data.encoder.kinds == ("number", "category", "date")
+    assert encoded(rows, [1, 2, 3]).scaler.encoder.kinds == ("number", "category", "date")
     for series in (
         pd.Series(["a", "b", "a"]),
         pl.Series(["a", "b", "a"]),
         np.array(["a", "b", "a"]),
     ):
-        np.testing.assert_array_equal(described(series, [1, 2, 3]).data.x, [[0], [1], [0]])
+        np.testing.assert_array_equal(encoded(series, [1, 2, 3]).x, [[0], [1], [0]])
 
 
 @pytest.mark.parametrize(
@@ -120,16 +122,16 @@ def test_numbers_and_dates_in_text_never_silently_become_a_category(pattern):
     with pytest.raises(
         ValueError, match=r"Column 'cost' of x holds text that looks like .*columns="
     ):
-        described(frame, np.arange(40))
-    told = described(frame, np.arange(40), columns={"cost": "category"})
-    assert words(told.data) == {"cost": "category, 9 levels"}
+        encoded(frame, np.arange(40))
+    told = encoded(frame, np.arange(40), columns={"cost": "category"})
+    assert words(told) == {"cost": "category, 9 levels"}
 
 
 def test_one_word_among_numbers_is_named_at_fit_and_at_prediction():
     spoiled = FRAME.astype({"price": object})
     spoiled.loc[7, "price"] = "unknown"
     with pytest.raises(ValueError, match=r"Column 'price' of x .* 'unknown'"):
-        described(spoiled, Y)
+        encoded(spoiled, Y)
     spoiled.loc[7, "price"] = "1,5"
     with pytest.raises(ValueError, match="Column 'price' of x has the text '1,5' in row 7"):
         inputs(spoiled, DATA)
@@ -142,7 +144,7 @@ def test_the_user_can_overrule_any_column():
         "order_id": "number",
         "code": ["12", "007", "A1", "B2"],
     }
-    found = words(described(FRAME, Y, columns=told).data)
+    found = words(encoded(FRAME, Y, columns=told))
     assert [found[name] for name in told] == [
         f"category, {FRAME['stock'].nunique()} levels, gaps marked",
         "not used (as you asked)",
@@ -167,12 +169,12 @@ def test_the_user_can_overrule_any_column():
 )
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
-        described(FRAME, Y, **options)
+        fp.choose_recipe(FRAME, Y, **options)
 
 
 def test_a_numeric_table_keeps_its_columns_whatever_they_hold():
     frame = pd.DataFrame({"year": np.arange(1950, 2000), "one": 1, "a": RANDOM.normal(size=50)})
-    np.testing.assert_array_equal(described(frame, frame["a"]).data.x, frame)
+    np.testing.assert_array_equal(encoded(frame, frame["a"]).x, frame[sorted(frame)])
 
 
 @pytest.mark.parametrize(
@@ -187,7 +189,7 @@ def test_a_numeric_table_keeps_its_columns_whatever_they_hold():
 def test_levels_of_any_type_are_known_after_saving(values):
     frame = pd.DataFrame({"a": pd.Series(values).repeat(4).to_numpy()})
     for table, told in ((frame, {"a": "category"}), (frame.astype("category"), None)):
-        data = described(table, np.arange(12), columns=told).data
+        data = encoded(table, np.arange(12), columns=told)
         for saved in (
             through_csv(table),
             through_parquet(frame),
@@ -198,17 +200,15 @@ def test_levels_of_any_type_are_known_after_saving(values):
 
 def test_categories_in_arrow_types_periods_lists_and_empty_numbers():
     saved = pd.read_parquet(io.BytesIO(FRAME.to_parquet()), dtype_backend="pyarrow")
-    np.testing.assert_allclose(described(saved, Y).data.x, DATA.x, atol=1e-9)
+    np.testing.assert_allclose(encoded(saved, Y).x, DATA.x, atol=1e-9)
     frame = pd.DataFrame(
         {"month": pd.period_range("2020-01", periods=20, freq="M"), "tags": [[1]] * 20}
     )
     with pytest.raises(TypeError, match="Column 'tags' holds values of type list"):
-        described(frame, np.arange(20))
-    assert (
-        words(described(frame, np.arange(20), columns={"tags": "ignore"}).data)["month"] == "date"
-    )
+        encoded(frame, np.arange(20))
+    assert words(encoded(frame, np.arange(20), columns={"tags": "ignore"}))["month"] == "date"
     numbers = pd.DataFrame({"time_index": np.arange(20), "spare": np.nan})
-    assert described(numbers, np.arange(20)).data.encoder.kinds == ("number", "empty")
+    assert encoded(numbers, np.arange(20)).scaler.encoder.kinds == ("number", "empty")
 
 
 @pytest.mark.parametrize("ordered", [True, False])
@@ -216,15 +216,15 @@ def test_a_category_of_records_is_refused_by_name_and_can_be_ignored(ordered):
     bins = pd.cut(np.arange(20), 3).set_ordered(ordered)
     table = pa.Table.from_pandas(pd.DataFrame({"size": np.arange(20.0), "bin": bins}))
     with pytest.raises(TypeError, match="Column 'bin' holds values of type dict"):
-        described(table, np.arange(20))
-    assert described(table, np.arange(20), columns={"bin": "ignore"}).data.x.shape == (20, 1)
+        encoded(table, np.arange(20))
+    assert encoded(table, np.arange(20), columns={"bin": "ignore"}).x.shape == (20, 1)
 
 
 def test_a_level_called_none_is_no_gap_in_an_ordered_column():
     pain = pd.Categorical(
         ["none", "mild", None, "severe"], ["none", "mild", "severe"], ordered=True
     )
-    data = described(pd.DataFrame({"pain": pain}), np.arange(4)).data
+    data = encoded(pd.DataFrame({"pain": pain}), np.arange(4))
     np.testing.assert_array_equal(data.x, [[0, 0], [1, 0], [1, 1], [2, 0]])
 
 
@@ -233,7 +233,7 @@ def test_a_level_called_none_is_no_gap_in_an_ordered_column():
 )
 def test_measures_and_spelled_dates_are_not_dropped_as_identifiers(pattern):
     with pytest.raises(ValueError, match="holds text that looks like"):
-        described(
+        encoded(
             pd.DataFrame({"a": ["-", *(pattern.format(n) for n in range(10, 29))]}), np.arange(20)
         )
 
@@ -241,17 +241,19 @@ def test_measures_and_spelled_dates_are_not_dropped_as_identifiers(pattern):
 def test_parts_that_take_columns_by_position_get_them_all():
     x = RANDOM.normal(size=(40, 25))
     y = 3 * x[:, 0] + RANDOM.normal(size=40)
-    assert described(x, y).data.x.shape[1] < 25
+    assert encoded(x, y).x.shape[1] < 25
     for part in ({"points": x[:30]}, {"network": fp.networks.mlp(25)}):
-        np.testing.assert_array_equal(described(x, y, **part).data.x, x)
+        np.testing.assert_array_equal(encoded_for(x, y, **part).x, x)
     earlier = fp.networks.mlp(DATA.x.shape[1])
-    np.testing.assert_array_equal(described(FRAME, Y, network=earlier).data.x, DATA.x)
+    np.testing.assert_array_equal(encoded_for(FRAME, Y, network=earlier).x, DATA.x)
 
 
 def test_levels_match_however_they_are_encoded_and_another_case_gets_a_warning():
     towns = pd.DataFrame({"town": ["São Paulo", "Zürich", "Leeds"] * 20})
-    data = described(towns, np.arange(60.0) ** 0.5).data
+    data = encoded(towns, np.arange(60.0) ** 0.5)
     decomposed = pd.DataFrame({"town": ["Sa\u0303o\u00a0Paulo", "Zu\u0308rich"]})
     np.testing.assert_array_equal(inputs(decomposed, data), inputs(towns[:2], data))
     with pytest.warns(UserWarning, match="'LEEDS', which counts as new.*'Leeds' only in case"):
-        assert data.encoder.read(pd.DataFrame({"town": ["LEEDS"]}), data.columns).has_unknowns
+        assert data.scaler.encoder.read(
+            pd.DataFrame({"town": ["LEEDS"]}), data.scaler.columns
+        ).has_unknowns

@@ -1,4 +1,4 @@
-"""Write the samples of a format version: `python tests/files/make.py tests/files/version2`.
+"""Write the samples of a format version: `python tests/files/make.py tests/files/version3`.
 
 Files that exist are kept, so that a released version's samples never change.
 """

@@ -1,6 +1,5 @@
 """A stated GP under Gaussian noise, against scikit-learn's exact one."""
 
-import dataclasses
 import pickle
 
 import jax
@@ -27,7 +26,6 @@ from sklearn.gaussian_process import kernels as sk
 import fprior_jax as fp
 from fprior_jax import kernels as k
 from fprior_jax.likelihoods import Gaussian
-from fprior_jax.model import _defaults
 from fprior_jax.targets import GP
 
 pytestmark = pytest.mark.filterwarnings("error::fprior_jax.FitWarning")
@@ -163,37 +161,38 @@ def test_a_mean_function_and_several_targets():
     assert_exact(prediction, expected, np.column_stack([spread, spread]))
 
 
-def test_where_the_units_run_out_the_user_is_told_and_intervals_still_cover(monkeypatch):
-    monkeypatch.setattr(_defaults, "CURRENT", dataclasses.replace(_defaults.CURRENT, max_units=20))
+def test_where_the_inducing_points_run_out_the_user_is_told_and_intervals_still_cover():
     random, x = np.random.default_rng(0), np.random.default_rng(1).uniform(0, 50, 600)
     f = np.linalg.cholesky(sk.Matern(nu=0.5)(x[:, None])) @ random.normal(size=600)
     y = f + 0.1 * random.normal(size=600)
+    recipe = fp.choose_recipe(x[:300], y[:300], target=GP(k.Matern12()), likelihood=NOISE)
+    recipe = recipe.replace(matching=recipe.matching.replace(max_size=20))
     with pytest.warns(fp.FitWarning) as caught:
-        model = stated(GP(k.Matern12()), x[:300], y[:300], likelihood=NOISE)
-    assert "The units ran out" in str(caught[0].message)
+        model = fp.fit(KEY, x[:300], y[:300], recipe=recipe)
+    assert "The inducing points ran out" in str(caught[0].message)
     assert fp.metrics.coverage(model.predict(x[300:]), y[300:]) > 0.9 - 3 * np.sqrt(0.09 / 300)
 
 
-def test_what_too_few_units_miss_counts_as_noise():
+def test_what_too_few_inducing_points_miss_counts_as_noise():
     network = fp.networks.from_target(GP(k.Matern12()), TIMES, noise_std=0.1, max_units=3)
-    basis, kernel = network._stage, sk.Matern(nu=0.5)
-    basis = basis.replace(anchors=basis.anchors[:3])
-    anchors = np.asarray(basis.origin + basis.anchors, float)
-    cross = kernel(TIMES[:, None], anchors)
-    carried = cross @ np.linalg.solve(kernel(anchors), cross.T)
+    basis, kernel = network, sk.Matern(nu=0.5)
+    basis = basis.replace(inducing_points=basis.inducing_points[:3])
+    points = np.asarray(basis.origin + basis.inducing_points, float)
+    cross = kernel(TIMES[:, None], points)
+    carried = cross @ np.linalg.solve(kernel(points), cross.T)
     expected = carried @ np.linalg.solve(carried + np.diag(1.01 - np.diag(carried)), LEVELS)
     posterior = fp.last_layer_posterior(KEY, basis.network((1,)), NOISE, TIMES, LEVELS)
     np.testing.assert_allclose(posterior.predict(TIMES).mean(), expected, atol=1e-4)
 
 
-def test_a_smoother_kernel_needs_fewer_units_and_the_summary_says_what_was_done(model):
+def test_a_smoother_kernel_needs_fewer_inducing_points_and_the_summary_says_what_was_done(model):
     sizes = [
-        fp.networks.from_target(GP(k.RBF(scale)), TIMES, noise_std=0.1)._stage.sizes[0]
+        fp.networks.from_target(GP(k.RBF(scale)), TIMES, noise_std=0.1).sizes[0]
         for scale in (5.0, 1.5)
     ]
     assert sizes[0] < sizes[1] / 2
     summary = " ".join(model.summary().split())
-    assert f"{sizes[1]} units shaped by the target's kernel" in summary
+    assert f"{sizes[1]} basis functions shaped by the target's kernel" in summary
     assert "the draws are exact" in summary
 
 

@@ -10,9 +10,9 @@ from sklearn.gaussian_process import kernels as sk
 import fprior_jax as fp
 from fprior_jax import kernels as k
 from fprior_jax import likelihoods
-from fprior_jax.last_layer._blocks import blocks_of
-from fprior_jax.last_layer._evidence import Evidence, _loss
-from fprior_jax.likelihoods._noise import LOG_NOISE_STD
+from fprior_jax._core.numerics import LOG_NOISE_STD
+from fprior_jax._gp.blocks import blocks_of
+from fprior_jax._gp.evidence import Evidence, _loss
 from fprior_jax.targets import GP, HierarchicalGP
 
 pytestmark = pytest.mark.filterwarnings("error::fprior_jax.FitWarning")
@@ -140,7 +140,7 @@ def test_the_evidence_of_pinned_blocks_and_its_gradient_are_scipys():
     x, y = TIMES.reshape(2, 15), LEVELS.reshape(2, 15)
     variances = np.tile(np.r_[1e-4, np.zeros(14)], 2)[:, None]
     parts = np.ones(2), TIMES[:, None], LEVELS[:, None], variances, np.array([-2.0]), np.ones(30)
-    evidence = Evidence(k.RBF(), *parts, num_pins=1, num_blocks=2)
+    evidence = Evidence(k.RBF(), *parts, num_known=1, num_blocks=2)
 
     def expected(shocks):
         scale, variance = np.exp(shocks[:2])

@@ -157,7 +157,8 @@ def test_a_users_own_prior_and_target_need_no_base_class():
         def sample(self, key, x, num_samples, num_outputs=1):
             return fp.sample_functions(key, LINEAR, Shifted(3.0), x, num_samples)
 
-    tuned = match(prior=Shifted(0.0), target=Planes(), distance=Energy(), num_steps=100).prior
+    options = {"distance": Energy(), "num_steps": 100, "frame": False}
+    tuned = match(prior=Shifted(0.0), target=Planes(), **options).prior
     assert isinstance(tuned, Shifted)
     assert abs(tuned.mean - 3) < 4 * 0.7 * np.sqrt(2 / 640)
 

@@ -6,7 +6,7 @@ from helpers import KEY, LEVELS, SHORT, TIMES, assert_mean, draws_of, stated
 
 import fprior_jax as fp
 from fprior_jax import kernels as k
-from fprior_jax.matching._fidelity import compared
+from fprior_jax.matching import Fidelity
 from fprior_jax.targets import GP
 
 NETWORK = fp.networks.mlp(1, (30,))
@@ -55,11 +55,11 @@ def test_the_default_model_fits_raw_units_that_are_far_from_one():
 
 def test_fidelity_sees_a_wrong_mean_a_wrong_size_and_a_missing_detail():
     wanted, draws = np.random.default_rng(0).normal(size=(2, 20_000, 3)) * [10, 3, 0.5]
-    assert not compared(draws, wanted).misses
-    shifted, doubled = compared(draws + 3, wanted), compared(2 * draws, wanted)
+    assert not Fidelity.of(draws, wanted).misses
+    shifted, doubled = Fidelity.of(draws + 3, wanted), Fidelity.of(2 * draws, wanted)
     assert shifted.mean_error == pytest.approx(np.sqrt(27 / 109.25), rel=0.05)
     assert doubled.covariance_error == pytest.approx(3, rel=0.05)
-    blurred = compared(draws * [1, 1, 0.2], wanted)
+    blurred = Fidelity.of(draws * [1, 1, 0.2], wanted)
     assert blurred.covariance_error < 0.05
     assert blurred.detail == pytest.approx(0.04, rel=0.1)
     assert all(fidelity.misses for fidelity in (shifted, doubled, blurred))

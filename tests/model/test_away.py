@@ -5,15 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEY, LINEAR, SHORT, X, Y, assert_mean, described, draws_of
+from helpers import KEY, LINEAR, SHORT, X, Y, assert_mean, draws_of
 from scipy.spatial.distance import cdist
 from sklearn import datasets
 
 import fprior_jax as fp
 from fprior_jax._far.extent import Extent
 from fprior_jax.kernels import RBF, Linear, Periodic
-from fprior_jax.model._choose import choose
-from fprior_jax.model._defaults import CURRENT
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning"),
@@ -24,15 +22,18 @@ FRAME, FAR = pd.DataFrame(X, columns=["size", "age"]), np.array([[400.0, 0], [0,
 BRIEF = SHORT | {"num_chains": 4, "num_draws": 100, "thinning": 2, "progress": False}
 
 
-def recipe_of(x=X, y=Y, **options):
-    case = described(x, y, **options)
-    return choose(case.data, case.given, CURRENT)
-
-
-def returning(model, **options):
-    """A model with the residual that these options would give, whatever it was fitted under."""
-    residual = recipe_of(**options).reversion.drawn(KEY, np.prod(model.posterior.shape))
-    return model.replace(posterior=model.posterior.replace(_residual=residual))
+def unfitted(x=X, y=Y, **options):
+    """A model of unmatched prior draws, with the return that these options give, if any."""
+    recipe = fp.choose_recipe(x, y, **options)
+    if isinstance(recipe.matching, fp.model.Matching):
+        recipe = recipe.replace(matching=recipe.matching.replace(num_steps=0))
+    recipe = recipe.replace(solver=fp.solvers.PriorOnly())
+    rows = recipe.encode(x, y)
+    matched = recipe.match(KEY, rows)
+    posterior = recipe.solve(KEY, matched, rows)
+    if matched.reversion is not None:
+        posterior = matched.reversion.add_to(KEY, posterior, rows.x)
+    return fp.Model.of(rows, matched, posterior)
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +64,14 @@ def test_a_draw_is_one_differentiable_function_also_from_a_file(model, tmp_path)
     assert np.isfinite(slope(jnp.asarray(np.array([X[0], FAR[1]])))).all()
 
 
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_prior_that_is_used_again_keeps_its_return(model, saved, tmp_path):
+    fp.save(tmp_path / "prior.npz", model.prior)
+    prior = fp.load(tmp_path / "prior.npz") if saved else model.prior
+    again = fp.fit(KEY, FRAME, Y, network=LINEAR, prior=prior, match=False, **BRIEF)
+    np.testing.assert_allclose(draws_of(again.predict(FAR)), draws_of(model.predict(FAR)), 1e-4)
+
+
 def test_novelty_names_the_odd_column(model, linear_model):
     rows = pd.DataFrame({"age": [X[0, 1], 30.0], "size": [X[0, 0], 0.0]})
     found = model.novelty(rows)
@@ -80,20 +89,18 @@ def test_novelty_names_the_odd_column(model, linear_model):
 def test_ordinary_rows_are_within_the_radius_and_one_odd_column_is_not(rows, inputs):
     x, y = RANDOM.normal(size=(rows + 1000, inputs)), RANDOM.normal(size=rows)
     network = fp.networks.mlp(inputs, ())
-    recipe = recipe_of(x[:rows], y, network=network)
-    exponents = jax.jit(lambda residual, x: residual.exponents(x))
-    residual, new = recipe.reversion.drawn(KEY, 100), recipe.scaler.transform_x(x[rows:])
-    outside = np.mean(exponents(residual, new)[0] > 0)
+    model, new = unfitted(x[:rows], y, network=network), x[rows:]
+    outside = np.mean(model.novelty(new).prior_shares > 0)
     assert abs(outside - 0.02) < 4.5 * np.sqrt(0.02 * (1 / 1000 + 1 / min(rows, 1500)))
     new[:, 1] = 20
-    assert np.exp(-exponents(residual, new)).mean(axis=0).max() < 0.1
+    assert model.novelty(new).prior_shares.min() > 0.9
 
 
 def test_distances_are_those_of_scipy_and_a_small_cluster_among_many_rows_is_seen():
     x = np.vstack([RANDOM.normal(size=(9000, 3)), [[9.0, -9, 0]], [[-10, 10, 0]], [[10, 10, 0]]])
     extent, new = Extent.of(x, np.ones(3), np.zeros(3), x[:0]), np.vstack([x[-3:], 2 * x[:50]])
     distances = jax.jit(Extent.distances)(extent, new)
-    np.testing.assert_allclose(distances, cdist(new, extent.anchors).min(axis=1), atol=1e-4)
+    np.testing.assert_allclose(distances, cdist(new, extent.landmarks).min(axis=1), atol=1e-4)
     assert np.all(distances[:3] < 1e-4)
 
 
@@ -106,17 +113,12 @@ def test_nothing_is_added_to_a_belief_that_lasts_or_that_returns_by_itself():
         {"match": False},
         {"return_to_prior": False},
     ):
-        assert recipe_of(**options).reversion is None, options
+        assert unfitted(**options).novelty(FAR).prior_shares is None, options
 
 
-def test_a_trend_a_pin_and_a_direction_hold_far_away():
+def test_a_trend_a_known_value_and_a_direction_hold_far_away():
     target = fp.targets.GP(RBF(2.0, 4.0), lambda x: 3 * x[:, 0]).condition([[0, 50.0]], [7.0], 1e-3)
-    options = {"target": target, "hidden": (4,), "standardize": False, "monotonic": {0: 1}}
-    recipe = recipe_of(**options)
-    drawn = fp.fit(
-        KEY, X, Y, network=recipe.network, match=False, prior_only=True, standardize=False
-    )
-    model, line = returning(drawn, **options), np.linspace(-30, 30, 21)
+    model, line = unfitted(target=target, hidden=(4,), monotonic={0: 1}), np.linspace(-30, 30, 21)
     np.testing.assert_allclose(draws_of(model.predict([[0, 50.0]])), 7, atol=1e-3)
     for height in (0, 6, 200):
         draws = draws_of(model.predict(np.column_stack([line, np.full(21, height)])))

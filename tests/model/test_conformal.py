@@ -74,11 +74,10 @@ def test_only_intervals_change_in_a_file_and_under_jit_too(linear_model, tmp_pat
     fp.save(tmp_path / "model.npz", linear_model.conformalize(X, Y + 3))
     model = fp.load(tmp_path / "model.npz")
     assert "conformal, on 24 held-out rows" in model.summary()
-    for other in (model, linear_model.replace(stretch=3.0)):
-        plain, wide = linear_model.predict(X), other.predict(X)
-        assert np.all(wide.interval()[1] > plain.interval()[1] + 1)
-        assert_same(wide.replace(_calibration=None), plain)
-        np.testing.assert_array_equal(wide.log_prob(Y), plain.log_prob(Y))
+    plain, wide = linear_model.predict(X), model.predict(X)
+    assert np.all(wide.interval()[1] > plain.interval()[1] + 1)
+    assert_same(wide.replace(_calibration=None), plain)
+    np.testing.assert_array_equal(wide.log_prob(Y), plain.log_prob(Y))
     traced = jax.jit(lambda model, x: model.predict(x).interval(0.8))(model, X)
     np.testing.assert_allclose(traced, model.predict(X).interval(0.8), atol=1e-4)
 
@@ -90,7 +89,7 @@ def test_fit_calibrates_on_rows_that_were_not_sampled(stated):
     y = x @ [1.0, -0.5] + 0.5 * random.normal(size=7000)
     options = {"standardize": False, "num_burnin": 1500, "batch_size": 200, "calibrate": True}
     model = small_fit(x[:5000], y[:5000], likelihood=fp.likelihoods.Gaussian(stated), **options)
-    held = model.recipe._held_out()
+    held = model.recipe.calibration.held_out(model.recipe.num_rows)
     assert held.sum() == 250
     covered = fp.metrics.coverage(model.predict(x[5000:]), y[5000:])
     assert abs(covered - 0.9) < 3 * np.sqrt(0.09 * (1 / 250 + 1 / 2000))
@@ -106,7 +105,7 @@ def test_a_classifier_is_calibrated_by_its_labels():
     x = np.random.default_rng(0).normal(size=(400, 2))
     y = np.where(x[:, 0] > 0, "yes", "no")
     model = small_fit(x, y, likelihood=fp.likelihoods.Bernoulli(), calibrate=True)
-    held = model.recipe._held_out()
+    held = model.recipe.calibration.held_out(model.recipe.num_rows)
     np.testing.assert_allclose(
         model._conformal, model.conformalize(x[held], y[held])._conformal, atol=1e-5
     )

@@ -8,6 +8,7 @@ from sklearn.datasets import load_iris, make_blobs, make_moons
 
 import fprior_jax as fp
 from fprior_jax.model import _diagnostics
+from fprior_jax.sampling import agreement
 
 
 @pytest.mark.parametrize("shape", [(3, 1), (20, 50), (40, 8), (500, 2)])
@@ -47,7 +48,7 @@ def test_each_problem_is_named_alone(numbers, words):
 def test_one_stray_chain_among_eight_is_named(spread, offset, num_draws, found):
     functions = X[:, :1] + spread * np.random.default_rng(0).normal(size=(8, 50, 24, 1))
     functions[5, :num_draws] += offset
-    diagnostics = fp.model.Diagnostics(1.0, 1.0, 0.0, _diagnostics._chain_deviations(functions))
+    diagnostics = fp.model.Diagnostics(1.0, 1.0, 0.0, agreement._chain_deviations(functions))
     assert ["of chain 5 stray" in problem for problem in diagnostics.problems()] == [True] * found
 
 
@@ -57,7 +58,10 @@ def test_a_stray_chain_of_a_posterior_is_found(linear_model):
         path: np.asarray(leaf)[:1].repeat(4, axis=0) for path, leaf in posterior._draws.items()
     }
     draws["Dense_0/bias"][2] += 30
-    deviations = _diagnostics.diagnose(posterior.replace(_draws=draws), X, Y).chain_deviations
+    rows = fp.tables.encode(X, Y, standardize=False)
+    with pytest.warns(fp.FitWarning):
+        model = fp.Model.of(rows, None, posterior.replace(_draws=draws))
+    deviations = model.diagnostics.chain_deviations
     assert (deviations > 3).tolist() == [False, False, True, False]
 
 
@@ -73,14 +77,14 @@ def test_chains_may_differ_on_how_certain_a_class_is_but_not_on_a_close_call():
     apart = 3.0 * np.arange(4)[:, None, None, None]
     certain = np.concatenate([logits[:, :, :20] + 12 + apart, logits[:, :, 20:]], axis=2)
     close = np.concatenate([logits[:, :, :20] + 12, logits[:, :, 20:] + apart - 4], axis=2)
-    assert _diagnostics._agreement(fp.ClassPrediction(certain), 30)[0] < 1.02
-    assert _diagnostics._agreement(fp.ClassPrediction(close), 30)[0] > 2
+    assert agreement.agreement(fp.ClassPrediction(certain), 30)[0] < 1.02
+    assert agreement.agreement(fp.ClassPrediction(close), 30)[0] > 2
 
 
 def test_chains_may_differ_on_how_unlikely_a_class_is_that_they_all_rule_out():
     logits = np.random.default_rng(0).normal(size=(4, 100, 30, 3))
     logits[..., 2] -= 30 * np.arange(1, 5)[:, None, None]
-    rhat = _diagnostics._agreement(fp.ClassPrediction(logits), 30)[0]
+    rhat = agreement.agreement(fp.ClassPrediction(logits), 30)[0]
     assert rhat < 1.02
 
 

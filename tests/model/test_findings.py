@@ -4,12 +4,14 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEY, described
+from helpers import KEY
 from scipy import stats
 from sklearn import datasets, ensemble, linear_model
 
 import fprior_jax as fp
-from fprior_jax.model import _ties
+from fprior_jax._data import ties
+from fprior_jax.likelihoods import Bounded, Correlated, Mixture, Ordinal
+from fprior_jax.networks import Cosines
 
 pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
 RANDOM = np.random.default_rng(0)
@@ -37,46 +39,51 @@ def fitted(name, rows=TRAIN, y=None, **options):
     return fp.fit(KEY, X[rows], y, **{"effort": 0.4, "num_chains": 4, "progress": False} | options)
 
 
+def needs(x, y, **options):
+    """The classes of the default likelihood and of all that it wraps, and of any cosines."""
+    recipe = fp.choose_recipe(x, y, **options)
+    found, part = {type(recipe.network.find(Cosines))}, recipe.likelihood
+    while part is not None:
+        found, part = found | {type(part)}, getattr(part, "noise", None)
+    return found & {Bounded, Correlated, Cosines, Mixture, Ordinal}
+
+
 @pytest.mark.parametrize("name", TARGETS)
 def test_each_target_gets_what_it_needs_and_nothing_else(name):
-    found = described(X[TRAIN], TARGETS[name][TRAIN]).findings
-    assert (found.outcomes is not None) == (name in ("rating", "step"))
-    assert (found.bounds is not None) == (name in ("amount", "zeros"))
-    assert (found.num_components > 1) == (name == "modes")
-    assert (found.waves.size > 0) == (name == "detail")
-    assert found.correlated == (name == "correlated")
+    expected = {"rating": {Ordinal}, "step": {Ordinal}, "amount": {Bounded}, "zeros": {Bounded}}
+    expected |= {"modes": {Mixture}, "detail": {Cosines}, "correlated": {Correlated}}
+    assert needs(X[TRAIN], TARGETS[name][TRAIN]) == expected.get(name, set())
 
 
 def test_a_large_pile_at_zero_counts_in_the_choice_of_a_knee():
     """The values above zero are skewed in both, but only in the second do effects multiply."""
     added, multiplied = SIGNAL + NOISE[:, 0], np.exp(SIGNAL + 0.3 * NOISE[:, 0]) - 0.3
-    assert described(X, np.maximum(added, 0)).findings.bounds["knee"] == 0
-    assert described(X, np.maximum(multiplied, 0)).findings.bounds["knee"] > 0
+    assert fp.choose_recipe(X, np.maximum(added, 0)).likelihood.knee == 0
+    assert fp.choose_recipe(X, np.maximum(multiplied, 0)).likelihood.knee > 0
 
 
 def test_a_boundary_between_classes_is_not_taken_for_detail():
-    assert not described(X[TRAIN], X[TRAIN, 0] > 0, task="classification").findings.waves.size
+    assert not needs(X[TRAIN], X[TRAIN, 0] > 0, task="classification")
 
 
 def test_nothing_is_found_that_would_alter_a_direction_or_a_part_that_was_passed():
-    for options in ({"monotonic": {1: 1}}, {"target": fp.targets.vague_gp(2)}):
+    for options in ({"monotonic": {1: 1}}, {"target": fp.targets.vague_gp(2), "hidden": (8,)}):
         for name in ("amount", "detail", "modes"):
-            found = described(X[TRAIN], TARGETS[name][TRAIN], **options).findings
-            assert (found.bounds, found.waves.size, found.num_components) == (None, 0, 1)
+            assert not needs(X[TRAIN], TARGETS[name][TRAIN], **options)
 
 
 def test_a_gp_is_chosen_only_for_smooth_functions_with_even_noise():
     x, y = datasets.make_friedman1(300, noise=1, random_state=0)
-    assert described(x, y).may_shape
-    assert not described(x, y, hidden=(8,)).may_shape
-    assert not described(x, y + 4 * x[:, 0] ** 2 * NOISE[TRAIN, 0]).may_shape
+    assert isinstance(fp.choose_recipe(x, y).matching, fp.model.Shaping)
+    assert fp.choose_recipe(x, y, hidden=(8,)).network.module.hidden == (8,)
+    assert fp.choose_recipe(x, y + 4 * x[:, 0] ** 2 * NOISE[TRAIN, 0]).network is not None
 
 
 def test_rare_values_are_filled_in_and_carried_on_but_not_below_zero():
     counts = np.repeat([1, 2, 3, 4, 6], [2, 40, 30, 10, 1])
-    assert _ties.outcomes_of(counts).tolist() == list(range(10))
-    assert _ties.outcomes_of(np.repeat([0, 2.5, 10], 9)).tolist() == [0, 2.5, 10]
-    assert _ties.outcomes_of(np.repeat([0, 1, np.pi], [20, 20, 1])) is None
+    assert ties.outcomes_of(counts).tolist() == list(range(10))
+    assert ties.outcomes_of(np.repeat([0, 2.5, 10], 9)).tolist() == [0, 2.5, 10]
+    assert ties.outcomes_of(np.repeat([0, 1, np.pi], [20, 20, 1])) is None
 
 
 @pytest.mark.slow
@@ -134,8 +141,9 @@ def test_a_noiseless_step_is_sharp_and_its_chains_continue_on_other_rows():
     prediction, y = model.predict(X[clear]), TARGETS["step"][clear]
     np.testing.assert_array_equal(prediction.interval(0.9), [y, y])
     assert -0.05 < prediction.log_prob(y).mean() <= 0
-    more = fitted("plain", state=model.posterior.state, y=TARGETS["rating"][TRAIN], effort=0.01)
-    assert more.network._layout == model.network._layout
+    recipe = model.recipe.replace(solver=model.recipe.solver.replace(thinning=1, max_thinning=None))
+    more = fp.fit(KEY, X[TEST], TARGETS["step"][TEST], recipe=recipe, state=model.posterior.state)
+    assert more.posterior.state.step == model.posterior.state.step + 100
 
 
 @pytest.mark.slow
@@ -153,10 +161,10 @@ def test_fine_detail_is_resolved_and_its_parts_serve_again(tmp_path):
     model = fp.load(tmp_path / "model.npz")
     assert fp.metrics.rmse(model.predict(X[TEST]), TARGETS["detail"][TEST]) < 0.25
     assert "cosines of the rank of input 0, input 1" in model.summary()
-    parts = {"prior": model.prior}, {"init": model.posterior.draw()}, {"network": model.network}
+    parts = {"prior": model.prior}, {"network": model.network}
     for part in parts:
         again = fitted("plain", match=False, effort=0.01, **part)
-        assert again.network._layout == model.network._layout
+        assert again.network.layout == model.network.layout
 
 
 @pytest.mark.slow
@@ -191,19 +199,15 @@ def test_a_wide_table_comes_near_the_lasso():
 
 def test_rounding_splits_no_value_and_a_repeated_best_point_is_no_limit():
     base = RANDOM.uniform(size=300)
-    assert (
-        len(described(X[TRAIN], (base + RANDOM.choice([0.1, 0.2], 300)) - base).findings.outcomes)
-        == 2
-    )
+    two = (base + RANDOM.choice([0.1, 0.2], 300)) - base
+    assert len(fp.choose_recipe(X[TRAIN], two).likelihood.outcomes) == 2
     y = 0.3 + np.maximum(TARGETS["amount"][TRAIN] / 1e4 - 1, 0)
     y[np.argmin(y)] = 0.1 + 0.2
-    likelihood = fp.likelihoods.Bounded(**described(X[TRAIN], y).findings.bounds)._adapted(
-        y[:, None], None
-    )
+    likelihood = fp.choose_recipe(X[TRAIN], y).likelihood.replace(noise=fp.likelihoods.Gaussian())
     terms = jax.jit(type(likelihood).log_prob)(
         likelihood, likelihood.init(1), np.zeros((300, 1)), y[:, None]
     )
     assert np.all(terms[y < 0.3 + 1e-9] == terms[np.argmin(y)])
     assert np.isfinite(terms).all()
     rows = np.r_[np.arange(30), [SIGNAL[:30].argmax()] * 4]
-    assert described(X[rows], SIGNAL[rows]).findings.bounds is None
+    assert Bounded not in needs(X[rows], SIGNAL[rows])

@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEY, assert_mean, described
+from helpers import KEY, assert_mean
 from scipy import stats
 from sklearn.datasets import make_friedman1
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import fprior_jax as fp
-from fprior_jax.model import _relevance, _ties
+from fprior_jax._data import relevance
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning"),
@@ -185,14 +185,15 @@ def test_divergence_raises():
 
 
 def test_the_noise_floor_rules_out_spikes_on_integer_targets_only():
-    floor = [_ties.noise_floor(y, y.std(), 0.02) for y in (np.round(3 * Y), Y)]
+    network = fp.networks.mlp(X.shape[1], num_outputs=2)
+    recipes = [fp.choose_recipe(X, y, network=network) for y in (np.round(3 * Y), Y)]
+    floor = [(own.likelihood.min_std * own.scaler.y_scale).item() for own in recipes]
     assert 1 / (floor[0] * np.sqrt(2 * np.pi)) == pytest.approx(1)  # the density's peak
     assert floor[1] < 0.01 * Y.std()
 
 
 def factors_of(x, y):
-    case = described(x, y)
-    return _relevance.input_factors(case.findings.lengthscales, case.data.sources)
+    return fp.choose_recipe(x, y, hidden=(8,)).scales.input_factors[: x.shape[1]]
 
 
 def test_lengthscales_are_near_scikit_learns_and_tell_irrelevant_inputs():
@@ -203,7 +204,7 @@ def test_lengthscales_are_near_scikit_learns_and_tell_irrelevant_inputs():
     )
     with warnings.catch_warnings(action="ignore"):
         theirs = GaussianProcessRegressor(kernel).fit(x, y).kernel_.k1.k2.length_scale
-    ours = _relevance.lengthscales(x, y[:, None], np.arange(8))
+    ours = relevance.lengthscales(x, y[:, None], np.arange(8))
     assert set(np.argsort(ours)[:5]) == set(np.argsort(theirs)[:5]) == {0, 1, 2, 3, 4}
     factors = factors_of(x, y)
     assert factors[5:].max() < factors[:5].min() < 1
@@ -221,7 +222,7 @@ def test_constant_columns_of_any_value_leave_the_others_relevance_alone(dtype):
 
 
 def test_scales_are_inferred_around_the_matched_ones_unless_a_part_is_given(model):
-    held = fp.fit(KEY, X, Y, prior=model.recipe.prior, **BRIEF)
+    held = fp.fit(KEY, X, Y, prior=fp.priors.gaussian(model.network), **BRIEF)
     assert isinstance(held.prior, fp.priors.GaussianPrior)
     assert isinstance(model.prior, fp.priors.HierarchicalPrior)
     factors = factors_of(X, Y)[:, None]

@@ -14,7 +14,7 @@ UNITS = np.array([100.0, 0.5])
 
 @pytest.fixture(scope="module")
 def model():
-    return small_fit(50 + UNITS * X, 300 + 20 * Y).replace(stretch=1.5)
+    return small_fit(50 + UNITS * X, 300 + 20 * Y)
 
 
 def summaries(model, x):

@@ -64,10 +64,10 @@ def test_a_default_fit_to_a_few_more_rows_compiles_nothing(compiled):
     far = np.array([[30.0, 30.0]])
     again = model.refit(KEY, np.r_[ROWS[:64], far, far + 0.1], TARGETS[:66], progress=False)
     assert again.novelty(far).scores < 1 < model.novelty(far).scores
-    assert again.recipe.num_burnin == model.recipe.num_burnin == 4
+    assert all("a burn-in of 4 steps" in own.summary() for own in (model, again))
 
 
-def test_a_stated_belief_compiles_nothing_while_its_units_are_as_many(compiled):
+def test_a_stated_belief_compiles_nothing_while_its_inducing_points_are_as_many(compiled):
     belief, x = fp.targets.GP(fp.kernels.Linear() + fp.kernels.Constant()), ROWS[:, 0]
     stated(belief, x[:52], TARGETS[:52]).summary()
     compiled.clear()
@@ -80,7 +80,10 @@ def test_a_stated_belief_compiles_nothing_while_its_units_are_as_many(compiled):
 def test_a_refit_that_gains_weights_stops_shuffling_and_gains_friction():
     model = small_fit(network=fp.networks.mlp(2, (32,)))
     more = model.refit(KEY, X, Y, sample_weight=np.arange(24) % 2 + 1, progress=False)
-    found = [(own.recipe.shuffle, own.recipe.sampler.momentum_decay) for own in (model, more)]
+    found = [
+        (own.recipe.solver.shuffle, own.recipe.solver.sampler.momentum_decay)
+        for own in (model, more)
+    ]
     assert found == [(True, 0.003), (False, 0.01)]
 
 
@@ -111,7 +114,8 @@ def test_a_new_wild_input_is_drawn_in():
 def test_rows_for_calibration_stay_unseen():
     model = small_fit(ROWS[:420], TARGETS[:420], calibrate=True)
     more = model.refit(KEY, ROWS, TARGETS, progress=False)
-    held = [np.flatnonzero(own.recipe._held_out()) for own in (model, more)]
+    held = [np.flatnonzero(model.recipe.calibration.held_out(count)) for count in (420, 440)]
+    assert more.recipe.calibration is model.recipe.calibration
     np.testing.assert_array_equal(*held)
     assert "conformal, on 20 held-out rows" in more.summary()
     with pytest.raises(ValueError, match="must begin with the rows"):

@@ -130,5 +130,5 @@ def test_in_another_precision_a_simulators_model_predicts_the_same_or_refuses():
 
 
 def test_a_simulator_that_is_not_finite_is_told_where():
-    with pytest.raises(ValueError, match=r"not finite at x = \[-1.*standardize=False"):
+    with pytest.raises(ValueError, match=r"not finite at x = \[-1.*standardize=True"):
         stated(from_sampler(lambda key, x: line(key, jnp.sqrt(x))), standardize=True)

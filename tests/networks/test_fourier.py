@@ -3,7 +3,7 @@ import pytest
 from helpers import assert_mean
 
 from fprior_jax import kernels as k
-from fprior_jax.networks._fourier import fourier_features
+from fprior_jax.networks.basis import fourier_features
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from helpers import KEY, LIKELIHOOD, SHORT, X, Y
 
 import fprior_jax as fp
-from fprior_jax.sampling._problem import Problem
+from fprior_jax import Problem
 
 RANDOM = np.random.default_rng(0)
 SHAPES = {"encoder": (2, 256), "middle": (256, 3), "head": (3, 4), "last": (4, 1)}
@@ -44,7 +44,7 @@ def test_a_head_has_the_draws_that_it_has_on_the_embeddings():
 
 
 def test_a_step_does_none_of_the_encoders_work():
-    problem = Problem.checked(NETWORK, PRIOR, LIKELIHOOD, X, Y, None, None)
+    problem = Problem.of(NETWORK, PRIOR, LIKELIHOOD, X, Y).precomputed()
     step = jax.jit(lambda problem, at: jax.grad(problem.log_density)(at, None))
     work = step.lower(problem, problem.start(KEY)).compile().cost_analysis()["flops"]
     assert work < len(X) * 256

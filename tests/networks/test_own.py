@@ -334,4 +334,4 @@ def test_matching_large_images_holds_little_at_once():
 def test_only_a_whole_word_marks_an_embedding_of_positions(layer, of_positions):
     params = {layer: {"embedding": np.ones((50, 2))}, "token": {"embedding": np.ones((5, 2))}}
     network = fp.networks.from_function(lambda params, x: x, params)
-    assert network._layout.vocabulary == (5 if of_positions else 50)
+    assert network.layout.vocabulary == (5 if of_positions else 50)

@@ -22,7 +22,6 @@ from helpers import (
     Y,
     assert_moments,
     assert_trees_close,
-    described,
     exact_posterior,
     sample,
     small_fit,
@@ -31,7 +30,7 @@ from jax.extend.core import jaxprs_in_params
 
 import fprior_jax as fp
 from fprior_jax._core import memory, tracing
-from fprior_jax.model._chains import default_mesh
+from fprior_jax._run.parallel import default_mesh
 
 EXAMPLE = ROOT / "examples" / "multi_host.py"
 
@@ -137,8 +136,8 @@ def test_an_accelerator_takes_the_same_steps_in_scans_that_never_ask_the_host(as
 def test_on_an_accelerator_fit_takes_many_chains_and_rows(as_accelerator, rows, batch_size):
     x = np.random.default_rng(0).normal(size=(rows, 2))
     as_accelerator()
-    regime = described(x, x[:, 0]).regime
-    assert (regime.num_chains, regime.batch_size) == (16, batch_size)
+    chains = fp.choose_recipe(x, x[:, 0]).solver
+    assert (chains.num_chains, chains.batch_size) == (16, batch_size)
 
 
 def test_the_memory_guard_reads_the_device(monkeypatch):

@@ -25,8 +25,8 @@ from helpers import (
 from scipy import stats
 
 import fprior_jax as fp
+from fprior_jax import Problem
 from fprior_jax._run import driver, progress
-from fprior_jax.sampling._problem import Problem
 
 
 def mixture_over(variances, noises, log_prior):
@@ -104,9 +104,11 @@ def test_masked_rows_are_left_out_whatever_they_hold(batch_size):
 @pytest.mark.parametrize("batch_size", [4, 16])
 def test_a_batch_stands_for_the_rows_that_the_mask_keeps(batch_size):
     x, y = np.tile(X[:1], (24, 1)), np.full(24, 3.0)  # so that every batch is the same
-    problem = Problem.checked(LINEAR, PRIOR, LIKELIHOOD, x, y, np.arange(24) < 12, batch_size)
+    problem = Problem.of(LINEAR, PRIOR, LIKELIHOOD, x, y, mask=np.arange(24) < 12)._prepared(
+        batch_size
+    )
     problem, position = jax.device_put(problem), problem.start(KEY)
-    found = problem.log_density(position, problem.draw_batches(KEY, 1)[0])
+    found = problem.log_density(position, problem._draw_batches(KEY, 1)[0])
     np.testing.assert_allclose(found, problem.log_density(position, None), rtol=1e-5)
 
 

@@ -21,8 +21,8 @@ from helpers import (
 )
 
 import fprior_jax as fp
+from fprior_jax import Problem
 from fprior_jax._core.random import permuted
-from fprior_jax.sampling._problem import Problem
 
 MASK = np.arange(24) % 6 > 0
 
@@ -41,8 +41,8 @@ def test_two_neighbours_land_on_every_pair_of_places_equally_often():
 
 
 def test_each_pass_takes_every_kept_row_once_and_in_a_new_order():
-    problem = Problem.checked(LINEAR, PRIOR, LIKELIHOOD, X, Y, MASK, 5)
-    passes = np.reshape(problem.shuffled_batches(KEY, np.arange(12)), (3, 20))
+    problem = Problem.of(LINEAR, PRIOR, LIKELIHOOD, X, Y, mask=MASK)._prepared(5)
+    passes = np.reshape(problem._shuffled_batches(KEY, np.arange(12)), (3, 20))
     assert np.sort(passes).tolist() == [np.flatnonzero(MASK).tolist()] * 3
     assert len(np.unique(passes, axis=0)) == 3
 

@@ -6,7 +6,7 @@ from helpers import KEY, LIKELIHOOD, LINEAR, X, Y, assert_same, assert_trees_clo
 
 import fprior_jax as fp
 from fprior_jax.sampling._run import _Carry
-from fprior_jax.storage import _checkpoint
+from fprior_jax.storage.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
 EASY, SLOW, STUCK = (fp.samplers.SGHMC(*own) for own in [(0.1, 0.15), (0.015, 0.05), (1e-5, 0.05)])
@@ -17,20 +17,24 @@ def fit(sampler, **options):
     return fp.fit(KEY, X, Y, progress=False, **parts | {"num_burnin": 500} | options)
 
 
+def thinning_of(model):
+    return model.posterior.report["thinning"]
+
+
 def test_easy_chains_stop_at_once_and_slow_ones_as_soon_as_they_meet_the_goal():
     easy, slow = fit(EASY), fit(SLOW)
-    assert (easy.recipe.thinning, easy.posterior.state.step) == (30, 3500)
-    assert 30 < slow.recipe.thinning < slow.recipe.max_thinning
-    assert slow.posterior.state.step == 500 + 100 * slow.recipe.thinning
+    assert (thinning_of(easy), easy.posterior.state.step) == (30, 3500)
+    assert 30 < thinning_of(slow) < slow.recipe.solver.max_thinning
+    assert slow.posterior.state.step == 500 + 100 * thinning_of(slow)
     assert max(easy.diagnostics.rhat, slow.diagnostics.rhat) <= 1.01
-    assert fit(SLOW, thinning=slow.recipe.thinning // 2).diagnostics.rhat > 1.01
+    assert fit(SLOW, thinning=thinning_of(slow) // 2).diagnostics.rhat > 1.01
 
 
 @pytest.mark.parametrize("num_draws", [8, 9])
 def test_at_the_cap_there_is_a_warning_and_the_draws_are_those_of_that_thinning(num_draws):
     with pytest.warns(fp.FitWarning, match="chains disagree"):
         capped = fit(STUCK, num_draws=num_draws)
-    assert capped.recipe.thinning == capped.recipe.max_thinning == 240
+    assert thinning_of(capped) == capped.recipe.solver.max_thinning == 240
     fixed = fit(STUCK, num_draws=num_draws, thinning=240)
     assert_same(capped.posterior, fixed.posterior)
 
@@ -42,7 +46,7 @@ def test_a_given_thinning_is_obeyed_and_effort_scales_the_cap():
 
 @pytest.mark.parametrize("stop", [3500, 3501, 6501], ids=["at a check", "after one", "after two"])
 def test_a_run_resumes_in_whichever_round_it_stopped(stop, tmp_path, monkeypatch):
-    offer, path = _checkpoint.Checkpoint.offer, tmp_path / "run.npz"
+    offer, path = Checkpoint.offer, tmp_path / "run.npz"
 
     def interrupted(self, done, snapshot):
         offer(self, done, snapshot)
@@ -50,11 +54,11 @@ def test_a_run_resumes_in_whichever_round_it_stopped(stop, tmp_path, monkeypatch
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(_checkpoint.Checkpoint, "offer", interrupted)
+        patch.setattr(Checkpoint, "offer", interrupted)
         with pytest.raises(KeyboardInterrupt):
             fit(SLOW, checkpoint=path)
     resumed, unbroken = fit(SLOW, checkpoint=path), fit(SLOW)
-    assert resumed.recipe.thinning == unbroken.recipe.thinning
+    assert thinning_of(resumed) == thinning_of(unbroken)
     assert_trees_close(resumed.posterior, unbroken.posterior, 0)
     assert_trees_close(fit(SLOW, checkpoint=path).posterior, unbroken.posterior, 0)
 
@@ -66,13 +70,13 @@ def test_divergent_transitions_stay_with_the_next_draw_that_is_kept():
 
 
 def test_draws_too_few_to_check_run_to_the_cap_and_few_good_ones_get_no_warning():
-    assert fit(EASY, num_draws=3).recipe.thinning == 240
+    assert thinning_of(fit(EASY, num_draws=3)) == 240
     assert not fit(EASY, num_draws=4).diagnostics.problems()
 
 
 def test_however_short_a_refit_is_it_warns_of_chains_that_are_far_apart():
     refitted = fit(STUCK).refit(KEY, X, Y, effort=0.1, progress=False)
-    assert refitted.diagnostics.max_rhat == refitted.recipe.rhat_goal == 1.5
+    assert refitted.diagnostics.max_rhat == 1.5
     assert "chains disagree" in refitted.diagnostics.problems()[0]
 
 

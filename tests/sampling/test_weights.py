@@ -65,9 +65,7 @@ def test_an_unknown_kernel_has_the_evidence_of_the_repeated_rows():
     weights, target = 1 + np.arange(30) % 3, fp.targets.HierarchicalGP(fp.kernels.RBF(1.5))
     weighted = stated(target, sample_weight=weights)
     plain = stated(target, *repeated(TIMES, LEVELS, weights=weights))
-    np.testing.assert_allclose(
-        weighted.network._stage.typical, plain.network._stage.typical, atol=0.02
-    )
+    np.testing.assert_allclose(weighted.network.typical, plain.network.typical, atol=0.02)
 
 
 @pytest.mark.parametrize("name", fp.metrics.__all__)

@@ -25,7 +25,7 @@ from helpers import (
 )
 
 import fprior_jax as fp
-from fprior_jax.storage import _checkpoint
+from fprior_jax.storage.checkpoint import Checkpoint
 
 TARGET = fp.targets.GP(fp.kernels.Linear())
 
@@ -48,7 +48,7 @@ def done(path):
 
 @pytest.mark.parametrize(("run", "total"), [(match, 12), (draw, 3060)])
 def test_ctrl_c_saves_and_the_same_call_finishes_the_same_run(run, total, tmp_path, monkeypatch):
-    path, offer, offers = tmp_path / "run.npz", _checkpoint.Checkpoint.offer, []
+    path, offer, offers = tmp_path / "run.npz", Checkpoint.offer, []
     options = {"checkpoint": path} | ({"num_draws": 100} if run is draw else {})
 
     def interrupted(self, *args):
@@ -57,7 +57,7 @@ def test_ctrl_c_saves_and_the_same_call_finishes_the_same_run(run, total, tmp_pa
         if len(offers) == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(_checkpoint.Checkpoint, "offer", interrupted)
+    monkeypatch.setattr(Checkpoint, "offer", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(**options)
     assert 0 < done(path) == offers[1] < total

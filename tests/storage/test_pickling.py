@@ -32,10 +32,13 @@ def test_a_pickle_names_no_class_whose_fields_could_change(linear_model):
 
 
 def test_a_pickle_passes_through_later_migrations(linear_model, monkeypatch):
-    data, later = pickle.dumps(linear_model), {"Model": [_migrations.gain("stretch", 2.0)]}
+    data, later = (
+        pickle.dumps(linear_model),
+        {"Model": [_migrations.lose("recipe"), _migrations.gain("recipe", None)]},
+    )
     monkeypatch.setattr(_migrations, "MIGRATIONS", [*_migrations.MIGRATIONS, later])
     monkeypatch.setattr(_archive, "VERSION", _archive.VERSION + 1)
-    assert pickle.loads(data).stretch == 2
+    assert pickle.loads(data).recipe is None
 
 
 def wave(z):
@@ -70,7 +73,7 @@ def test_a_users_own_code_travels_beside_it():
 
 def test_a_target_that_no_prediction_needs_stops_neither_pickle_nor_save(linear_model, tmp_path):
     target = fp.targets.from_sampler(lambda key, x: jax.random.normal(key) * x[:, 0])
-    recipe = linear_model.recipe.replace(target=target, matching_steps=9, distance=None)
+    recipe = linear_model.recipe.replace(matching=fp.model.Matching(target))
     model, path = linear_model.replace(recipe=recipe), tmp_path / "model.npz"
     fp.save(path, model)
     for loaded in (pickle.loads(pickle.dumps(model)), fp.load(path)):

@@ -1,13 +1,13 @@
-"""The two promises: what a release wrote still opens, and its names still work.
+"""What a release wrote still opens.
 
 tests/files/make.py wrote each version's samples, in another process and with that version's code.
 """
 
-import dataclasses
 import io
 import json
 import pickle
 import shutil
+from unittest import mock
 
 import jax
 import joblib
@@ -20,7 +20,6 @@ from samples import BRIEF, FRAME, KEY, PARTS, RUNS, X, Y
 
 import fprior_jax as fp
 from fprior_jax._core.records import RECORDS
-from fprior_jax.model import _defaults
 from fprior_jax.storage import _migrations
 
 pytestmark = [
@@ -117,15 +116,20 @@ def slow(*names):
 
 @each_version
 @pytest.mark.parametrize(
-    "name", ["match_prior", "sample_posterior", "fit", *slow("nuts", "fit_large", "fit_images")]
+    "name",
+    [
+        *("match_prior", "sample_posterior", "fit", "fit_table"),
+        *slow("nuts", "fit_large", "fit_images", "fit_target", "fit_counts"),
+    ],
 )
-def test_a_checkpoint_resumes_under_its_own_recipe(folder, name, tmp_path, monkeypatch):
-    later = dataclasses.replace(_defaults.CURRENT, noise_df=3.0, clip=2, matching_steps=7)
-    monkeypatch.setattr(_defaults, "CURRENT", later)
-    path = shutil.copy(folder / "checkpoints" / f"{name}.npz", tmp_path)
+def test_a_checkpoint_carries_on_to_the_end_that_its_run_had(folder, name, tmp_path):
+    if not (path := folder / "checkpoints" / f"{name}.npz").exists():
+        assert folder.name == "version1"  # whose fit could not make this run
+        return
+    path = shutil.copy(path, tmp_path)
     with samples.interrupted(after=1000) as steps:
         outcome = RUNS[name](checkpoint=path)
-    assert sum(steps) == (10 if name == "nuts" else 30)
+    assert sum(steps) == (10 if name in ("nuts", "fit_counts") else 30)
     expected = json.loads((folder / "checkpoints/outcomes.json").read_text())[name]
     np.testing.assert_allclose(outcome, expected, rtol=0.01, atol=0.01)
     np.testing.assert_array_equal(RUNS[name](checkpoint=path), outcome)  # now in today's format
@@ -138,6 +142,7 @@ def test_a_checkpoint_resumes_under_its_own_recipe(folder, name, tmp_path, monke
         ("sample_posterior", {"num_burnin": 5}),
         ("sample_posterior", {"sampler": fp.samplers.SGHMC(0.02)}),
         ("fit", {"y": Y + 0.1 * X[:, 1]}),
+        ("fit", {"standardize": False}),
     ],
 )
 def test_a_checkpoint_of_another_call_is_refused(folder, name, change, tmp_path):
@@ -154,13 +159,53 @@ def records_in(node):
             yield from records_in(child)
 
 
-@each_version
-def test_migrations_give_each_record_exactly_the_fields_of_its_class(folder):
+def test_todays_samples_have_exactly_the_fields_of_their_classes():
+    """Or else a saved class has changed without a new format version."""
     fields = {r.name: {name.lstrip("_") for name in r.fields} for r in RECORDS.values()}
     assert len(fields) == len(RECORDS)
-    for path in folder.glob("*.npz"):
-        header, _ = fp.storage._archive.read(path)
-        assert all(set(found) == fields[name] for name, found in records_in(header))
+    for path in FOLDERS[-1].glob("**/*.npz"):
+        header = json.loads(np.load(path)["header"].tobytes())
+        for name, found in records_in(header):
+            assert set(found) == fields[name], f"{name} in {path.name}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_a_saved_recipe_gives_its_model_again_and_a_saved_model_refits(folder):
+    saved, beliefs = fp.load(folder / "defaults.npz"), fp.load(folder / "beliefs.npz")
+    again = fp.fit(KEY, FRAME, Y, recipe=saved["regressor"].recipe, progress=False)
+    np.testing.assert_allclose(again.predict(FRAME[:5]).interval(), saved["interval"], atol=0.02)
+    more = saved["regressor"].refit(KEY, FRAME, Y, progress=False)
+    assert more.posterior.state.step == 60 + 12
+    assert np.all(more.novelty(100 * X[:2]).prior_shares > 0.9)
+    for name in ("pinned", "framed"):
+        recipe, expected = beliefs["models"][name].recipe, beliefs["means"][name]
+        found = fp.fit(KEY, X[:8, 0], Y[:8] + 5, recipe=recipe).predict(beliefs["x"]).functions
+        np.testing.assert_allclose(found.mean((0, 1)), expected, atol=0.02 * np.ptp(expected))
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_a_checkpoint_is_resumed_with_its_own_encoder(folder, tmp_path):
+    """Its chains mean nothing on other inputs, whatever a later release would make of the table."""
+    path = shutil.copy(folder / "checkpoints/fit_table.npz", tmp_path)
+    with mock.patch("fprior_jax._data.reading.MAX_INDICATORS", 1000):
+        outcome = RUNS["fit_table"](checkpoint=path)
+    expected = json.loads((folder / "checkpoints/outcomes.json").read_text())["fit_table"]
+    np.testing.assert_allclose(outcome, expected, rtol=0.01, atol=0.01)
+
+
+def test_a_version_1_model_keeps_the_factor_that_widened_its_intervals(tmp_path):
+    with np.load(FOLDERS[0] / "defaults.npz") as archive:
+        members = dict(archive)
+    text = members["header"].tobytes().replace(b'"stretch": 1.0', b'"stretch": 2.0', 1)
+    np.savez(tmp_path / "wide.npz", **members | {"header": np.frombuffer(text, np.uint8)})
+    saved = fp.load(tmp_path / "wide.npz")
+    model = pickle.loads(pickle.dumps(saved["regressor"]))
+    widths = [
+        np.diff(own, axis=0) for own in (model.predict(FRAME[:5]).interval(), saved["interval"])
+    ]
+    np.testing.assert_allclose(widths[0], 2 * widths[1], rtol=1e-4)
+    assert "widths times 2" in model.summary()
 
 
 def test_a_class_can_gain_lose_and_rename_a_field_over_several_versions(monkeypatch):

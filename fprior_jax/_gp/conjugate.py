@@ -1,0 +1,95 @@
+"""Bayesian linear regression in closed form, with the noise integrated over a grid."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from fprior_jax._core.numerics import LOG_NOISE_STD, PIECE
+from fprior_jax._core.padding import padded_size
+from fprior_jax._core.tracing import host_float64
+from fprior_jax.networks.basis import Basis
+
+_informed = jax.jit(lambda basis, x, shocks: basis.informed(x, shocks))
+
+
+def informed_pieces(basis: Basis, x: np.ndarray, shocks: Any = None) -> Iterator[tuple[Any, ...]]:
+    """For runs of rows in turn: their slice, mean, units and residual variance, in float64."""
+    num_pieces = -(-len(x) * basis.sizes[0] // PIECE)
+    size = padded_size(-(-len(x) // num_pieces))
+    for start in range(0, len(x), size):
+        rows = np.minimum(np.arange(start, start + size), len(x) - 1)  # one shape, one compilation
+        with host_float64():
+            parts = jax.device_get(_informed(basis, x[rows], shocks))
+        if not all(np.isfinite(part).all() for part in parts):
+            raise ValueError(
+                "The target is not finite at every row of x. Check that its mean, kernel or "
+                "simulator is defined there; with standardize=True it sees standardised inputs."
+            )
+        yield slice(start, start + size), *(part[: len(x) - start] for part in parts)
+
+
+class Regression(NamedTuple):
+    """The data's sums, along the axes in which the weights are independent."""
+
+    rotation: np.ndarray  # (units, units)
+    sizes: np.ndarray  # each rotated unit's sum of squares
+    products: np.ndarray  # of each with y, (units, outputs)
+    squares: np.ndarray  # of y, (outputs,)
+    num_rows: float  # each counted by its weight
+    carried: np.ndarray  # the mean variance of each unit before the rotation, then the residual's
+
+    @classmethod
+    def of(
+        cls,
+        basis: Basis,
+        x: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        noise_variance: float,
+        shocks: Any = None,
+    ) -> "Regression":
+        """What the units miss at a row counts as more noise there (Snelson and Ghahramani 2006)."""
+        count = basis.sizes[0]
+        gram, products = np.zeros((count, count)), np.zeros((count, y.shape[1]))
+        squares, carried = np.zeros(y.shape[1]), np.zeros(count + 1)
+        for rows, mean, units, lacking in informed_pieces(basis, x, shocks):
+            lacking = np.maximum(lacking, 0)
+            carried += np.append(np.einsum("ij,ij->j", units, units), lacking.sum()) / len(x)
+            trust = (1 / weights[rows, None] + lacking[:, None] / noise_variance) ** -0.5
+            units, residuals = trust * units, trust * (y[rows] - mean)
+            gram += units.T @ units
+            products += units.T @ residuals
+            squares += np.sum(residuals**2, axis=0)
+        sizes, rotation = np.linalg.eigh(gram)
+        sums = rotation.T @ products, squares, weights.sum()
+        return cls(rotation, np.maximum(sizes, 0), *sums, carried)
+
+    def moments(self, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the rotated weights, (..., units, outputs), under noise (..., outputs)."""
+        variance = noise[..., None, :] ** 2
+        total = self.sizes[:, None] + variance
+        return self.products / total, variance / total
+
+    def noise_quantiles(self, log_noise_mean: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Of the noise's standard deviation, at `levels` (count, outputs)."""
+        columns = zip(log_noise_mean, levels.T, strict=True)
+        return np.transpose([self._quantiles(i, *column) for i, column in enumerate(columns)])
+
+    def _quantiles(self, output: int, prior_mean: float, levels: np.ndarray) -> np.ndarray:
+        squares, products = self.squares[output], self.products[:, output]
+        size = np.sqrt(max(squares, 1e-6 * self.sizes.sum(), 1e-60) / self.num_rows)
+        # Noise below a millionth of y's size is lost in rounding.
+        low, high = np.log(1e-6 * size), max(np.log(size), prior_mean) + 5 * LOG_NOISE_STD
+        for _ in range(3):  # each grid closes in on where the last one found the mass
+            logs = np.linspace(low, high, 256)
+            variances = np.exp(2 * logs)
+            totals = self.sizes + variances[:, None]
+            misfit = np.maximum(squares - np.sum(products**2 / totals, axis=1), 0) / variances
+            volume = np.log(totals).sum(axis=1) + 2 * (self.num_rows - len(self.sizes)) * logs
+            log_density = -(misfit + volume + ((logs - prior_mean) / LOG_NOISE_STD) ** 2) / 2
+            held = np.flatnonzero(log_density > log_density.max() - 15)
+            low, high = logs[max(held[0] - 1, 0)], logs[min(held[-1] + 1, len(logs) - 1)]
+        mass = np.exp(log_density - log_density.max())
+        return np.exp(np.interp(levels, (np.cumsum(mass) - mass / 2) / mass.sum(), logs))

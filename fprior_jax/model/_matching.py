@@ -1,0 +1,258 @@
+"""The steps of a recipe that turn its target into a prior over weights."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from fprior_jax import measurement, priors
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component, static
+from fprior_jax._core.padding import padded
+from fprior_jax._core.precision import rounded
+from fprior_jax._core.records import saved
+from fprior_jax._core.trees import adopt
+from fprior_jax._core.types import Array, Key
+from fprior_jax._far.reversion import Reversion
+from fprior_jax._gp import pilot
+from fprior_jax.distances import Energy
+from fprior_jax.likelihoods import Bernoulli, ClassLikelihood, Likelihood
+from fprior_jax.matching import Fidelity, Matcher, match_prior
+from fprior_jax.matching.framing import StandardPoints
+from fprior_jax.model._frames import in_target_frame, target_shift
+from fprior_jax.networks import Framed, Network, unconstrained
+from fprior_jax.networks.basis import MAX_SIZE, kernel_basis, sample_basis, with_inducing_points
+from fprior_jax.tables import Rows, Scaler
+from fprior_jax.targets import Belief, is_vague
+
+FIRST_WEIGHTS = "Dense_0/kernel"
+_NOISE_MARGIN = 9  # an inferred noise's variance may prove this much smaller than the pilot's
+_MAX_SAMPLED_SIZE = 20_000_000  # rows times basis functions, if their weights need a Markov chain
+
+
+@saved(network="part", prior="part")
+class Matched(Component):
+    """A network, and a prior under which its functions are like the target's.
+
+    Attributes:
+        network, prior: What a solver takes.
+        history: The distance at each step of matching, if there was any.
+        fidelity: How near it came, if the target was a stated one.
+        reversion: How draws return to the target away from the data, if they need to be made to.
+    """
+
+    network: Network
+    prior: Any
+    history: Array | None = None
+    fidelity: Fidelity | None = None
+    reversion: Reversion | None = None
+
+
+@saved(network="optional")
+class Source(Component):
+    """What a model's prior keeps of its fit, so that it means the same in another."""
+
+    scaler: Scaler
+    network: Network | None  # if `fit` chose it
+    reversion: Reversion | None
+
+
+@saved(target="optional", distance="optional", points="optional")
+class Matching(Component):
+    """Tune the recipe's prior by `match_prior`, at points around the rows.
+
+    A stated target gives the network a frame with its mean and its size. A vague one is matched
+    inside any frame that the network has.
+
+    Args:
+        target: The prior over functions.
+        distance: What to match by.
+        points: The measurement points. By default each step draws `num_points`, of which
+            `uniform_share` are uniform and the others rows of x.
+        num_steps: Updates of the prior. With 0 it stays as it is, in the target's frame.
+        frame: False gives a stated target no frame.
+        pads_rows: Whether to repeat rows up to one of a few sizes, which share their programs.
+    """
+
+    target: Any
+    distance: Any = dataclasses.field(default_factory=Energy)
+    _: dataclasses.KW_ONLY
+    points: Any = None
+    num_steps: int = 100
+    num_points: int = 100
+    uniform_share: float = 0.3
+    frame: bool = static(default=True)
+    pads_rows: bool = static(default=False)
+
+    def run(
+        self,
+        key: Key,
+        network: Network | None,
+        prior: Any,
+        likelihood: Likelihood,
+        rows: Rows,
+        *,
+        progress: bool = False,
+    ) -> Matched:
+        """From this prior, or with None from `priors.gaussian(network)`."""
+        if network is None:
+            raise ValueError("Matching needs a network, but the recipe has none. Give it one.")
+        target = adopt("target", self.target, "sample")
+        if self.frame and not is_vague(target):
+            network = in_target_frame(network, prior, target, rows)
+        prior = priors.gaussian(network) if prior is None else prior
+        prior = prior.replace(_frame=None) if isinstance(prior, priors.Prior) else prior
+        if not int(self.num_steps):
+            return Matched(network, prior)
+        # Directions are imposed on the matched prior, as no target has them.
+        free, points = unconstrained(network), self._points(network, rows.x)
+        if isinstance(free, Framed) and is_vague(target):
+            points = StandardPoints(points, free.replace(network=None))
+            free = free.network
+        count = rows.num_functions(network.num_outputs)
+        options: dict[str, Any] = {"distance": self.distance, "num_outputs": count, "frame": False}
+        parts = free, prior, target, points
+        result = match_prior(
+            key, *parts, **options, num_steps=int(self.num_steps), progress=progress
+        )
+        fidelity = (
+            None if is_vague(target) else Matcher(*parts, **options).fidelity(key, result.state)
+        )
+        return Matched(network, result.prior, result.history, fidelity)
+
+    def _points(self, network: Network, x: np.ndarray) -> Any:
+        if self.points is not None:
+            is_array = hasattr(self.points, "shape")
+            return (
+                measurement.fixed(self.points)
+                if is_array
+                else adopt("points", self.points, "sample")
+            )
+        origin = np.zeros(()) if network._origin is None else network._origin.reshape(x.shape[1:])
+        x, size = (padded(x) if self.pads_rows else x) - origin, int(self.num_points)
+        points = measurement.around_data(x, size=size, uniform_share=self.uniform_share)
+        return points if network._origin is None else measurement.Shifted(points, origin)
+
+
+@saved(target="optional", points="optional")
+class Shaping(Component):
+    """Build the network whose basis functions are the target's, as `networks.from_target` does.
+
+    Args:
+        target: A GP, stored curves or a simulator.
+        points: Where the basis must hold besides the rows, if anywhere.
+        max_size: The most inducing points. By default 2,048, or fewer for many rows under a
+            likelihood that has no exact draws.
+    """
+
+    target: Any
+    _: dataclasses.KW_ONLY
+    points: Any = None
+    max_size: int | None = None
+
+    def run(
+        self,
+        key: Key,
+        network: Network | None,
+        prior: Any,
+        likelihood: Likelihood,
+        rows: Rows,
+        *,
+        progress: bool = False,
+    ) -> Matched:
+        """The network and the prior must be None, as it makes both."""
+        if network is not None or prior is not None:
+            raise ValueError(
+                "Shaping builds its own network and prior, but the recipe has one. Set both to "
+                "None, or use Matching."
+            )
+        points = None if self.points is None else measurement.typical(self.points)
+        count = needed_outputs(likelihood, rows)
+        sizes = rows.num_functions(count), count
+        basis: Network | None
+        if (belief := Belief.of(self.target)) is not None:
+            basis = self._of_kernel(belief, likelihood, rows, sizes, points)
+        elif (basis := sample_basis(self.target, rows.x, *sizes, points)) is None:
+            raise TypeError(
+                "No network can be built from this target. Shaping takes a GP, stored curves, or a "
+                "simulator of one function; for any other, use Matching."
+            )
+        return Matched(basis, priors.gaussian(basis).replace(_frame=basis))
+
+    def _of_kernel(
+        self,
+        belief: Belief,
+        likelihood: Likelihood,
+        rows: Rows,
+        sizes: tuple[int, int],
+        points: Any,
+    ) -> Network:
+        x, y = rows.x, rows.y.reshape(len(rows), -1)
+        basis = kernel_basis(belief, x, *sizes, target_shift(rows))
+        relative = rounded(x.reshape(len(x), -1) - basis.origin)
+        seen = pilot.Rows.of(relative, y, likelihood._offset(rows.exposure, x), rows.sample_weight)
+        first = pilot.pilot(basis, likelihood, seen)
+        noise_variance = first.noise_variance / (1 if first.evidence is None else _NOISE_MARGIN)
+        limit = MAX_SIZE if likelihood.is_conjugate else _MAX_SAMPLED_SIZE // len(x)
+        limit = np.clip(limit, 64, MAX_SIZE) if self.max_size is None else self.max_size
+        return with_inducing_points(
+            pilot.at_mode(basis, first.mode, seen.x),
+            x,
+            noise_variance / seen.weights.mean(),
+            checks.count("max_size", int(limit)),
+            points,
+        )
+
+
+def needed_outputs(likelihood: Likelihood, rows: Rows) -> int:
+    """How many a network must have."""
+    if (classes := rows.scaler.classes) is None or not isinstance(likelihood, ClassLikelihood):
+        return likelihood.num_outputs(rows.y[0].size)
+    if isinstance(likelihood, Bernoulli) and len(classes) > 2:
+        raise ValueError(f"y has {len(classes)} classes, but Bernoulli has two. Use Categorical.")
+    return 1 if isinstance(likelihood, Bernoulli) else len(classes)
+
+
+@saved()
+class Scales(Component):
+    """Infer the prior's scales around the matched ones, as a vague target's are unknown too.
+
+    Args:
+        input_factors: What multiplies the matched scale of each input's weights in the first layer,
+            "Dense_0/kernel". One below 1 marks an input that seemed not to matter.
+        shape: That of the inverse-gamma prior of each input's variance.
+        other_shape: The same for each other group. A large one holds it at its matched value.
+        gibbs_every: The steps between two draws of the variances.
+    """
+
+    input_factors: Any = 1.0
+    shape: float = 2.0
+    other_shape: float = 2.0
+    gibbs_every: int = 50
+
+    def around(self, network: Network, prior: Any) -> priors.Prior:
+        """The hierarchical prior whose typical scales are those of this one."""
+        scales = jax.device_get(getattr(prior, "scales", {}))
+        widths = {
+            leaf.path: leaf.shape[:1] for leaf in network.layout.sampled if leaf.path in scales
+        }
+        if FIRST_WEIGHTS not in widths or np.shape(self.input_factors) not in (
+            (),
+            widths[FIRST_WEIGHTS],
+        ):
+            raise ValueError(
+                f"scales needs a prior with scales, and a layer {FIRST_WEIGHTS!r} with a row for "
+                f"each of its {np.size(self.input_factors)} input_factors. Set the recipe's scales "
+                "to None, or to Scales()."
+            )
+        scales[FIRST_WEIGHTS] = np.squeeze(scales[FIRST_WEIGHTS]) * self.input_factors
+        shapes = dict.fromkeys(scales, self.other_shape) | {FIRST_WEIGHTS: self.shape}
+        rates = {path: shapes[path] * scale**2 for path, scale in scales.items()}
+        return priors.hierarchical(
+            network,
+            shape=shapes,
+            rate=rates,
+            per_input=FIRST_WEIGHTS,
+            gibbs_every=int(self.gibbs_every),
+        )

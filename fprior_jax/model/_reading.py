@@ -1,0 +1,131 @@
+"""How `fit` reads the data, and the units that it puts them in."""
+
+from typing import Any
+
+import numpy as np
+
+from fprior_jax import likelihoods
+from fprior_jax._core import checks
+from fprior_jax._core.errors import warn
+from fprior_jax._core.records import RECORDS
+from fprior_jax._core.types import ArrayLike
+from fprior_jax._data import frames
+from fprior_jax._data.columns import check_places, column_names
+from fprior_jax._data.dataset import Dataset, filled
+from fprior_jax.likelihoods import ClassLikelihood, Likelihood
+from fprior_jax.model._arguments import Arguments
+from fprior_jax.model._case import Case
+from fprior_jax.networks import MLP, Cosines, Network
+from fprior_jax.tables import Reading, Scaler
+from fprior_jax.targets import Belief, check_columns
+
+
+def read(x: ArrayLike, y: ArrayLike, by_row: dict[str, Any], given: Arguments) -> Dataset:
+    """`by_row` holds any mask, sample_weight and exposure."""
+    is_open = given.target is given.points is None
+    reading = Reading(
+        _classifies(given),
+        given.columns,
+        adapts=is_open and (given.states_no_function or _needs_adapting(x, given)),
+        selects=is_open and given.states_no_function,
+        trims=given.states_no_function and given.likelihood is None,
+        monotonic=given.monotonic,
+        like=_earlier_scaler(x, given),
+    )
+    data = reading.read(x, y, **by_row)
+    if given.task is None and not reading.labels and _is_boolean(y):
+        warn(
+            "y holds True and False, and is fitted as the numbers 1 and 0. For a classifier, "
+            'pass task="classification"; to silence this, task="regression".'
+        )
+    _check_parts(data, given)
+    return data
+
+
+def _classifies(given: Arguments) -> bool:
+    of_labels = isinstance(given.likelihood, ClassLikelihood)
+    task = given.task or ("classification" if of_labels else "regression")
+    checks.one_of("task", task, ("regression", "classification"))
+    is_built_in = of_labels or any(kind in RECORDS for kind in type(given.likelihood).__mro__)
+    if is_built_in and of_labels != (task == "classification"):
+        raise ValueError(
+            f"likelihood is {type(given.likelihood).__name__}, which does not suit task={task!r}. "
+            "Labels need Bernoulli or Categorical, and numbers one of the others."
+        )
+    return task == "classification"
+
+
+def _is_boolean(y: ArrayLike) -> bool:
+    return any(isinstance(value, bool | np.bool_) for value in np.asarray(y, object).flat[:100])
+
+
+def _needs_adapting(x: ArrayLike, given: Arguments) -> bool:
+    """A network of the user's takes numbers by position. A perceptron may be an earlier fit's."""
+    network = given.network
+    if network is not None and network.find(Cosines):
+        return True
+    if network is not None and type(network.module) is not MLP:
+        return False
+    return frames.is_table(x) and any(c.kind != "number" for c in frames.read_columns("x", x))
+
+
+def _earlier_scaler(x: ArrayLike, given: Arguments) -> Scaler | None:
+    """That of the prior's fit, if its weights go with inputs that are not just the columns."""
+    scaler = None if given.source is None or given.columns is not None else given.source.scaler
+    if scaler is None or scaler.encoder is None or scaler.encoder.keeps_columns:
+        return None
+    names = column_names("x", x)
+    return scaler if not names or not scaler.columns or {*names} == {*scaler.columns} else None
+
+
+def _check_parts(data: Dataset, given: Arguments) -> None:
+    """The arguments that are tables too, or that take the table's columns by position."""
+    check_columns(given.target, data.columns, data.y_columns)
+    if hasattr(given.points, "shape"):
+        check_places("points", column_names("points", given.points), data.columns)
+    shape = getattr(given.network, "input_shape", None)
+    if data.encoder and not data.encoder.keeps_columns and shape not in (None, data.x.shape[1:]):
+        raise ValueError(
+            f"network takes inputs of shape {shape}, but x has text or missing values, and is "
+            f"encoded as {data.x.shape[1]} inputs. Build the network with that many, or pass "
+            "hidden= in its place."
+        )
+
+
+def default_scaler(case: Case, network: Network | None) -> Scaler:
+    given, standardize = case.given, case.given.standardizes
+    codes = False if network is None else network._codes(case.data.x)
+    rescale_y = standardize and not case.has_labels and _may_rescale_y(given.likelihood)
+    rescale_y &= given.likelihood is not None or not case.findings.keeps_units
+    scaler = Scaler._for(case.data, inputs=np.logical_not(codes) & standardize, targets=rescale_y)
+    if standardize:
+        return scaler
+    scaler, earlier = scaler.replace(raw=True), getattr(given.source, "scaler", scaler)
+    if earlier.raw and earlier.rescales_y and not given.match:  # the prior's mean lacks this shift
+        return scaler.replace(y_shift=earlier.y_shift, rescales_y=True)
+    if not _float32_blurs_y(case):
+        return scaler
+    return scaler.replace(y_shift=np.atleast_1d(np.nanmean(case.data.y, axis=0)), rescales_y=True)
+
+
+def _float32_blurs_y(case: Case) -> bool:
+    """Whether y has so large an offset that it must be taken out, and out of the target too."""
+    given, y = case.given, filled(case.data.y)
+    is_additive = not case.has_labels and (given.likelihood or likelihoods.Gaussian()).rescale_y
+    is_additive = is_additive and not case.findings.keeps_units
+    follows = given.match and (given.target is None or Belief.of(given.target) is not None)
+    blurs = np.any(np.abs(y.mean(axis=0)) > 1e3 * y.std(axis=0)) and np.any(np.ptp(y, axis=0))
+    return bool(is_additive and follows and blurs)
+
+
+def _may_rescale_y(likelihood: Likelihood | None) -> bool:
+    if likelihood is None:
+        return True
+    if likelihood._has_predict() and likelihood.rescale_y is None:
+        warn(
+            f"The likelihood {type(likelihood).__name__} does not say whether y may be rescaled, "
+            "so fit standardises y, which is wrong for counts or positive amounts. In its class, "
+            "set rescale_y = True or rescale_y = False."
+        )
+        return True
+    return likelihood._has_predict() and bool(likelihood.rescale_y)

@@ -1,0 +1,131 @@
+"""The solver that `fit` picks, from the data and the options for sampling."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from fprior_jax import likelihoods, samplers
+from fprior_jax._core.errors import warn_unused
+from fprior_jax._core.records import RECORDS
+from fprior_jax._core.trees import adopt
+from fprior_jax.last_layer import default_chains
+from fprior_jax.likelihoods import Likelihood
+from fprior_jax.model._case import Case
+from fprior_jax.networks import Bare, Network
+from fprior_jax.samplers import StockNUTS
+from fprior_jax.sampling.agreement import MAX_RHAT
+from fprior_jax.solvers import Chains, Exact, PriorOnly, Solver, Whitened
+
+UNSHUFFLED_DECAY = 0.01  # with less friction, batches drawn with replacement heat the chains
+_FEW_WEIGHTS = 100
+_QUIET_NOISE = 0.05  # under this share of y's spread, chains need smaller steps, or more
+_SHAPE = "num_chains", "num_draws"
+
+
+def default_solver(case: Case, likelihood: Likelihood, network: Network | None) -> Solver:
+    """With no network, for one that the target will shape. It warns of options that it lacks."""
+    given, passed = case.given, case.given.sampling
+    shape = {name: passed[name] for name in _SHAPE if passed.get(name) is not None}
+    others = [name for name in given.passed() if name in (*passed, "init") and name not in _SHAPE]
+    if given.prior_only:
+        warn_unused(others + ["effort"] * (given.effort != 1), "prior_only draws from the prior")
+        return PriorOnly(**shape)
+    if network is None and likelihood.is_conjugate and "sampler" not in passed:
+        warn_unused(others, "a GP's posterior under Gaussian noise is drawn exactly")
+        return Exact(**shape)
+    chains = _whitened_chains(case) if network is None else _chains(case, likelihood, network)
+    _warn_of_unused(case, chains)
+    if getattr(chains.sampler, "exact", False):
+        chains = chains.replace(batch_size=None)
+    return Whitened(chains) if network is None else chains
+
+
+def _warn_of_unused(case: Case, chains: Chains) -> None:
+    given, passed = case.given, case.given.sampling
+    is_batched = (chains.batch_size or math.inf) < len(case.data.x)
+    if getattr(chains.sampler, "exact", False):
+        unused = ["batch_size"] * is_batched + ["shuffle"] * bool(passed.get("shuffle"))
+        warn_unused([name for name in unused if name in passed], "the sampler takes every row")
+    elif passed.get("shuffle") and not is_batched:
+        warn_unused(["shuffle"], "each step takes every row")
+    elif passed.get("shuffle") and case.data.weights is not None:
+        warn_unused(["shuffle"], "weighted rows are drawn with replacement")
+    has_burnin = "num_burnin" in passed or given.state is not None
+    if given.effort != 1 and has_burnin and "thinning" in passed:
+        warn_unused(["effort"], "the burn-in and the thinning are both set")
+
+
+def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
+    given, passed, regime = case.given, case.given.sampling, case.regime
+    if network.layout.size <= _FEW_WEIGHTS:  # no error averages out, and their steps cost little
+        regime = dataclasses.replace(regime, momentum_decay=0.01, rhat_goal=1.01)
+    # The less noise y has, the stiffer the posterior, and the more a minibatch heats the chains.
+    noise = case.findings.noise
+    loudness = 1 if noise is None else max(noise / _QUIET_NOISE, regime.least_step_share)
+    loudness = min(loudness, regime.mixture_step_share) if _has_modes(likelihood) else loudness
+    share, batch_size = min(loudness, 1), passed.get("batch_size", regime.batch_size)
+    is_batched = (batch_size or math.inf) < len(case.data.x)
+    shuffle = bool(passed.get("shuffle", True)) and case.data.weights is None
+    decay = regime.momentum_decay / (share**2 if is_batched else 1)
+    decay = max(decay, regime.least_label_decay) if case.has_labels else decay
+    sampler = samplers.SGHMC(
+        regime.step_size * share,
+        max(decay, UNSHUFFLED_DECAY) if is_batched and not shuffle else decay,
+        regime.label_temperature if case.has_labels else 1.0,
+        clip=10,
+        anneal=regime.anneal,
+        burnin_decay=0.01,
+    )
+    sampler = adopt("sampler", passed.get("sampler", sampler), "init", "step")
+    # The sampler's own steps grow with the root of the noise, so fewer of them settle the chains.
+    burnin = round(regime.num_burnin * np.clip(loudness**-0.5, regime.least_burnin_share, 1), -2)
+    # One step of NUTS is hundreds of gradients.
+    burnin, thinning = (300, 1) if isinstance(sampler, StockNUTS) else (burnin, regime.thinning)
+    thinning = passed.get("thinning", math.ceil(thinning * given.effort))
+    count = getattr(given.state, "num_chains", regime.num_chains)
+    # A user's own code may count on the number of rows, as with a known noise for each.
+    bare = network.find(Bare)
+    return Chains(
+        sampler,
+        num_chains=passed.get("num_chains") or count,
+        num_burnin=_or(passed.get("num_burnin"), math.ceil(burnin * given.effort)),
+        num_draws=passed.get("num_draws") or regime.num_draws,
+        thinning=thinning,
+        max_thinning=None if "thinning" in passed else thinning * 2**regime.max_doublings,
+        # Less effort asks for less agreement, but never so little that there would be a warning.
+        rhat_goal=min(1 + (regime.rhat_goal - 1) / min(given.effort, 1), MAX_RHAT),
+        batch_size=batch_size,
+        shuffle=shuffle,
+        pads_rows=bare is not None and bare.is_builtin and type(likelihood) in RECORDS,
+        init=given.init,
+        warm_burnin=passed.get("num_burnin") or 0,
+    )
+
+
+def _or(value: int | None, default: int) -> int:
+    return default if value is None else value
+
+
+def _has_modes(likelihood: Any) -> bool:
+    inner = getattr(likelihood, "noise", None)
+    return isinstance(likelihood, likelihoods.Mixture) or (inner is not None and _has_modes(inner))
+
+
+def _whitened_chains(case: Case) -> Chains:
+    """Whitened weights have no slow directions, so their chains have a fixed length."""
+    given, passed, usual = case.given, case.given.sampling, default_chains()
+    warn_unused(["init"] * (given.init is not None), "a GP's chains start at its posterior's mode")
+    sampler = adopt("sampler", passed.get("sampler", usual.sampler), "init", "step")
+    is_nuts = isinstance(sampler, StockNUTS)
+    burnin, thinning = (usual.num_burnin, usual.thinning) if is_nuts else (5000, 100)
+    return Chains(
+        sampler,
+        num_chains=passed.get("num_chains") or usual.num_chains,
+        num_burnin=_or(passed.get("num_burnin"), max(20, math.ceil(burnin * given.effort))),
+        num_draws=passed.get("num_draws") or usual.num_draws,
+        thinning=passed.get("thinning", math.ceil(thinning * given.effort)),
+        batch_size=passed.get("batch_size", case.regime.batch_size),
+        shuffle=bool(passed.get("shuffle")),
+    )

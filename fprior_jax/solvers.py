@@ -1,0 +1,7 @@
+"""Ways from a `Problem` to its `Posterior`. A `Recipe` has one as its `solver`."""
+
+from fprior_jax.laplace import Laplace
+from fprior_jax.last_layer import Exact, Whitened
+from fprior_jax.sampling import Chains, PriorOnly, Solver
+
+__all__ = ["Chains", "Exact", "Laplace", "PriorOnly", "Solver", "Whitened"]

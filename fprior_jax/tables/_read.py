@@ -1,0 +1,255 @@
+"""The user's data as a `Dataset`, with a warning for anything odd in it."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from fprior_jax._core.errors import warn
+from fprior_jax._core.types import ArrayLike
+from fprior_jax._data import frames, tables, wild
+from fprior_jax._data.columns import column_names, in_order, signs_of, target_names
+from fprior_jax._data.dataset import Dataset, filled
+from fprior_jax._data.encoder import NEW, Encoder
+from fprior_jax._data.labels import class_array, encode_labels, missing_labels, read_labels
+from fprior_jax._data.reading import (
+    choose_encoder,
+    overruled,
+    with_effects,
+    with_effects_again,
+    with_new_limits,
+)
+from fprior_jax._data.scaler import Scaler
+from fprior_jax._data.screening import screened
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How to read the data.
+
+    Attributes:
+        labels: Whether y holds classes.
+        columns: The kinds that the user gave.
+        adapts: Whether to sort the columns, add cycles to dates and compress wild inputs.
+        selects: Whether y may decide which columns are dropped, and which numbers are labels too.
+        trims: Whether wild targets become gaps.
+        monotonic: The user's directions. Such a column stays one rising input.
+        like: An earlier fit's scaler, whose columns and classes these data must have.
+    """
+
+    labels: bool
+    columns: Any = None
+    adapts: bool = False
+    selects: bool = False
+    trims: bool = False
+    monotonic: Any = None
+    like: Scaler | None = None
+
+    def read(self, x: ArrayLike, y: ArrayLike, **by_row: ArrayLike | None) -> Dataset:
+        """`by_row` holds any mask, sample_weight and exposure."""
+        like, notes = self.like, list[str]()
+        if like is not None:
+            x, y = in_order("x", x, like.columns), in_order("y", y, like.y_columns)
+        is_table = frames.is_table(x) or _num_axes(x) in (1, 2)
+        columns = frames.read_columns("x", x) if is_table else []
+        if not columns or not len(columns[0].values):
+            x = tables.rows("x", x, tables.mask(by_row.get("mask")))
+        keep, weights, used = _rows_to_use(len(columns[0].values if columns else x), by_row)
+        classes, targets, keep = self._targets(y, columns, keep, notes)
+        names, encoder, exposure = column_names("x", x), None, by_row.get("exposure")
+        weights = None if weights is None else weights[keep]
+        if weights is not None and weights.mean() < 0.1:
+            notes.append(
+                f"sample_weight adds up to {weights.sum():.3g}, so the {len(weights)} rows count "
+                "as that many. Unless that is meant, scale the weights to average 1."
+            )
+        if columns:
+            columns = [column.rows(keep) for column in columns]
+            table = np.eye(len(classes))[targets] if classes else targets.reshape(len(targets), -1)
+            counts = np.ones(len(table)) if weights is None else weights
+            if like is None:
+                encoder, codes, inputs = self._encoded(columns, names, table, counts)
+            else:
+                encoder, codes, inputs = _encoded_like(like, columns, table, counts, self.adapts)
+                notes += _unknown_cells(columns, codes, encoder)
+            notes += _wild_inputs(columns, codes, encoder, np.flatnonzero(keep))
+        elif self.columns is not None:
+            raise ValueError("columns is for tables, but x holds images. Leave it out.")
+        else:
+            codes = inputs = np.asarray(x)[keep]
+        if exposure is not None:
+            exposure = np.asarray(tables.exposure(exposure, len(keep), keep))[keep, 0]
+            used += ("exposure",)
+        names, y_names = (
+            (names, target_names(y)) if like is None else (like.columns, like.y_columns)
+        )
+        data = Dataset(
+            inputs, targets, names, y_names, classes, exposure, weights, encoder, codes, used
+        )
+        if like is not None:
+            like._check_suits(data)
+        for note in notes + _copies(codes.reshape(len(codes), -1), targets):
+            warn(note)
+        return data
+
+    def _targets(
+        self, y: ArrayLike, columns: list[frames.Column], keep: np.ndarray, notes: list[str]
+    ) -> tuple[tuple[Any, ...] | None, np.ndarray, np.ndarray]:
+        """Any classes, the targets of the rows that have some, and those rows."""
+        if not self.labels:
+            if any(isinstance(first, str) for first in np.asarray(y, object).flat[:1]):
+                raise ValueError(
+                    'y holds text. If these are labels, pass task="classification"; if they are '
+                    "numbers, convert them."
+                )
+            return None, *_numbers(y, columns, keep, self.trims, notes)
+        keep = _without(missing_labels(y), keep, notes)
+        classes, targets = read_labels(y, keep)
+        if self.like is None or self.like.classes is None:
+            return classes, targets, keep
+        places = encode_labels(class_array(classes)[targets], self.like.classes)
+        return self.like.classes, np.asarray(places), keep
+
+    def _encoded(
+        self,
+        columns: list[frames.Column],
+        names: tuple[Any, ...],
+        y: np.ndarray,
+        weights: np.ndarray,
+    ) -> tuple[Encoder, np.ndarray, np.ndarray]:
+        """The encoder, and the rows' codes and inputs. y is a table of numbers."""
+        told = overruled(self.columns, names, len(columns))
+        directions = {} if self.monotonic is None else self.monotonic
+        directed = np.flatnonzero(signs_of("monotonic", directions, names, len(columns))).tolist()
+        read = functools.partial(
+            choose_encoder, columns, weights, adapt=self.adapts, plain=directed
+        )
+        (encoder, codes), fixed = read(told), {*told, *directed}
+        kept = screened(np.asarray(encoder.features(codes)), filled(y)) if self.selects else None
+        if kept is not None:
+            idle = set(encoder.sources.tolist()) - {*encoder.sources[kept], *fixed}
+            encoder, codes = read(told | dict.fromkeys(idle, "irrelevant"))
+        numbers = [place for place in encoder.quantities.tolist() if place not in fixed]
+        encoder, inputs = with_effects(encoder, codes, numbers * self.selects, y, weights)
+        return encoder, codes, inputs
+
+
+def _num_axes(x: ArrayLike) -> int:
+    try:
+        return np.ndim(x)
+    except ValueError:  # its rows differ in length, as `tables.rows` will say
+        return 0
+
+
+def _rows_to_use(
+    count: int, rows: dict[str, Any]
+) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ...]]:
+    """Their mask, any weights other than 1, and the names of the arguments that had an effect."""
+    keep = np.ones(count, bool)
+    if rows.get("mask") is not None:
+        keep = np.asarray(tables.mask(rows["mask"]))
+        tables.same_length("x", np.empty(count), "mask", keep)
+    used = ("mask",) * (not keep.all())
+    if (weights := tables.weights(rows.get("sample_weight"), count, keep)) is None:
+        return keep, None, used
+    used += ("sample_weight",) * bool(np.any(weights[keep] != 1))
+    keep = keep & (np.asarray(weights) > 0)
+    return keep, None if np.all(weights[keep] == 1) else np.asarray(weights), used
+
+
+def _without(missing: np.ndarray, keep: np.ndarray, notes: list[str]) -> np.ndarray:
+    tables.same_length("x", keep, "y", missing)
+    if not np.any(keep & ~missing):
+        raise ValueError("y is missing in every row. Check how it was read.")
+    if count := int(np.sum(keep & missing)):
+        notes.append(
+            f"y is missing in {count} row{'s' * (count > 1)}, first in row "
+            f"{np.argmax(keep & missing)}. Such rows are left out."
+        )
+    return keep & ~missing
+
+
+def _numbers(
+    y: ArrayLike, columns: list[frames.Column], keep: np.ndarray, trims: bool, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The targets of the rows that have some, and those rows. A wild value may become a gap."""
+    array = tables.numbers("y", y)
+    if array.ndim and array.size:
+        tables.same_length("x", keep, "y", array)
+    table = np.array(tables.rows("y", y, keep, gaps=True))
+    if table.ndim > 2:
+        raise ValueError(f"y must be (rows,) or (rows, outputs), but has shape {table.shape}.")
+    table[~keep] = np.nan
+    keep = _without(np.isnan(table).all(axis=1), keep, notes)
+    for name, values in zip(target_names(y) or range(table.shape[1]), table.T, strict=True):
+        whole = "y" if table.shape[1] == 1 else f"Column {name!r} of y"
+        if np.isnan(values).all():
+            raise ValueError(f"{whole} is missing in every row. Drop it.")
+        found = wild.wild_targets(values)
+        if found.any() and not wild.is_explained(found, columns):
+            outcome = (
+                "Such values are left out. To keep them, pass a likelihood."
+                if trims
+                else "Such values are fitted as they are, and may spoil the other rows."
+            )
+            notes.append(f"{whole} has {wild.in_words(values, found, range(len(keep)))}. {outcome}")
+            values[found & trims] = np.nan
+    keep = keep & ~np.isnan(table).all(axis=1)
+    return table[keep, 0] if array.ndim == 1 else table[keep], keep
+
+
+def _encoded_like(
+    like: Scaler, columns: list[frames.Column], y: np.ndarray, weights: np.ndarray, adapts: bool
+) -> tuple[Encoder, np.ndarray, np.ndarray]:
+    """By an earlier encoder, of which only the target encoding and the limits change."""
+    if (encoder := like.encoder) is None:
+        raise ValueError("x is a table, but the model was fitted on images. Pass images.")
+    codes = encoder._codes("x", columns)
+    encoder = with_new_limits(encoder, codes) if adapts else encoder
+    encoder, inputs = with_effects_again(encoder, codes, y, weights)
+    return encoder, codes, inputs
+
+
+def _unknown_cells(columns: list[frames.Column], codes: np.ndarray, encoder: Encoder) -> list[str]:
+    is_new = encoder.unknown(codes).any(axis=0) & ~np.isin(np.arange(len(columns)), encoder.flagged)
+    is_new &= ~encoder._has_levels | np.any(codes == NEW, axis=0)
+    return [
+        f"Column {columns[place].name!r} has "
+        f"{'a new level' if encoder._has_levels[place] else 'its first gap'}, for which the "
+        "network has no input. To learn what it means, call fit."
+        for place in np.flatnonzero(is_new)
+    ]
+
+
+def _wild_inputs(
+    columns: list[frames.Column], codes: np.ndarray, encoder: Any, rows: np.ndarray
+) -> list[str]:
+    found = [
+        f"column {columns[place].name!r} has {wild.in_words(codes[:, place], mask, rows)}"
+        for place in encoder.quantities
+        if (mask := wild.wild(codes[:, place])).any()
+    ]
+    if not found:
+        return []
+    outcome = "Such values are fitted as they are, and may spoil the other rows."
+    if np.isfinite(encoder.limits).any():
+        outcome = "Such values are drawn in towards the rest. If they mean 'missing', use NaN."
+    more = f"; and so have {len(found) - 3} more" * (len(found) > 3)
+    return [f"In x, {'; '.join(found[:3])}{more}. {outcome}"]
+
+
+def _copies(codes: np.ndarray, y: np.ndarray) -> list[str]:
+    """Rows of few values agree by chance, so they are compared with shuffled columns."""
+    table = np.nan_to_num(np.column_stack([codes, y]), nan=np.pi * 1e300)
+    if table.shape[1] > 2000:  # images
+        return []
+    counts = []
+    for rows in (table, np.random.default_rng(0).permuted(table, axis=0)):
+        counts.append(len(rows) - len({hash(row.tobytes()) for row in rows}))
+    if counts[0] <= max(10 * counts[1], len(table) / 100):
+        return []
+    return [
+        f"{counts[0]} of the {len(table)} rows are exact copies of others. Each counts as new "
+        "evidence, which narrows the intervals. Unless they are separate observations, drop them."
+    ]
