@@ -34,47 +34,47 @@ class Approximation(NamedTuple):
 
 def approximate(
     likelihood: Likelihood,
-    units: np.ndarray,
+    design: np.ndarray,
     gains: np.ndarray,
     offset: np.ndarray,
     y: np.ndarray,
     counts: np.ndarray,
 ) -> Approximation:
-    """For the outputs `offset + gains * (units @ weights)`, with N(0, 1) on the weights.
+    """For the outputs `offset + gains * (design @ weights)`, with N(0, 1) on the weights.
 
     `counts` says how many times each row counts.
     """
     with host_float64():
         likelihood = in_double(likelihood)
         own = np.asarray(ravel_pytree(likelihood.init(y.shape[1]))[0], float)
-        weights, spread = np.zeros((units.shape[1], len(gains))), np.zeros_like(offset)
+        weights, spread = np.zeros((design.shape[1], len(gains))), np.zeros_like(offset)
 
         def terms(weights: np.ndarray, own: np.ndarray) -> Any:
-            outputs = offset + gains * (units @ weights)
+            outputs = offset + gains * (design @ weights)
             return jax.device_get(_expected_terms(likelihood, own, outputs, spread, y, counts))
 
         curvatures = terms(weights, own)[3]
         for round_ in range(_NUM_ROUNDS):
-            factors = [_factor(units, column) for column in (gains**2 * curvatures).T]
+            factors = [_factor(design, column) for column in (gains**2 * curvatures).T]
             if round_:
                 squares = [
-                    np.sum(solve_triangular(f, units.T, lower=True) ** 2, 0) for f in factors
+                    np.sum(solve_triangular(f, design.T, lower=True) ** 2, 0) for f in factors
                 ]
                 spread = gains * np.sqrt(np.transpose(squares))
-            weights, own = _climbed(terms, units, gains, factors, weights, own, free=round_ > 0)
+            weights, own = _climbed(terms, design, gains, factors, weights, own, free=round_ > 0)
             _, slopes, _, curvatures = terms(weights, own)
-    return Approximation(weights, gains * (units @ weights), slopes, curvatures)
+    return Approximation(weights, gains * (design @ weights), slopes, curvatures)
 
 
-def _factor(units: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
-    weighted = units * np.sqrt(curvatures)[:, None]
+def _factor(design: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+    weighted = design * np.sqrt(curvatures)[:, None]
     precision = weighted.T @ weighted
     return cholesky(precision + (1 + 1e-12 * np.trace(precision)) * np.eye(len(precision)), True)
 
 
 def _climbed(
     terms: Any,
-    units: np.ndarray,
+    design: np.ndarray,
     gains: np.ndarray,
     factors: list[np.ndarray],
     weights: np.ndarray,
@@ -82,7 +82,7 @@ def _climbed(
     free: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """L-BFGS, whitened by the precision's factors. Unless `free`, `own` is held."""
-    own_step = free / np.sqrt(len(units))
+    own_step = free / np.sqrt(len(design))
 
     def solved(columns: np.ndarray, trans: str) -> np.ndarray:
         pairs = zip(factors, columns.T, strict=True)
@@ -97,7 +97,7 @@ def _climbed(
     def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
         weights, own = moved(step)
         value, slopes, own_slopes, _ = terms(weights, own)
-        gradient = solved(weights - gains * (units.T @ slopes), "N").ravel()
+        gradient = solved(weights - gains * (design.T @ slopes), "N").ravel()
         gradient = np.concatenate([gradient, -own_step * own_slopes])
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return 1e100, np.zeros_like(step)

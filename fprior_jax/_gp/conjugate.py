@@ -15,7 +15,7 @@ _informed = jax.jit(lambda basis, x, shocks: basis.informed(x, shocks))
 
 
 def informed_pieces(basis: Basis, x: np.ndarray, shocks: Any = None) -> Iterator[tuple[Any, ...]]:
-    """For runs of rows in turn: their slice, mean, units and residual variance, in float64."""
+    """For runs of rows in turn: their slice, mean, basis and residual variance, in float64."""
     num_pieces = -(-len(x) * basis.sizes[0] // PIECE)
     size = padded_size(-(-len(x) // num_pieces))
     for start in range(0, len(x), size):
@@ -33,12 +33,12 @@ def informed_pieces(basis: Basis, x: np.ndarray, shocks: Any = None) -> Iterator
 class Regression(NamedTuple):
     """The data's sums, along the axes in which the weights are independent."""
 
-    rotation: np.ndarray  # (units, units)
-    sizes: np.ndarray  # each rotated unit's sum of squares
-    products: np.ndarray  # of each with y, (units, outputs)
+    rotation: np.ndarray  # (functions, functions)
+    sizes: np.ndarray  # each rotated function's sum of squares
+    products: np.ndarray  # of each with y, (functions, outputs)
     squares: np.ndarray  # of y, (outputs,)
     num_rows: float  # each counted by its weight
-    carried: np.ndarray  # the mean variance of each unit before the rotation, then the residual's
+    carried: np.ndarray  # the mean variance of each before the rotation, then the residual's
 
     @classmethod
     def of(
@@ -50,24 +50,24 @@ class Regression(NamedTuple):
         noise_variance: float,
         shocks: Any = None,
     ) -> "Regression":
-        """What the units miss at a row counts as more noise there (Snelson and Ghahramani 2006)."""
+        """What the basis misses at a row counts as more noise (Snelson and Ghahramani 2006)."""
         count = basis.sizes[0]
         gram, products = np.zeros((count, count)), np.zeros((count, y.shape[1]))
         squares, carried = np.zeros(y.shape[1]), np.zeros(count + 1)
-        for rows, mean, units, lacking in informed_pieces(basis, x, shocks):
+        for rows, mean, design, lacking in informed_pieces(basis, x, shocks):
             lacking = np.maximum(lacking, 0)
-            carried += np.append(np.einsum("ij,ij->j", units, units), lacking.sum()) / len(x)
+            carried += np.append(np.einsum("ij,ij->j", design, design), lacking.sum()) / len(x)
             trust = (1 / weights[rows, None] + lacking[:, None] / noise_variance) ** -0.5
-            units, residuals = trust * units, trust * (y[rows] - mean)
-            gram += units.T @ units
-            products += units.T @ residuals
+            design, residuals = trust * design, trust * (y[rows] - mean)
+            gram += design.T @ design
+            products += design.T @ residuals
             squares += np.sum(residuals**2, axis=0)
         sizes, rotation = np.linalg.eigh(gram)
         sums = rotation.T @ products, squares, weights.sum()
         return cls(rotation, np.maximum(sizes, 0), *sums, carried)
 
     def moments(self, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of the rotated weights, (..., units, outputs), under noise (..., outputs)."""
+        """Of the rotated weights, (..., functions, outputs), under noise (..., outputs)."""
         variance = noise[..., None, :] ** 2
         total = self.sizes[:, None] + variance
         return self.products / total, variance / total

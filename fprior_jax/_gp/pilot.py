@@ -147,9 +147,11 @@ def _approximate_pilot(basis: KernelBasis, likelihood: Likelihood, rows: Rows) -
         with host_float64():
             mean, covariance = np.asarray(bare.informed(rows.x)[0]), bare.remaining(rows.x)[0]
         variances, patterns = np.linalg.eigh(np.nan_to_num(np.asarray(covariance)))
-        units = patterns * np.sqrt(np.maximum(variances, 0))
+        design = patterns * np.sqrt(np.maximum(variances, 0))
         offset = rows.offset + np.pad(mean, ((0, 0), (0, len(basis.gains) - count)))
-        near = approximate(likelihood, units, np.asarray(basis.gains), offset, rows.y, rows.weights)
+        near = approximate(
+            likelihood, design, np.asarray(basis.gains), offset, rows.y, rows.weights
+        )
         curvatures = np.maximum(near.curvatures[:, :count], 1e-300)
         if basis.spreads is not None:
             observed = mean + near.outputs[:, :count] + near.slopes[:, :count] / curvatures

@@ -19,7 +19,7 @@ class Drawn(NamedTuple):
     rotation: np.ndarray
     weights: np.ndarray
     likelihood_params: dict[str, np.ndarray]
-    precisions: np.ndarray  # of the weights, (units, outputs)
+    precisions: np.ndarray  # of the weights, (functions, outputs)
     carried: np.ndarray  # the mean variance at the data of each unit, and then of the residual
     shocks: np.ndarray | None  # (kernels, size)
     law: Any = None

@@ -132,7 +132,7 @@ class Likelihood(Component):
     def _support(self, *nums_targets: int) -> Support | None:
         """That of its distribution, for the first number of targets that it takes, if any.
 
-        An end that depends on the parameters or the outputs is NaN, as are those of listed outcomes.
+        An end that depends on the parameters or the outputs is NaN, as it is for outcomes.
         """
         found = []
 

@@ -181,7 +181,7 @@ def test_what_too_few_inducing_points_miss_counts_as_noise():
     cross = kernel(TIMES[:, None], points)
     carried = cross @ np.linalg.solve(kernel(points), cross.T)
     expected = carried @ np.linalg.solve(carried + np.diag(1.01 - np.diag(carried)), LEVELS)
-    posterior = fp.last_layer_posterior(KEY, basis.network((1,)), NOISE, TIMES, LEVELS)
+    posterior = fp.last_layer_posterior(KEY, basis, NOISE, TIMES, LEVELS)
     np.testing.assert_allclose(posterior.predict(TIMES).mean(), expected, atol=1e-4)
 
 
