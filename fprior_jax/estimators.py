@@ -10,9 +10,8 @@ import numpy as np
 from fprior_jax import model
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import frames
-from fprior_jax._data.columns import column_names, in_order
 from fprior_jax._run.process import check_not_forked
-from fprior_jax.storage import packed, unpacked
+from fprior_jax.storage import packed, unpacked_estimator
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -56,8 +55,7 @@ class _Estimator(BaseEstimator):
         return {"packed": packed(dict(vars(self)))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # The first release pickled the attributes as they were.
-        super().__setstate__(unpacked(*state["packed"]) if "packed" in state else state)
+        super().__setstate__(unpacked_estimator(state))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -66,10 +64,7 @@ class _Estimator(BaseEstimator):
 
     def _summaries(self, X: ArrayLike, *names: str) -> list[np.ndarray]:
         check_is_fitted(self, "model_")
-        if not frames.is_table(X):
-            x = _validated(self, X, reset=False)
-        else:  # a model from a version 1 pickle does not know the names
-            x = X if self.model_.scaler.columns else in_order("X", X, self._columns)
+        x = X if frames.is_table(X) else _validated(self, X, reset=False)
         # In float64, so that a row's result does not depend on the rows that come with it. A
         # user's own network may not allow that.
         with jax.enable_x64() if self.network is None else contextlib.nullcontext():
@@ -79,8 +74,6 @@ class _Estimator(BaseEstimator):
 
 def _validated(estimator: _Estimator, X: ArrayLike, reset: bool = True) -> Any:
     """A table as it is, or else an array that may hold text and gaps."""
-    if reset:
-        estimator._columns = column_names("X", X)
     if frames.is_table(X) and hasattr(X, "columns"):
         return validate_data(estimator, X, skip_check_array=True)
     X = np.array(X, object) if isinstance(X, list) and np.array(X).dtype.kind == "U" else X

@@ -52,7 +52,8 @@ def laplace_posterior(
 
     Its precision is the prior's plus `J' F J`, with the Jacobian J of the outputs and the
     likelihood's Fisher information F. Only products with J are formed. The likelihood's own
-    parameters, such as the noise, are held at their mode.
+    parameters, such as the noise, are held at their mode: given `init`, or else with the weights
+    integrated out.
 
     Args:
         key, network, likelihood, x, y, mask, sample_weight, exposure: As for `sample_posterior`.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from fprior_jax._core.numerics import cholesky, matmul
@@ -18,6 +19,7 @@ from fprior_jax.sampling import Problem
 
 _SCALES = np.geomspace(1e-4, 1e6, 461)
 _REDUCTIONS, _NUM_PROBES = 1.4 ** -np.arange(12.0), 4
+_NUM_AVERAGED, _MAX_UPDATES, _TOLERANCE = 16, 30, 0.01  # of the search for the noise
 
 
 class Plan(NamedTuple):
@@ -38,12 +40,32 @@ class Drawn(NamedTuple):
 
 @partial(jax.jit, static_argnums=3)
 def drawn(key: Key, problem: Problem, position: PyTree, plan: Plan) -> Drawn:
+    if plan.is_trained or not position["likelihood"]:
+        return _drawn(key, problem, position, plan)[0]
+
+    # At the joint mode the weights have fitted some of the noise, which is then too small.
+    # Expectation maximisation takes it to its mode with the weights integrated out.
+    def update(carry: PyTree) -> PyTree:
+        count, _, own = carry
+        return count + 1, *_drawn(key, problem, position | {"likelihood": own}, plan)
+
+    def is_moving(carry: PyTree) -> Array:
+        count, found, own = carry
+        change = optax.tree.norm(optax.tree.sub(own, found.own), ord="inf")
+        return (count == 0) | ((count < _MAX_UPDATES) & (change > _TOLERANCE))
+
+    blank = optax.tree.zeros_like(jax.eval_shape(update, (0, None, position["likelihood"]))[1])
+    return jax.lax.while_loop(is_moving, update, (0, blank, position["likelihood"]))[1]
+
+
+def _drawn(key: Key, problem: Problem, position: PyTree, plan: Plan) -> tuple[Drawn, Params]:
+    """The draws, and the likelihood's own parameters that best suit them."""
     keys, prior = jax.random.split(key, 5), problem.prior
     linear = Linear(problem, scales_of(keys[0], prior))
     centre = linear.vector(position["network"])
     outputs = linear.all_outputs(centre)
-    own = linear.best_own(outputs) if plan.is_trained else position["likelihood"]
-    roots, count = linear.roots(keys[1], own, outputs), max(plan.num_draws, _NUM_PROBES)
+    own = linear.best_own(outputs[None]) if plan.is_trained else position["likelihood"]
+    roots, count = linear.roots(keys[1], own, outputs), max(plan.num_draws, _NUM_AVERAGED)
     terms = linear.terms(roots, plan.rank)
     found = curvature(keys[2], terms, centre, plan.rank, count, plan.is_whole)
     shocks, spectrum = jax.random.normal(keys[3], (plan.rank, count)), _spectrum(found)
@@ -70,7 +92,12 @@ def drawn(key: Key, problem: Problem, position: PyTree, plan: Plan) -> Drawn:
         mean = centre + _newton_step(linear, found, centre, own, scale, plan.is_whole)
     rescaled = problem.network.layout.rescaled
     draws = jax.vmap(lambda step: rescaled(linear.units(mean + step)))(steps)
-    return Drawn(rescaled(position["network"]), draws, own, scale, scale**2 * spectrum[0])
+    result = Drawn(rescaled(position["network"]), draws, own, scale, scale**2 * spectrum[0])
+    if plan.is_trained or not own:
+        return result, own
+    steps = mean - centre + _steps(found, scale, shocks[:, :_NUM_AVERAGED])
+    changes = jax.lax.map(lambda step: jax.jvp(linear.all_outputs, (centre,), (step,))[1], steps)
+    return result, linear.best_own(outputs + changes)
 
 
 def _spectrum(found: Curvature) -> Array:

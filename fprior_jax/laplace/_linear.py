@@ -50,15 +50,20 @@ class Linear(Component):
         return jnp.sum(jnp.where(counts > 0, counts * terms, 0))
 
     def best_own(self, outputs: Array) -> Params:
-        """The likelihood's own parameters, such as the noise, at their mode given the outputs."""
+        """The likelihood's own parameters, such as the noise, that best suit some outputs.
+
+        Those are (draws, rows, outputs), and the log likelihood is averaged over the draws.
+        """
         likelihood = self.problem.likelihood
         if not (own := likelihood.init(self.problem.y.shape[1])):
             return own
         optimizer = optax.adam(optax.cosine_decay_schedule(0.3, _OWN_STEPS), b2=0.9)
 
+        def loss(own: Params) -> Array:
+            return -jax.vmap(self.fit, (None, 0))(own, outputs).mean() - likelihood.log_prior(own)
+
         def step(_: Array, carry: PyTree) -> PyTree:
-            slope = jax.grad(lambda own: -self.fit(own, outputs) - likelihood.log_prior(own))
-            updates, state = optimizer.update(slope(carry[0]), carry[1])
+            updates, state = optimizer.update(jax.grad(loss)(carry[0]), carry[1])
             return optax.apply_updates(carry[0], updates), state
 
         return jax.lax.fori_loop(0, _OWN_STEPS, step, (own, optimizer.init(own)))[0]

@@ -4,13 +4,16 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from fprior_jax import measurement
+import numpy as np
+
 from fprior_jax._core import checks
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import PyTree
 from fprior_jax.kernels import Kernel
 from fprior_jax.likelihoods import Likelihood
-from fprior_jax.networks import Network, checked_network
+from fprior_jax.model._matching import as_points
+from fprior_jax.networks import Framed, Network, checked_network
+from fprior_jax.networks.basis import Basis
 from fprior_jax.sampling import SamplingState
 from fprior_jax.targets import Belief
 
@@ -85,13 +88,22 @@ class Arguments:
         if self.target is not None and self.match:
             belief = Belief.of(self.target)
             return belief is not None and getattr(belief.process, "standardized", False)
-        return self.source is None or not self.source.scaler.raw
+        if self.source is not None:
+            return not self.source.scaler.raw
+        return self.match or not self._prior_has_units()
+
+    def _prior_has_units(self) -> bool:
+        """Whether it was made for a target, and its frame would go wrong on standardised data."""
+        frame = getattr(self.prior, "_frame", None)
+        if not isinstance(frame, Framed):
+            return frame is not None or bool(self.network and self.network.find(Basis))
+        is_additive = self.task != "classification" and getattr(self.likelihood, "rescale_y", True)
+        return bool(is_additive or np.any(frame.origin) or np.any(frame.x_scale != 1))
 
     def passed(self) -> dict[str, Any]:
         """Those that differ from `fit`'s signature, by name."""
         named = {k: v for k, v in vars(self).items() if k != "sampling" and v is not None}
-        if hasattr(self.points, "shape"):
-            named["points"] = measurement.fixed(self.points)
+        named |= {} if self.points is None else {"points": as_points(self.points)}
         unset = {k: getattr(Arguments, k) for k in named}
         changed = {k: v for k, v in named.items() if unset[k] is None or v != unset[k]}
         return changed | {k: "None" if v is None else v for k, v in self.sampling.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fprior_jax import distances, measurement, networks, targets
+from fprior_jax import distances, networks, targets
 from fprior_jax._core.errors import warn_unused
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import ArrayLike
@@ -16,7 +16,7 @@ from fprior_jax.model._arguments import RUNNING_OPTIONS, Arguments
 from fprior_jax.model._calibration import Calibration
 from fprior_jax.model._case import Case
 from fprior_jax.model._frames import in_data_frame, linked
-from fprior_jax.model._matching import Matching, Scales, Shaping, needed_outputs
+from fprior_jax.model._matching import Matching, Scales, Shaping, as_points, needed_outputs
 from fprior_jax.model._observation import default_likelihood
 from fprior_jax.model._reading import default_scaler, read
 from fprior_jax.model._recipe import Recipe
@@ -172,12 +172,6 @@ def _default_network(case: Case, num_outputs: int) -> Network:
     )
 
 
-def _points(case: Case) -> Any:
-    if hasattr(points := case.given.points, "shape"):
-        return measurement.fixed(points)
-    return None if points is None else adopt("points", points, "sample")
-
-
 def _stated_target(case: Case) -> Any:
     target = adopt("target", case.given.target, "sample")
     is_raw = isinstance(target, HierarchicalGP) and not case.given.standardizes
@@ -190,7 +184,8 @@ def _shaping(case: Case) -> Shaping:
     if isinstance(given.target, targets.Examples):
         warn_unused(["points"] * (given.points is not None), "stored curves have their own grid")
     return Shaping(
-        case.belief if given.target is None else _stated_target(case), points=_points(case)
+        case.belief if given.target is None else _stated_target(case),
+        points=as_points(given.points),
     )
 
 
@@ -199,7 +194,7 @@ def _matching(case: Case, pads_rows: bool) -> Matching:
     return Matching(
         _vague_target(case) if given.target is None else _stated_target(case),
         distances.Energy() if given.distance is None else given.distance,
-        points=_points(case),
+        points=as_points(given.points),
         num_points=regime.num_points,
         uniform_share=regime.uniform_share,
         pads_rows=pads_rows,

@@ -20,7 +20,7 @@ from fprior_jax.matching.framing import (
 from fprior_jax.networks import Framed, MonotoneMLP, Network
 from fprior_jax.networks.basis import Basis
 from fprior_jax.networks.trend import Formula, KnownValues
-from fprior_jax.tables import Rows
+from fprior_jax.tables import Rows, Scaler
 
 
 def linked(likelihood: Likelihood, rows: Rows) -> np.ndarray | None:
@@ -32,6 +32,14 @@ def linked(likelihood: Likelihood, rows: Rows) -> np.ndarray | None:
 def target_shift(rows: Rows) -> Any:
     """What was taken from y that a target knows nothing of."""
     return rows.scaler.y_shift if rows.scaler.raw else 0.0
+
+
+def offset_apart(scaler: Scaler, y: np.ndarray) -> Scaler:
+    """With y's mean as its shift, if float32 would blur y under the shift that it has."""
+    left = filled(y) - scaler.y_shift
+    if np.any(np.abs(left.mean(axis=0)) > 1e3 * left.std(axis=0)) and np.any(np.ptp(left, axis=0)):
+        return scaler.replace(y_shift=np.atleast_1d(np.nanmean(y, axis=0)), rescales_y=True)
+    return scaler
 
 
 def unframed(network: Network) -> Network:

@@ -20,7 +20,7 @@ from fprior_jax.distances import Energy
 from fprior_jax.likelihoods import Bernoulli, ClassLikelihood, Likelihood
 from fprior_jax.matching import Fidelity, Matcher, match_prior
 from fprior_jax.matching.framing import StandardPoints
-from fprior_jax.model._frames import in_target_frame, target_shift
+from fprior_jax.model._frames import in_data_frame, in_target_frame, target_shift
 from fprior_jax.networks import Framed, Network, unconstrained
 from fprior_jax.networks.basis import MAX_SIZE, kernel_basis, sample_basis, with_inducing_points
 from fprior_jax.tables import Rows, Scaler
@@ -63,7 +63,7 @@ class Matching(Component):
     """Tune the recipe's prior by `match_prior`, at points around the rows.
 
     A stated target gives the network a frame with its mean and its size. A vague one is matched
-    inside any frame that the network has.
+    inside a frame with those of the rows, unless they are of unit size or the network has one.
 
     Args:
         target: The prior over functions.
@@ -71,7 +71,7 @@ class Matching(Component):
         points: The measurement points. By default each step draws `num_points`, of which
             `uniform_share` are uniform and the others rows of x.
         num_steps: Updates of the prior. With 0 it stays as it is, in the target's frame.
-        frame: False gives a stated target no frame.
+        frame: False adds no frame.
         pads_rows: Whether to repeat rows up to one of a few sizes, which share their programs.
     """
 
@@ -99,7 +99,9 @@ class Matching(Component):
         if network is None:
             raise ValueError("Matching needs a network, but the recipe has none. Give it one.")
         target = adopt("target", self.target, "sample")
-        if self.frame and not is_vague(target):
+        if self.frame and is_vague(target):
+            network = in_data_frame(network, prior, likelihood, rows)
+        elif self.frame:
             network = in_target_frame(network, prior, target, rows)
         prior = priors.gaussian(network) if prior is None else prior
         prior = prior.replace(_frame=None) if isinstance(prior, priors.Prior) else prior
@@ -123,12 +125,7 @@ class Matching(Component):
 
     def _points(self, network: Network, x: np.ndarray) -> Any:
         if self.points is not None:
-            is_array = hasattr(self.points, "shape")
-            return (
-                measurement.fixed(self.points)
-                if is_array
-                else adopt("points", self.points, "sample")
-            )
+            return as_points(self.points)
         origin = np.zeros(()) if network._origin is None else network._origin.reshape(x.shape[1:])
         x, size = (padded(x) if self.pads_rows else x) - origin, int(self.num_points)
         points = measurement.around_data(x, size=size, uniform_share=self.uniform_share)
@@ -205,6 +202,13 @@ class Shaping(Component):
         )
 
 
+def as_points(points: Any) -> Any:
+    """An array as fixed points, and anything else as the sampler of points that it must be."""
+    if hasattr(points, "shape"):
+        return measurement.fixed(points)
+    return None if points is None else adopt("points", points, "sample")
+
+
 def needed_outputs(likelihood: Likelihood, rows: Rows) -> int:
     """How many a network must have."""
     if (classes := rows.scaler.classes) is None or not isinstance(likelihood, ClassLikelihood):
@@ -237,14 +241,15 @@ class Scales(Component):
         widths = {
             leaf.path: leaf.shape[:1] for leaf in network.layout.sampled if leaf.path in scales
         }
-        if FIRST_WEIGHTS not in widths or np.shape(self.input_factors) not in (
-            (),
-            widths[FIRST_WEIGHTS],
-        ):
+        if FIRST_WEIGHTS not in widths:
             raise ValueError(
-                f"scales needs a prior with scales, and a layer {FIRST_WEIGHTS!r} with a row for "
-                f"each of its {np.size(self.input_factors)} input_factors. Set the recipe's scales "
-                "to None, or to Scales()."
+                f"scales needs a prior with scales, and a network with a layer {FIRST_WEIGHTS!r}. "
+                "Set the recipe's scales to None."
+            )
+        if np.shape(self.input_factors) not in ((), widths[FIRST_WEIGHTS]):
+            raise ValueError(
+                f"scales has {np.size(self.input_factors)} input_factors, but the network has "
+                f"{widths[FIRST_WEIGHTS][0]} inputs. Set the recipe's scales to Scales()."
             )
         scales[FIRST_WEIGHTS] = np.squeeze(scales[FIRST_WEIGHTS]) * self.input_factors
         shapes = dict.fromkeys(scales, self.other_shape) | {FIRST_WEIGHTS: self.shape}

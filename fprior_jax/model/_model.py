@@ -22,7 +22,7 @@ from fprior_jax.model._explanations import Dependence, Importance
 from fprior_jax.model._matching import Matched
 from fprior_jax.model._novelty import Novelty
 from fprior_jax.model._recipe import Recipe
-from fprior_jax.model._refit import refitted
+from fprior_jax.model._refit import new_rows, refitted
 from fprior_jax.networks import Network
 from fprior_jax.posterior import Posterior
 from fprior_jax.prediction import Conformal
@@ -85,15 +85,9 @@ class Model(Component):
             warn(problem)
         history = jax.device_put((posterior.report or {}).get("history", matched.history))
         if recipe is not None:
+            given = {*recipe.given} - {"mask", "sample_weight", "exposure"} | {*rows._data.by_row}
             recipe = recipe.replace(
-                scaler=rows.scaler,
-                given=tuple(
-                    sorted(
-                        {*recipe.given} - {"mask", "sample_weight", "exposure"}
-                        | {*rows._data.by_row}
-                    )
-                ),
-                num_rows=len(rows),
+                scaler=rows.scaler, given=tuple(sorted(given)), num_rows=len(rows)
             )
         checked = rows.x[checked_rows(held)]
         model = cls(matched.prior, posterior, rows.scaler, history, diagnostics, checked, recipe)
@@ -185,16 +179,8 @@ class Model(Component):
         check_not_forked()
         if inside_transformation(checks.key(key), self, x, y):
             raise TypeError("refit is host code. Under jit or vmap, give sample_posterior a state.")
-        if self.recipe is None or isinstance(self.recipe.solver, PriorOnly):
-            raise ValueError(
-                "The model has no chains to continue under a recipe: it has no recipe, or was "
-                "fitted with prior_only=True. Call fit."
-            )
         by_row = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
-        for name, values in by_row.items():
-            if name in self.recipe.given and values is None:
-                raise ValueError(f"The model was fitted with {name}. Pass it again, for every row.")
-        rows, effort = self.recipe.encode(x, y, **by_row), float(checks.positive("effort", effort))
+        rows, effort = new_rows(self, x, y, by_row), float(checks.positive("effort", effort))
         recipe, matched, posterior = refitted(self, key, rows, effort, progress)
         return Model.of(rows, matched, posterior, recipe=recipe)
 

@@ -11,10 +11,11 @@ from fprior_jax._core.records import RECORDS
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import frames
 from fprior_jax._data.columns import check_places, column_names
-from fprior_jax._data.dataset import Dataset, filled
+from fprior_jax._data.dataset import Dataset
 from fprior_jax.likelihoods import ClassLikelihood, Likelihood
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._case import Case
+from fprior_jax.model._frames import offset_apart
 from fprior_jax.networks import MLP, Cosines, Network
 from fprior_jax.tables import Reading, Scaler
 from fprior_jax.targets import Belief, check_columns
@@ -103,19 +104,15 @@ def default_scaler(case: Case, network: Network | None) -> Scaler:
     scaler, earlier = scaler.replace(raw=True), getattr(given.source, "scaler", scaler)
     if earlier.raw and earlier.rescales_y and not given.match:  # the prior's mean lacks this shift
         return scaler.replace(y_shift=earlier.y_shift, rescales_y=True)
-    if not _float32_blurs_y(case):
-        return scaler
-    return scaler.replace(y_shift=np.atleast_1d(np.nanmean(case.data.y, axis=0)), rescales_y=True)
+    return offset_apart(scaler, case.data.y) if _may_shift_y(case) else scaler
 
 
-def _float32_blurs_y(case: Case) -> bool:
-    """Whether y has so large an offset that it must be taken out, and out of the target too."""
-    given, y = case.given, filled(case.data.y)
+def _may_shift_y(case: Case) -> bool:
+    """Whether an offset can be taken out of y, and out of the target too."""
+    given = case.given
     is_additive = not case.has_labels and (given.likelihood or likelihoods.Gaussian()).rescale_y
-    is_additive = is_additive and not case.findings.keeps_units
     follows = given.match and (given.target is None or Belief.of(given.target) is not None)
-    blurs = np.any(np.abs(y.mean(axis=0)) > 1e3 * y.std(axis=0)) and np.any(np.ptp(y, axis=0))
-    return bool(is_additive and follows and blurs)
+    return bool(is_additive and not case.findings.keeps_units and follows)
 
 
 def _may_rescale_y(likelihood: Likelihood | None) -> bool:

@@ -1,6 +1,6 @@
 """Every choice that `fit` makes, as parts that run."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from fprior_jax._far.reversion import Reversion
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.model import _summary
 from fprior_jax.model._calibration import Calibration, check_can_calibrate
-from fprior_jax.model._frames import unframed
-from fprior_jax.model._improbable import warn_if_improbable
+from fprior_jax.model._frames import offset_apart, unframed
+from fprior_jax.model._improbable import warn_if_improbable, warn_if_prior_improbable
 from fprior_jax.model._matching import Matched, Scales, Source, needed_outputs
 from fprior_jax.networks import Network, checked_network, unconstrained
 from fprior_jax.networks.basis import Basis
@@ -24,7 +24,7 @@ from fprior_jax.posterior import Posterior
 from fprior_jax.priors import as_given, prior_for
 from fprior_jax.sampling import Problem
 from fprior_jax.tables import Reading, Rows, Scaler
-from fprior_jax.targets import is_vague
+from fprior_jax.targets import Belief, is_vague
 
 _STATED = {"network", "prior", "target"}
 
@@ -68,6 +68,17 @@ class Recipe(Component):
         """What the network is matched to or shaped by, if anything."""
         return getattr(self.matching, "target", None)
 
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some parts changed. `target` changes that of `matching`."""
+        if "target" in changes:
+            if not hasattr(matching := changes.get("matching", self.matching), "replace"):
+                raise ValueError(
+                    "target belongs to the recipe's matching, which it lacks or cannot change. "
+                    "Replace that, as in matching=fp.model.Matching(target)."
+                )
+            changes["matching"] = matching.replace(target=changes.pop("target"))
+        return super().replace(**changes)
+
     def encode(
         self,
         x: ArrayLike,
@@ -86,7 +97,13 @@ class Recipe(Component):
             like=self.scaler,
         )
         data = reading.read(x, y, mask=mask, sample_weight=sample_weight, exposure=exposure)
-        return Rows(data, self.scaler.replace(encoder=data.encoder))
+        scaler = self.scaler.replace(encoder=data.encoder)
+        if not scaler.raw or self.target is None or is_vague(self.target):
+            return Rows(data, scaler)
+        # A raw scaler's shift only saves y's digits, so it follows the rows and the parts.
+        if getattr(self.likelihood, "rescale_y", False) and Belief.of(self.target) is not None:
+            return Rows(data, offset_apart(scaler, data.y))
+        return Rows(data, scaler.replace(y_shift=np.zeros_like(scaler.y_shift), rescales_y=False))
 
     def held_out(self, rows: Rows) -> np.ndarray:
         """The mask of those that are kept for calibration."""
@@ -98,6 +115,7 @@ class Recipe(Component):
         """The network and the prior to solve with, from `matching` and then `scales`."""
         if self.matching is None:
             matched = Matched(*self._unmatched())
+            warn_if_prior_improbable(matched.network, matched.prior, self.likelihood, rows)
         else:
             if not is_vague(self.target) and hasattr(self.target, "sample"):
                 warn_if_improbable(self.target, self.likelihood, rows)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from fprior_jax._core import checks
-from fprior_jax._core.types import Key
+from fprior_jax._core.types import ArrayLike, Key
 from fprior_jax._run.parallel import default_mesh
 from fprior_jax.model._diagnostics import checked_rows
 from fprior_jax.model._matching import Matched, Shaping, needed_outputs
@@ -15,18 +15,32 @@ from fprior_jax.model._solving import UNSHUFFLED_DECAY
 from fprior_jax.networks import Linearised
 from fprior_jax.posterior import Posterior
 from fprior_jax.samplers import SGHMC
-from fprior_jax.solvers import Chains
+from fprior_jax.solvers import Chains, PriorOnly
 from fprior_jax.storage import check_complete
 from fprior_jax.tables import Rows
 
 _NUM_COMPARED = 16  # inputs, by which a row is known again
 
 
+def new_rows(model: Any, x: ArrayLike, y: ArrayLike, by_row: dict[str, Any]) -> Rows:
+    """In the model's own units, in which its chains stand."""
+    if model.recipe is None or isinstance(model.recipe.solver, PriorOnly):
+        raise ValueError(
+            "The model has no chains to continue under a recipe: it has no recipe, or was "
+            "fitted with prior_only=True. Call fit."
+        )
+    for name, values in by_row.items():
+        if name in model.recipe.given and values is None:
+            raise ValueError(f"The model was fitted with {name}. Pass it again, for every row.")
+    rows = model.recipe.replace(matching=None).encode(x, y, **by_row)
+    _check_rows(model, rows)
+    return rows
+
+
 def refitted(
     model: Any, key: Key, rows: Rows, effort: float, progress: bool
 ) -> tuple[Recipe, Matched, Posterior]:
     """The model's recipe for these rows, and what it gives when it goes on from the model."""
-    _check_rows(model, rows)
     recipe = model.recipe.replace(solver=_for_weights(model.recipe, rows))
     _check_shape(recipe, rows)
     if isinstance(recipe.matching, Shaping):  # its basis must follow the rows
@@ -35,7 +49,8 @@ def refitted(
         matched = recipe.match(key, rows)
     else:
         network = model.network.network if isinstance(model.network, Linearised) else model.network
-        reversion = getattr(getattr(model.prior, "_source", None), "reversion", None)
+        source = getattr(model.prior, "_source", None) if recipe.return_to_prior else None
+        reversion = getattr(source, "reversion", None)
         matched = Matched(
             network, model.prior, model.history, model.diagnostics.fidelity, reversion
         )

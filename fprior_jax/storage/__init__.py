@@ -10,6 +10,6 @@ from fprior_jax.storage._encoding import class_name as class_name
 from fprior_jax.storage._files import load, save
 from fprior_jax.storage._pickling import packed as packed
 from fprior_jax.storage._pickling import register_pickling as register_pickling
-from fprior_jax.storage._pickling import unpacked as unpacked
+from fprior_jax.storage._pickling import unpacked_estimator as unpacked_estimator
 
 __all__ = ["FileError", "load", "save"]

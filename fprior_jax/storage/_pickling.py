@@ -21,6 +21,7 @@ from fprior_jax.storage import _archive
 from fprior_jax.storage._decoding import Decoder
 from fprior_jax.storage._encoding import Encoder
 from fprior_jax.storage._migrations import migrated_record
+from fprior_jax.storage._predictions import prediction_fields
 from fprior_jax.storage._upgrades import upgraded
 from fprior_jax.targets import Sampled
 
@@ -32,14 +33,19 @@ _MODULES = {
     "_health": "model._diagnostics",
     "_problem": "sampling._problem",
     "_scaler": "_data.scaler",
+    "model._away": "model._novelty",
+    "prediction._law": "storage._predictions",
+    "prediction._support": "storage._predictions",
 }
 _CLASSES = {
     "_health.FitWarning": "_core.errors.FitWarning",
     "likelihoods._base.DensityPrediction": "prediction.DensityPrediction",
     "matching._Best": "matching._matcher._Best",
     "measurement._Cube": "measurement.Cube",
+    "measurement._Shifted": "measurement.Shifted",
     "posterior.FitWarning": "_core.errors.FitWarning",
     "prediction._conformal.Stretch": "storage._upgrades.Stretch",
+    "prediction._ordinal.Latent": "storage._predictions.Latent",
     "priors._scaled._FlatPrior": "priors.FlatPrior",
     "targets._Sampled": "targets.Sampled",
     "targets._sampled._Sampled": "targets.Sampled",
@@ -83,8 +89,19 @@ def unpacked(data: bytes, carried: list[Any]) -> Any:
         return Decoder(source, arrays, header["version"], carried=carried).decode(header["object"])
 
 
-def _restore_version_1(component: Component, state: dict[str, Any]) -> None:
-    """The first release pickled a component's fields as they were. A user's subclass still does."""
+def unpacked_estimator(state: dict[str, Any]) -> dict[str, Any]:
+    """Its attributes. Version 1 did not pack them, and kept the columns' names beside the model."""
+    state = dict(unpacked(*state["packed"]) if "packed" in state else state)
+    columns, model = state.pop("_columns", ()), state.get("model_")
+    if columns and model is not None and not model.scaler.columns:
+        state["model_"] = model.replace(scaler=model.scaler.replace(columns=columns))
+    return state
+
+
+def _restore_fields(component: Component, state: dict[str, Any]) -> None:
+    """Fields pickled as they were: version 1 did so always, later ones where no file holds them."""
+    if isinstance(component, Prediction):
+        state = prediction_fields(state)
     if type(component) is Network:
         object.__setattr__(component, "__class__", Bare)
         state = {_BARE_FIELDS.get(name, name): value for name, value in state.items()}
@@ -103,9 +120,9 @@ def register_pickling() -> None:
     for kind in (*RECORDS, Bare):
         if issubclass(kind, Component):
             copyreg.pickle(kind, lambda value: (unpacked, packed(value)))
-            kind.__setstate__ = _restore_version_1
-    for kind in (Network, Prior, Sampled, Prediction):
-        kind.__setstate__ = _restore_version_1
+            kind.__setstate__ = _restore_fields
+    for kind in (Network, Prior, Sampled, Prediction, _module("matching").Matcher):
+        kind.__setstate__ = _restore_fields
     for old, new in _MODULES.items():
         sys.modules[f"fprior_jax.{old}"] = _module(new)
     for old, new in _CLASSES.items():

@@ -15,7 +15,7 @@ from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import Array
 from fprior_jax.networks import Framed, unconstrained
 from fprior_jax.storage._migrations import Fields
-from fprior_jax.targets import HierarchicalGP
+from fprior_jax.targets import HierarchicalGP, is_vague
 
 
 @saved()
@@ -100,7 +100,8 @@ def recipe_fields(old: Fields) -> Fields:
         built("Shaping", target=target, points=old["points"], max_size=None) if is_shaped else None
     )
     if old["matching_steps"]:
-        steps = {"target": target, "num_steps": old["matching_steps"], "frame": True}
+        has_frame = not ("target" in given and is_vague(target))
+        steps = {"target": target, "num_steps": old["matching_steps"], "frame": has_frame}
         matching = built("Matching", **old | steps)
     calibration = None
     if old["num_held_out"]:

@@ -160,6 +160,35 @@ def pickled(path):
     path.write_bytes(pickle.dumps({"model": model, "mean": model.predict(X[:5]).mean()}))
 
 
+def unsaved(path):
+    """What no file holds but a pickle may: predictions, with their summaries, and other objects."""
+    shapes, x = fp.likelihoods, X[:20]
+    two = np.c_[Y[:20].clip(0), Y[:20] + 2]
+    tied = shapes.Bounded(shapes.Correlated(shapes.Mixture(2)), low=[0, -np.inf], knee=[1.0, 0.0])
+    calls = {
+        "tied": (two, tied),
+        "mixture": (Y[:20], shapes.Mixture(2, df=5.0)),
+        "bounded": (two[:, 0], shapes.Bounded(shapes.Gaussian(), low=0.0)),
+        "ordinal": (Y[:20].round().clip(-1, 1), shapes.Ordinal([-1, 0, 1])),
+        "counts": (samples.COUNTS, shapes.NegativeBinomial()),
+        "student": (Y[:20], shapes.StudentT()),
+    }
+    predictions = {}
+    for name, (y, likelihood) in calls.items():
+        options = {"likelihood": likelihood, "hidden": (2,), "match": False, **BRIEF}
+        model = fp.fit(KEY, x[: len(y)], y, **options)
+        predictions[name] = model.predict(x[:3]), y[:3]
+    predictions["one target"] = predictions["tied"][0].target(0), two[:3, 0]
+    matcher = fp.Matcher(*PARTS[:2], fp.targets.GP(fp.kernels.Linear()), X[:9])
+    saved = {
+        "predictions": predictions,
+        "summaries": {name: samples.summaries(*own) for name, own in predictions.items()},
+        "novelty": model.novelty(9 * x[:2]),
+        "matcher": matcher,
+    }
+    path.write_bytes(pickle.dumps(saved))
+
+
 def checkpoint(path):
     with samples.interrupted(30), contextlib.suppress(KeyboardInterrupt):
         samples.RUNS[path.stem](checkpoint=path)
@@ -183,6 +212,7 @@ WRITERS = {
     "others.npz": lambda path: fp.save(path, others()),
     "estimators.joblib": lambda path: joblib.dump(estimators(), path),
     "model.pickle": pickled,
+    "unsaved.pickle": unsaved,
     **{f"checkpoints/{name}.npz": checkpoint for name in samples.RUNS},
     "checkpoints/outcomes.json": lambda path: write_json(path, outcomes()),
 }

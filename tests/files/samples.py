@@ -36,6 +36,11 @@ def _mean(result, x=X):
     return result.predict(x[:5]).functions.mean(axis=(0, 1))
 
 
+def summaries(prediction, y):
+    found = prediction.log_prob(y), prediction.cdf(y), prediction.crps(y), prediction.interval()
+    return np.concatenate([np.ravel(part) for part in (*found, prediction.std())])
+
+
 def _match(**options):
     target, distance = fp.targets.GP(fp.kernels.Linear()), fp.distances.Energy()
     matched = fp.match_prior(

@@ -19,7 +19,7 @@ from helpers import (
     draws_of,
     exact_posterior,
 )
-from scipy import optimize, special
+from scipy import optimize, special, stats
 from sklearn import datasets
 
 import fprior_jax as fp
@@ -99,6 +99,21 @@ def test_the_scale_and_the_noise_are_those_of_the_greatest_evidence():
     assert_law(
         posterior, mode, exact_posterior(noise=np.exp(log_noise), prior_variance=variance)[1]
     )
+
+
+def test_without_trained_weights_the_noise_is_at_its_mode_with_the_weights_integrated_out():
+    random = np.random.default_rng(0)
+    x, network = random.normal(size=(60, 30)), fp.networks.mlp(30, hidden=())
+    y, gram = x[:, 0] + 0.5 * random.normal(size=60), x @ x.T / 30 + 1
+
+    def loss(log):
+        covariance = gram + np.exp(2 * log) * np.eye(60)
+        return (log + 1.5) ** 2 / 8 - stats.multivariate_normal(cov=covariance).logpdf(y)
+
+    parts = fp.priors.gaussian(network), fp.likelihoods.Gaussian(), x, y, network
+    found = laplace(*parts, num_draws=4).likelihood_params["log_noise"]
+    # Sixteen draws of 31 weights give it a standard error of 0.03. The joint mode is 0.3 lower.
+    np.testing.assert_allclose(found, optimize.minimize_scalar(loss, (-1, 0)).x, atol=0.1)
 
 
 def test_logistic_regression_has_the_textbook_curvature():

@@ -187,11 +187,12 @@ def test_stored_curves_forecast_in_their_own_units_by_default():
     assert curves[:, -1].min() / 2 < low < curves[0, -1] < high < 2 * curves[:, -1].max()
 
 
-def test_data_that_a_target_makes_wildly_improbable_get_a_warning_with_the_likely_cause():
-    def match(x, y, **options):
-        recipe = choose_recipe(x, y, **options)
-        recipe.match(KEY, recipe.encode(x, y))
+def match(x, y, **options):
+    recipe = choose_recipe(x, y, **options)
+    recipe.match(KEY, recipe.encode(x, y, exposure=options.get("exposure")))
 
+
+def test_data_that_a_target_makes_wildly_improbable_get_a_warning_with_the_likely_cause():
     with pytest.warns(fp.FitWarning, match="wildly improbable.*units.*standardize=True"):
         match(TIMES, 500 + 50 * LEVELS, target=SMOOTH)
     with pytest.warns(fp.FitWarning, match="wildly improbable.*units.*standardize=False"):
@@ -202,6 +203,36 @@ def test_data_that_a_target_makes_wildly_improbable_get_a_warning_with_the_likel
         match(*rows, target=fp.targets.from_examples(days, curves), **counts)
     match(*rows, target=fp.targets.from_examples(days, np.log(curves)), **counts)
     match(TIMES, 500 + LEVELS, target=SMOOTH.replace(mean=500.0))
+
+
+@pytest.mark.slow
+def test_small_amounts_under_a_wide_target_for_their_logarithm_get_no_warning():
+    wide = fp.targets.GP(fp.kernels.RBF(1.0, 25.0))
+    match(TIMES, np.exp(0.3 * LEVELS - 5), target=wide, likelihood=fp.likelihoods.LogNormal())
+    match(TIMES, COUNTS, target=wide, likelihood=Poisson(), exposure=1000.0)
+    match(TIMES, COUNTS // 2, target=wide.replace(mean=4.0), likelihood=Poisson())
+
+
+def test_a_lengthscale_far_below_the_spacing_of_the_rows_gets_a_warning():
+    with pytest.warns(fp.FitWarning, match="unrelated even to its nearest.*x's own units"):
+        match(1000 * TIMES, LEVELS, target=SMOOTH)
+    match(1000 * TIMES, LEVELS, target=SMOOTH, standardize=True)
+    match(1000 * (np.arange(30) % 3), LEVELS, target=SMOOTH)  # groups, each with its own mean
+
+
+@pytest.mark.slow
+def test_a_prior_that_was_matched_in_the_datas_own_units_keeps_them():
+    network, x, y = fp.networks.mlp(1, (16,)), 100 * TIMES, 500 + 50 * LEVELS
+    target = fp.targets.GP(fp.kernels.RBF(150.0, 2500.0), mean=500.0)
+    options = {"distance": fp.distances.Energy(), "num_steps": 100}
+    prior = fp.match_prior(KEY, network, fp.priors.gaussian(network), target, x, **options).prior
+    parts = {"network": network, "prior": prior, "match": False}
+    with warnings.catch_warnings(action="ignore"):  # short chains may disagree
+        model = fp.fit(KEY, x, y, **parts, effort=0.3, progress=False)
+    assert fp.metrics.rmse(model.predict(x), y) < y.std() / 2
+    match(x, y, **parts)
+    with pytest.warns(fp.FitWarning, match="improbable under the prior.*standardize=False"):
+        match(x, y, **parts, standardize=True)
 
 
 @pytest.mark.parametrize(

@@ -142,3 +142,38 @@ def test_the_manuals_page_rebuilds_fit():
     far = np.r_[x, 5 * x]
     np.testing.assert_array_equal(draws_of(rebuilt.predict(far)), draws_of(model.predict(far)))
     assert rebuilt.diagnostics.rhat == pytest.approx(model.diagnostics.rhat)
+
+
+def test_a_replaced_target_is_in_the_datas_own_units_whatever_their_offset():
+    recipe = fp.choose_recipe(TIMES, 1e7 + LEVELS, target=SMOOTH.replace(mean=1e7))
+    plain = stated().predict(TIMES).mean()
+    for offset in (0.0, -3e8):
+        changed = recipe.replace(target=SMOOTH.replace(mean=offset))
+        model = fp.fit(KEY, TIMES, offset + LEVELS, recipe=changed)
+        np.testing.assert_allclose(model.predict(TIMES).mean() - offset, plain, atol=0.01)
+    curves = fp.targets.from_examples(TIMES, 1e7 + np.outer([0.5, 1, 1.5], LEVELS))
+    assert not recipe.replace(target=curves).encode(TIMES, 1e7 + LEVELS).scaler.y_shift.any()
+    with pytest.raises(ValueError, match="target belongs to the recipe's matching"):
+        recipe.replace(matching=None, target=SMOOTH)
+
+
+@pytest.mark.slow
+def test_a_vague_target_in_a_raw_recipe_is_set_in_the_units_of_the_rows():
+    x, y = 100 * TIMES, 500 + 50 * LEVELS
+    target = fp.targets.GP(fp.kernels.RBF(150.0, 2500.0), mean=500.0)
+    recipe = fp.choose_recipe(x, y, target=target, hidden=(8,))
+    recipe = recipe.replace(target=fp.targets.vague_gp(1))
+    matched = recipe.match(KEY, recipe.encode(x, y))
+    draws = fp.sample_functions(KEY, matched.network, matched.prior, x, 400)[..., 0]
+    assert_mean(draws.mean(axis=1), y.mean())
+    assert y.std() / 3 < draws.std() < 3 * y.std()
+
+
+@pytest.mark.slow
+def test_a_refit_returns_to_the_prior_only_if_its_recipe_does():
+    first = fp.fit(KEY, TIMES, LEVELS, hidden=(4,), **SHORT, progress=False)
+    options = {"prior": first.prior, "match": False, **SHORT, "progress": False}
+    for returns in (True, False):
+        model = fp.fit(KEY, TIMES, LEVELS, return_to_prior=returns, **options)
+        again = model.refit(KEY, TIMES, LEVELS, progress=False)
+        assert (again.novelty([1e3]).prior_shares > 0.9) == returns

@@ -110,6 +110,19 @@ def test_pickled_models_and_estimators_predict_what_they_did(folder):
         assert regressor.feature_names_in_.tolist() == ["size", "age", "depth"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_pickled_predictions_give_the_summaries_that_they_did(folder):
+    saved = pickle.loads(pickle.dumps(pickle.loads((folder / "unsaved.pickle").read_bytes())))
+    assert len(saved["predictions"]) == 7
+    for name, (prediction, y) in saved["predictions"].items():
+        found = samples.summaries(prediction, y)
+        np.testing.assert_allclose(found, saved["summaries"][name], 2e-3, 1e-4, err_msg=name)
+        assert prediction.sample(KEY, 2).shape == (2, *y.shape)
+    assert saved["novelty"].prior_shares.shape == (2,)
+    assert jax.jit(lambda matcher: matcher.init(KEY).step)(saved["matcher"]) == 0
+
+
 def slow(*names):
     return [pytest.param(name, marks=pytest.mark.slow) for name in names]
 
