@@ -227,9 +227,11 @@ def test_a_prior_that_was_matched_in_the_datas_own_units_keeps_them():
     options = {"distance": fp.distances.Energy(), "num_steps": 100}
     prior = fp.match_prior(KEY, network, fp.priors.gaussian(network), target, x, **options).prior
     parts = {"network": network, "prior": prior, "match": False}
-    with warnings.catch_warnings(action="ignore"):  # short chains may disagree
-        model = fp.fit(KEY, x, y, **parts, effort=0.3, progress=False)
-    assert fp.metrics.rmse(model.predict(x), y) < y.std() / 2
+    model = fp.fit(KEY, x, y, **parts, prior_only=True)
+    draws = draws_of(model.predict(x))
+    own = fp.sample_functions(KEY, network, prior, x, len(draws))[..., 0]
+    assert_mean(draws.mean(axis=1), 500)
+    assert_mean((draws[:, 0] - 500) ** 2 - (own[:, 0] - 500) ** 2, 0)
     match(x, y, **parts)
     with pytest.warns(fp.FitWarning, match="improbable under the prior.*standardize=False"):
         match(x, y, **parts, standardize=True)
@@ -243,9 +245,9 @@ def test_a_prior_that_was_matched_in_the_datas_own_units_keeps_them():
 def test_hidden_on_an_estimator_changes_the_widths_and_nothing_else(kind, task):
     y = (SMALL[:, 0] > 0).astype(int)
     with warnings.catch_warnings(action="ignore"):
-        ours = kind(hidden=(5,), effort=0.01).fit(SMALL, y).model_.recipe
+        ours = kind(hidden=(40,), effort=0.01).fit(SMALL, y).model_.recipe
     default = chosen(SMALL, y, task=task, effort=0.01)
-    assert ours.network.module == default.network.module.clone(hidden=(5,))
+    assert ours.network.module == default.network.module.clone(hidden=(40,))
     assert_same(ours.replace(network=None, given=()), default.replace(network=None, given=()))
 
 
