@@ -95,7 +95,7 @@ def test_a_constant_has_the_posterior_of_a_quadrature_under_other_likelihoods(na
 @pytest.mark.slow
 def test_chains_on_the_last_layer_find_the_exact_gp():
     class Disguised(likelihoods.Gaussian):
-        """Not known to be conjugate."""
+        is_conjugate = False
 
     model = stated(likelihood=Disguised(0.1), num_chains=16)
     assert not model.posterior.exact
@@ -163,7 +163,7 @@ def test_a_large_table_shows_detail_that_a_random_subset_of_rows_would_miss():
     random = np.random.default_rng(0)
     x = random.uniform(0, 2000, 6000)
     y = np.sin(2.5 * x) + np.sin(1.1 * x) + 0.2 * random.normal(size=6000)
-    with pytest.warns(fp.FitWarning, match="The units ran out"):
+    with pytest.warns(fp.FitWarning, match="The inducing points ran out"):
         model = stated(HierarchicalGP(k.RBF(5.0)), x, y)
     assert 0.5 < np.median(model.hyperparameters["lengthscale"]) < 1.2
     assert fp.metrics.rmse(model.predict(x[:300]), y[:300]) < 0.5

@@ -119,7 +119,7 @@ def test_pickled_predictions_give_the_summaries_that_they_did(folder):
         found = samples.summaries(prediction, y)
         np.testing.assert_allclose(found, saved["summaries"][name], 2e-3, 1e-4, err_msg=name)
         assert prediction.sample(KEY, 2).shape == (2, *y.shape)
-    assert saved["novelty"].prior_shares.shape == (2,)
+    assert saved["novelty"].scores.shape == (2,)
     assert jax.jit(lambda matcher: matcher.init(KEY).step)(saved["matcher"]) == 0
 
 
