@@ -102,7 +102,7 @@ class StockMLP(nn.Module):
 
 def stock_program(problem: Problem) -> Any:
     """`blackjax.sghmc` in a scan with vmapped chains, as a user of Flax would write it."""
-    module, (x, y) = StockMLP(problem._width), map(jnp.asarray, problem.data)
+    module, (x, y) = StockMLP(problem.width), map(jnp.asarray, problem.data)
 
     def log_posterior(params: Any, batch: tuple[jax.Array, jax.Array]) -> jax.Array:
         layers = params["params"].values()

@@ -145,7 +145,7 @@ def matching(scale: float) -> Rows:
 
 def _compile_times() -> list[dict[str, Any]]:
     problem, key, rows = _loops.Problem(), jax.random.key(0), []
-    module, keys = _loops.StockMLP(problem._width), jax.random.split(key, problem.num_chains)
+    module, keys = _loops.StockMLP(problem.width), jax.random.split(key, problem.num_chains)
     start = jax.eval_shape(jax.vmap(lambda key: module.init(key, problem.data[0])), keys)
     program = _loops.stock_program(problem)
     fit = functools.partial(fp.fit, key, hidden=(32, 32), effort=0.02, progress=False)

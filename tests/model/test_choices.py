@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEY, LEVELS, SMOOTH, TIMES, assert_same, stated
+from helpers import KEY, LEVELS, SMOOTH, TIMES, assert_mean, assert_same, draws_of, stated
 from sklearn import datasets
 
 import fprior_jax as fp

@@ -176,4 +176,5 @@ def test_a_refit_returns_to_the_prior_only_if_its_recipe_does():
     for returns in (True, False):
         model = fp.fit(KEY, TIMES, LEVELS, return_to_prior=returns, **options)
         again = model.refit(KEY, TIMES, LEVELS, progress=False)
-        assert (again.novelty([1e3]).prior_shares > 0.9) == returns
+        shares = again.novelty([1e3]).prior_shares
+        assert shares > 0.9 if returns else shares is None
