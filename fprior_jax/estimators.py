@@ -9,7 +9,8 @@ import numpy as np
 
 from fprior_jax import model
 from fprior_jax._core.types import ArrayLike
-from fprior_jax._data import frames
+from fprior_jax._data import frames, tables
+from fprior_jax._data.labels import missing_labels
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.storage import packed, unpacked_estimator
 
@@ -131,6 +132,9 @@ class FunctionalPriorClassifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Read the table, match a prior and sample the posterior."""
+        tables.same_index(X, y=y)
+        if frames.is_table(y) and (gaps := missing_labels(y)).any():  # NumPy may hide them
+            raise ValueError(f"y is missing in row {gaps.argmax()}. Leave out such rows.")
         y = validate_data(self, y=y)
         check_classification_targets(y)
         self._fit(_validated(self, X), y, "classification", sample_weight)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fprior_jax._core.errors import FitWarning
 from fprior_jax._core.types import ArrayLike
+from fprior_jax._data import tables
 from fprior_jax._data.columns import in_order
 from fprior_jax.model import Model
 from fprior_jax.posterior import Posterior
@@ -60,6 +61,7 @@ def to_arviz(
         import arviz
     except ImportError as error:
         raise ImportError("fp.to_arviz needs ArviZ: pip install arviz") from error
+    tables.same_index(x, y=y, exposure=exposure)
     if x is None and y is not None:
         raise ValueError("y was given without x. Pass the inputs that those targets belong to.")
     recipe = result.recipe if isinstance(result, Model) else None

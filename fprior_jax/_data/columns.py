@@ -12,8 +12,8 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._core.types import ArrayLike
 
-INDEX = re.compile(r"|index|Unnamed: \d+|__index_level_\d+__")  # a saved DataFrame's row labels
-_NAMES = {False: "columns", True: "column_names"}  # an Arrow table's `columns` are its arrays
+_STORED_INDEX = re.compile(r"__index_level_\d+__")  # where Arrow keeps pandas' unnamed row labels
+INDEX = re.compile(rf"|index|Unnamed: \d+|{_STORED_INDEX.pattern}")  # the same after a CSV
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -35,9 +35,32 @@ def plain(name: Any) -> Any:
     return math.nan if isinstance(name, float) and math.isnan(name) else name
 
 
+def bare(name: Hashable) -> Hashable:
+    """A name without the spaces that a file may have around it."""
+    return name.strip() if isinstance(name, str) else name
+
+
+def is_stored_index(name: Hashable) -> bool:
+    return bool(_STORED_INDEX.fullmatch(str(name)))
+
+
+def table_of(value: Any) -> Any:
+    """Narwhals' view of a DataFrame, a lazy frame or a series, or None for anything else."""
+    if isinstance(value, np.ndarray | list):  # which narwhals is slow to rule out
+        return None
+    if arrow := nw.dependencies.get_pyarrow():
+        value = arrow.table(value) if isinstance(value, arrow.RecordBatch) else value
+        value = arrow.chunked_array([value]) if isinstance(value, arrow.Array) else value
+    found = nw.from_native(value, allow_series=True, pass_through=True)
+    return found if isinstance(found, nw.DataFrame | nw.LazyFrame | nw.Series) else None
+
+
 def column_names(name: str, table: ArrayLike) -> tuple[Hashable, ...]:
     """A DataFrame's column names, or none for an array."""
-    names = tuple(map(plain, getattr(table, _NAMES[nw.dependencies.is_pyarrow_table(table)], ())))
+    frame = table if nw.dependencies.is_pandas_like_dataframe(table) else table_of(table)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{name} is a lazy frame. Collect it first, as by {name}.collect().")
+    names = tuple(map(plain, getattr(table if frame is None else frame, "columns", ())))
     if len(set(names)) < len(names):
         raise ValueError(f"{name} has repeated column names: {list(names)}. Rename them.")
     return names
@@ -45,7 +68,7 @@ def column_names(name: str, table: ArrayLike) -> tuple[Hashable, ...]:
 
 def target_names(y: ArrayLike) -> tuple[Hashable, ...]:
     """The column names of a y that has several, and so could come again in another order."""
-    names = column_names("y", y)
+    names = tuple(name for name in column_names("y", y) if not is_stored_index(name))
     return names if len(names) > 1 else ()
 
 
@@ -58,16 +81,17 @@ def in_order(name: str, table: ArrayLike, columns: tuple[Hashable, ...]) -> Arra
     # By position, because pandas takes a list of booleans for a choice of rows.
     if hasattr(table, "iloc"):
         return table.iloc[:, order]
-    return nw.from_native(table, eager_only=True)[:, order].to_native()
+    return table_of(table)[:, order].to_native()
 
 
 def positions(
     name: str, names: tuple[Hashable, ...], columns: tuple[Hashable, ...], unused: Sequence[bool]
 ) -> list[int]:
     """Where each fitted column is among `names`. One that is not used may be absent, as -1."""
-    places = {key: i for i, own in enumerate(names) for key in (own, NameAsText(repr(own)))}
+    places = {bare(own): i for i, own in enumerate(names)}
+    places |= {key: i for i, own in enumerate(names) for key in (own, NameAsText(repr(own)))}
     # A file turns every name into text.
-    order = [places.get(own, places.get(str(own), -1)) for own in map(plain, columns)]
+    order = [places.get(own, places.get(str(own).strip(), -1)) for own in map(plain, columns)]
     lacks = any(place < 0 and not spare for place, spare in zip(order, unused, strict=True))
     others = set(range(len(names))) - set(order)
     if lacks or not all(INDEX.fullmatch(str(names[place])) for place in others):
@@ -84,6 +108,8 @@ def position_of(
     """Of a column that the argument `name` gives by its name or its position."""
     if column in columns:
         return columns.index(column)
+    if bare(column) in (stripped := [*map(bare, columns)]):
+        return stripped.index(bare(column))
     is_position = isinstance(column, int | np.integer) and not isinstance(column, bool)
     if not (is_position and -count <= column < count):
         known = f"the columns {list(columns)}" if columns else f"{count} unnamed columns"
@@ -96,6 +122,7 @@ def position_of(
 
 def check_places(name: str, names: tuple[Hashable, ...], columns: tuple[Hashable, ...]) -> None:
     """Of a table that is part of a belief. A kernel or a mean takes its columns by position."""
+    names, columns = tuple(map(bare, names)), tuple(map(bare, columns))
     if any(own in columns and columns.index(own) != place for place, own in enumerate(names)):
         raise ValueError(
             f"{name} has the columns {list(names)}, but the data have {list(columns)}. Give both "

@@ -44,6 +44,7 @@ class Dataset:
     @classmethod
     def read(cls, x: ArrayLike, y: ArrayLike, *, labels: bool) -> "Dataset":
         """Of numbers, with nothing missing."""
+        tables.same_index(x, y=y)
         classes = None
         if labels:
             classes, targets = read_labels(y, None)

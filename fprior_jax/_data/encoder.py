@@ -4,7 +4,6 @@
 JAX, and spreads those numbers over the network's inputs.
 """
 
-import warnings
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -15,12 +14,14 @@ from fprior_jax._core.component import Component, static
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike
-from fprior_jax._data import frames, tables
+from fprior_jax._data import frames, tables, text
+from fprior_jax._data.cells import Column
+from fprior_jax._data.clocks import Clock, on_clock
 from fprior_jax._data.columns import column_names, positions
+from fprior_jax._data.levels import GAP, NEW, level_codes
 
 UNUSED = ("empty", "constant", "identifier", "irrelevant", "ignore")
 WITH_LEVELS = ("category", "ordered")
-GAP, NEW = -1, -2  # the codes of a missing level, and of one that was not seen
 _PIECE = 20_000  # rows
 
 
@@ -28,8 +29,8 @@ class Codes(Component):
     """A table as one number for each cell, which `predict` takes under `jit`, `vmap` and `grad`.
 
     Attributes:
-        values: (rows, columns). Numbers are as they were, dates are days since 1970, durations
-            are days, and a level is its position among the column's levels.
+        values: (rows, columns). Numbers are as they were, dates are days since 1970 on the column's
+            clock, durations are days, and a level is its position among the column's levels.
         has_unknowns: Whether some cell is a gap or a level that the fit knows nothing about.
     """
 
@@ -54,10 +55,11 @@ class Pooled(NamedTuple):
 
 
 def entries_of(xp: Any, codes: Array, keys: Array) -> Array:
-    """Each code's row of a `Pooled` table. A number matches even after rounding to float32."""
+    """Each code's row of a `Pooled` table. A fraction matches even after rounding to float32."""
     keys = xp.asarray(keys)
     nearest = xp.searchsorted((keys[1:] + keys[:-1]) / 2, codes)
-    return xp.where(abs(codes - keys[nearest]) <= 2e-7 * abs(keys[nearest]), nearest + 1, 0)
+    tolerance = xp.minimum(2e-7 * abs(keys[nearest]), 0.5)
+    return xp.where(abs(codes - keys[nearest]) <= tolerance, nearest + 1, 0)
 
 
 @saved()
@@ -68,6 +70,11 @@ class Encoder(Component):
         kinds: For each column, "number", "date", "duration", "category" or "ordered"; or why it
             is not used: "empty", "constant", "identifier", "irrelevant" or "ignore".
         levels: For each column, its levels as text.
+        lost_levels: For each column, the position of any level, such as "NA", that a gap is taken
+            for, as readers of CSV turn it into one.
+        rounded: For each column, whether its levels came as floats too large to be exact integers.
+        clocks: For each column of dates, the zone in which its days are counted: a name, offsets
+            from UTC in minutes, or "" for naive times. Under None, naive times count as UTC.
         quantities, fills, limits: Columns that are taken as a number, the value that stands in a
             gap, and (2, columns) the range beyond which values are compressed.
         flagged: Columns with an input that marks their gaps.
@@ -82,6 +89,9 @@ class Encoder(Component):
 
     kinds: tuple[str, ...] = static()
     levels: tuple[tuple[str, ...], ...] = static()
+    lost_levels: tuple[int | None, ...] = static()
+    rounded: tuple[bool, ...] = static()
+    clocks: tuple[Clock | None, ...] = static()
     quantities: Array
     fills: Array
     limits: Array
@@ -131,10 +141,13 @@ class Encoder(Component):
         has_gaps = np.isnan(values).any() or np.any(values[:, self._has_levels] < 0)
         return Codes(values, bool(has_gaps and (traced(self) or self.unknown(values).any())))
 
-    def _codes(self, name: str, columns: list[frames.Column]) -> np.ndarray:
+    def _codes(self, name: str, columns: list[Column]) -> np.ndarray:
         self._checked(name, np.empty((len(columns[0].values) if columns else 0, len(columns))))
-        parts = zip(columns, self.kinds, self.levels, strict=True)
-        return np.column_stack([codes_of(name, *part) for part in parts])
+        return np.column_stack([self._codes_at(name, own, p) for p, own in enumerate(columns)])
+
+    def _codes_at(self, name: str, column: Column, place: int) -> np.ndarray:
+        parts: Any = self.kinds, self.levels, self.lost_levels, self.rounded, self.clocks
+        return codes_of(name, column, *(part[place] for part in parts))
 
     def _checked(self, name: str, table: Array) -> Array:
         if table.shape[1:] != (count := len(self.kinds),) or not len(table):
@@ -179,44 +192,25 @@ class Encoder(Component):
         )
 
 
-def codes_of(name: str, column: frames.Column, kind: str, levels: tuple[str, ...]) -> np.ndarray:
+def codes_of(
+    name: str,
+    column: Column,
+    kind: str,
+    levels: tuple[str, ...] = (),
+    lost_level: int | None = None,
+    rounded: bool = False,
+    clock: Clock | None = None,
+) -> np.ndarray:
     """One column as numbers, given how it is to be read."""
     if kind in UNUSED:
         return np.zeros(len(column.values))
-    frames.check_readable(column)
+    text.check_readable(column)
     if kind in WITH_LEVELS:
-        return _level_codes(column, kind, levels)
-    values = frames.as_quantity(name, column, kind)
-    if np.isinf(values).any():
+        return level_codes(name, column, kind, levels, lost_level, rounded)
+    column = text.as_quantity(name, column, kind)
+    if (is_infinite := np.isinf(column.values)).any():
         raise ValueError(
-            f"{name} has an infinite value in row {np.isinf(values).argmax()}, column "
+            f"{name} has an infinite value in row {is_infinite.argmax()}, column "
             f"{column.name!r}. Replace it by a number, or by NaN to mark it as missing."
         )
-    return values
-
-
-def _level_codes(column: frames.Column, kind: str, levels: tuple[str, ...]) -> np.ndarray:
-    """A file may have turned the level "007" into 7, or True into 1.0, so values match too."""
-    # Read as text, a level such as "none" cannot be told from a gap.
-    may_hide_level, column = column.kind != "ordered", frames.as_levels(column)
-    places = {frames.value_of(level): place for place, level in enumerate(levels)}
-    places |= {level: place for place, level in enumerate(levels)}
-    new = NEW if kind == "category" else np.nan  # which has no place in the order
-    found = [places.get(level, places.get(frames.value_of(level), new)) for level in column.levels]
-    _warn_of_case(column, places)
-    gap = next((p for p, level in enumerate(levels) if frames.is_gap(level)), np.nan)
-    gap = GAP if kind == "category" else gap if may_hide_level else np.nan
-    return np.where(np.isnan(column.values), gap, frames.looked_up(column, found))
-
-
-def _warn_of_case(column: frames.Column, known: dict[Hashable, int]) -> None:
-    folded = {level.casefold(): level for level in known if isinstance(level, str)}
-    for level in (column.levels[place] for place in frames.used_levels(column)):
-        if level.casefold() in folded and not known.keys() & {level, frames.value_of(level)}:
-            warnings.warn(
-                f"Column {column.name!r} has the level {level!r}, which counts as new, though it "
-                f"differs from {folded[level.casefold()]!r} only in case. Respell it if they are "
-                "the same.",
-                stacklevel=2,
-            )
-            return
+    return column.values if clock is None else on_clock(name, column, clock)

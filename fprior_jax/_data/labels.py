@@ -1,5 +1,7 @@
 """Class labels of any type, and their positions among the classes."""
 
+import datetime
+import decimal
 from typing import Any
 
 import jax
@@ -8,16 +10,16 @@ import numpy as np
 
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike
-from fprior_jax._data import tables
+from fprior_jax._data import frames, tables
+from fprior_jax._data.cells import is_gap
 from fprior_jax._data.columns import plain
-from fprior_jax._data.frames import is_gap
+
+_KINDS = str, int | float | decimal.Decimal, datetime.datetime, datetime.date
 
 
 def _vector(y: ArrayLike) -> Array:
     # As objects, since NumPy would turn a list's numbers and NaNs into text beside its strings.
-    labels = y if traced(y) else np.asarray(y, object)
-    if isinstance(y, np.ma.MaskedArray):
-        labels = np.where(np.ma.getmaskarray(y), np.array(None), labels)
+    labels = y if traced(y) else frames.objects("y", y)
     if labels.ndim not in (1, 2) or labels.shape[1:] not in ((), (1,)) or not labels.size:
         raise ValueError(
             f"y must hold one label for each row, but has shape {labels.shape}. "
@@ -39,17 +41,17 @@ def read_labels(y: ArrayLike, keep: Array | None) -> tuple[tuple[Any, ...], np.n
     rows = np.arange(len(vector)) if keep is None else np.flatnonzero(keep)
     labels = [plain(label) for label in vector[rows]]
     for row, label in zip(rows, labels, strict=True):
-        if not isinstance(label, str | int | float) or label != label:
+        if not isinstance(label, _KINDS) or label != label:
             raise ValueError(
                 f"y has {label!r} in row {row}, which is missing or no label. Labels are strings, "
-                "booleans or numbers; drop such rows or fill them in."
+                "booleans, numbers or dates; drop such rows or fill them in."
             )
     distinct = set(labels)
-    if len({isinstance(label, str) for label in distinct}) > 1:
-        raise ValueError("y mixes text and numbers. Give all the labels one type.")
+    if len({tuple(isinstance(label, kind) for kind in _KINDS) for label in distinct}) > 1:
+        raise ValueError("y mixes text and numbers, or dates. Give all the labels one type.")
     if len(distinct) < 2:
         raise ValueError(f"y has only one class, {labels[0]!r}. A classifier needs at least two.")
-    fractions = any(isinstance(label, float) and not label.is_integer() for label in distinct)
+    fractions = any(isinstance(own, float | decimal.Decimal) and own % 1 != 0 for own in distinct)
     if fractions and len(distinct) > len(labels) / 2:
         raise ValueError(
             f"y has {len(distinct)} continuous values in {len(labels)} rows, which are not "
@@ -71,7 +73,7 @@ def traceable_classes(classes: tuple[Any, ...]) -> jax.Array:
     narrow = array.dtype.kind in "biuf" and array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
     if narrow is False or (array.dtype.kind != "f" and not np.array_equal(narrow, array)):
         raise TypeError(
-            "Text labels, and integers too large for JAX, cannot be traced. "
+            "Text labels, dates, decimals and integers too large for JAX, cannot be traced. "
             "Use probs().argmax(axis=1) under jit."
         )
     return jnp.asarray(narrow)

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from fprior_jax._core import checks
-from fprior_jax._data import frames
-from fprior_jax._data.columns import INDEX, position_of
+from fprior_jax._data import cells, clocks, text
+from fprior_jax._data.cells import Column
+from fprior_jax._data.columns import INDEX, bare, is_stored_index, position_of
 from fprior_jax._data.dataset import normal_scores
 from fprior_jax._data.effects import Effects, level_effects
-from fprior_jax._data.encoder import GAP, UNUSED, WITH_LEVELS, Encoder, Pooled, codes_of, entries_of
+from fprior_jax._data.encoder import UNUSED, WITH_LEVELS, Encoder, Pooled, codes_of, entries_of
+from fprior_jax._data.levels import GAP, NEW, is_rounded, level_codes, lost_level
 from fprior_jax._data.wild import wild
 
 KINDS = ("number", "date", "duration", "category", "ordered", "ignore")
@@ -36,7 +38,7 @@ def overruled(given: Any, names: tuple[Hashable, ...], count: int) -> dict[int, 
 
 
 def choose_encoder(
-    columns: list[frames.Column],
+    columns: list[Column],
     weights: np.ndarray,
     told: dict[int, Any],
     *,
@@ -53,12 +55,19 @@ def choose_encoder(
     """
     read = [_kind_and_levels(c, told.get(place), adapt) for place, c in enumerate(columns)]
     kinds, levels = map(tuple, zip(*read, strict=True))
-    codes = np.column_stack([codes_of("x", c, *own) for c, own in zip(columns, read, strict=True)])
+    lost = tuple(map(lost_level, columns, levels))
+    rounded = tuple(bool(own) and is_rounded(c) for c, own in zip(columns, levels, strict=True))
+    zones = tuple(
+        _clock(column, adapt and place not in plain) if kinds[place] == "date" else None
+        for place, column in enumerate(columns)
+    )
+    parts = zip(columns, kinds, levels, lost, rounded, zones, strict=True)
+    codes = np.column_stack([codes_of("x", *part) for part in parts])
     order = list(range(len(columns)))
     if adapt:
         kinds = tuple(map(_or_why_unused, kinds, codes.T))
         if isinstance(columns[0].name, str):  # so that the order of a frame's columns is no matter
-            order.sort(key=lambda place: str(columns[place].name))
+            order.sort(key=lambda place: str(bare(columns[place].name)))
     if all(kind in UNUSED for kind in kinds):
         reasons = ", ".join(f"{c.name!r}: {k}" for c, k in zip(columns, kinds, strict=True))
         raise ValueError(f"x has no column to learn from ({reasons}). Overrule one with columns=.")
@@ -72,6 +81,9 @@ def choose_encoder(
     encoder = Encoder(
         kinds,
         tuple(() if kind in UNUSED else own for kind, own in zip(kinds, levels, strict=True)),
+        lost_levels=lost,
+        rounded=rounded,
+        clocks=zones,
         quantities=np.array(quantities, np.int32),
         fills=np.array([np.median(_present(codes[:, place])) for place in quantities]),
         limits=np.reshape([_limits(codes[:, place], adapt) for place in quantities], (-1, 2)).T,
@@ -111,6 +123,29 @@ def with_effects(
             return _pooling(encoder, inputs, keys, found)
         keys = {place: own for place, own in keys.items() if place not in idle}
     return encoder, inputs
+
+
+def as_fitted(encoder: Encoder, columns: list[Column], names: tuple[Hashable, ...]) -> cells.Table:
+    """With the names, kinds and spellings that were fitted, which a file or an array may lack."""
+
+    def restored(place: int, column: Column) -> Column:
+        kind, levels = encoder.kinds[place], encoder.levels[place]
+        if kind == "identifier" and column.kind == "text":
+            return column._replace(kind="category")
+        if kind not in WITH_LEVELS:
+            return column if kind in UNUSED else text.as_quantity("x", column, kind)
+        known = levels, encoder.lost_levels[place], encoder.rounded[place]
+        codes, own = level_codes("x", column, "category", *known), cells.as_levels(column)
+        if kind == "ordered" and np.any(codes == NEW):  # only the column itself can rank those
+            return column
+        items = [
+            levels[code] if code >= 0 else own.levels[int(value)] if code == NEW else None
+            for code, value in zip(codes.astype(int), own.values, strict=True)
+        ]
+        return cells.of_levels(column.name, kind, items, levels if kind == "ordered" else None)
+
+    named = [own._replace(name=names[p] if names else p) for p, own in enumerate(columns)]
+    return cells.Table([restored(place, own) for place, own in enumerate(named)], names)
 
 
 def with_new_limits(encoder: Encoder, codes: np.ndarray) -> Encoder:
@@ -155,15 +190,19 @@ def _acts_as_label(effects: Effects) -> bool:
     return effects.share > _MIN_SHARE and np.sum(own[1:] * own[:-1]) < 0.4 * np.sum(own**2)
 
 
-def _kind_and_levels(column: frames.Column, told: Any, adapt: bool) -> tuple[str, tuple[str, ...]]:
+def _kind_and_levels(column: Column, told: Any, adapt: bool) -> tuple[str, tuple[str, ...]]:
     if told in UNUSED:
         return told, ()
-    frames.check_readable(column)
+    if told is None and is_stored_index(column.name):
+        return "identifier", ()
+    text.check_readable(column)
     if isinstance(told, list | tuple):
         return "ordered", _listed_levels(column, told)
-    kind = told or (frames.kind_of_text("x", column) if column.kind == "text" else column.kind)
+    kind = told or (text.kind_of_text("x", column) if column.kind == "text" else column.kind)
     if told is None and _identifies_rows(column, kind, adapt):
         return "identifier", ()
+    if told is None and adapt and _needs_every_digit(column):
+        kind = "category"
     if kind not in WITH_LEVELS:
         return kind, ()
     if kind == "ordered" and column.kind in ("text", "category"):
@@ -171,31 +210,55 @@ def _kind_and_levels(column: frames.Column, told: Any, adapt: bool) -> tuple[str
             f"columns says that {column.name!r} is ordered, but not in which order. Give its "
             f"levels as a list, from low to high: they are {list(column.levels[:10])}."
         )
-    column = frames.as_levels(column)
-    seen = sorted(column.levels[place] for place in frames.used_levels(column))
-    return kind, column.levels if kind == "ordered" else tuple(seen)
+    if kind == "category":
+        return kind, tuple(sorted(cells.used_texts(cells.as_levels(column))))
+    levels = cells.as_levels(column).levels  # among numbers, a word has no rank
+    return kind, tuple(own for own in levels if column.levels or not cells.reads_as_gap(own))
 
 
-def _listed_levels(column: frames.Column, told: Sequence[Any]) -> tuple[str, ...]:
-    levels = tuple(dict.fromkeys(map(frames.level_text, told)))
-    lost = np.isnan(codes_of("x", column, "ordered", levels)) & ~np.isnan(column.values)
-    if lost.any():
-        column = frames.as_levels(column)
+def _listed_levels(column: Column, told: Sequence[Any]) -> tuple[str, ...]:
+    levels = tuple(dict.fromkeys(map(cells.level_text, told)))
+    if (is_new := level_codes("x", column, "category", levels) == NEW).any():
         raise ValueError(
             f"columns lists the levels of {column.name!r}, but lacks "
-            f"{column.levels[int(column.values[lost.argmax()])]!r}. Add it in its place."
+            f"{cells.used_texts(cells.as_levels(column).rows(is_new))[0]!r}. Add it in its place."
         )
     return levels
 
 
-def _identifies_rows(column: frames.Column, kind: str, adapt: bool) -> bool:
+def _identifies_rows(column: Column, kind: str, adapt: bool) -> bool:
     """A level for each row; or whole numbers that never repeat, under a name such as "id"."""
-    values = column.values[~np.isnan(column.values)]
-    if len(values) < max(10, len(column.values) / 2) or len(np.unique(values)) < len(values):
+    is_named = isinstance(column.name, str) and _NAMES_AN_ID.fullmatch(column.name.strip())
+    if kind == "number" and adapt and is_named and not text.names_a_time(column.name):
+        values = _present(column.values)
+        return bool(np.all(values == values.round())) and _never_repeats(column)
+    if kind != "category" or not _never_repeats(column):
         return False
-    is_named = isinstance(column.name, str) and bool(_NAMES_AN_ID.fullmatch(column.name))
-    is_whole = adapt and kind == "number" and bool(np.all(values == values.round()))
-    return kind == "category" or (is_whole and is_named)
+    text.check_is_no_time("x", column)
+    return True
+
+
+def _never_repeats(column: Column) -> bool:
+    column = cells.as_levels(column)
+    counts = np.bincount(_present(column.values).astype(int), minlength=len(column.levels) or 1)
+    counts = counts[[not cells.reads_as_gap(own) for own in column.levels or ("",)]]
+    return bool(counts.sum() >= max(10, len(column.values) / 2) and counts.max() == 1)
+
+
+def _needs_every_digit(column: Column) -> bool:
+    """Whether it holds integers that repeat, and that are too long for floats to tell apart."""
+    if column.kind != "number" or column.cells is None:
+        return False
+    long = [int(cell) for cell in column.cells if cells.is_long_integer(cell)]
+    return len({*map(float, long)}) < len({*long}) < len(long)
+
+
+def _clock(column: Column, may_cycle: bool) -> clocks.Clock:
+    """The column's own if it gets cycles, which follow that. Otherwise only elapsed time counts."""
+    column = text.as_quantity("x", column, "date")
+    if (own := clocks.clock_of(column)) == clocks.NAIVE:
+        return own
+    return own if may_cycle and _periods(clocks.on_clock("x", column, own)) else clocks.UTC
 
 
 def _or_why_unused(kind: str, codes: np.ndarray) -> str:
@@ -257,6 +320,8 @@ def in_words(encoder: Encoder, place: int) -> str:
     words += [
         f"time of {name}" for name, days in PERIODS.items() if np.isclose(periods, days).any()
     ]
+    if periods.size and isinstance(zone := encoder.clocks[place], str) and zone:
+        words.append(f"in {zone}")
     if any(own.column == place for own in encoder.pooled):
         words.append(f"target encoded by {'level' if count else 'value'}")
     return ", ".join(words)

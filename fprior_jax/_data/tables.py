@@ -1,5 +1,6 @@
 """Data as arrays of rows, checked. Errors name the column and the row at fault."""
 
+import itertools
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,19 +9,19 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Array, ArrayLike
-from fprior_jax._data import frames
-from fprior_jax._data.columns import column_names, in_order
+from fprior_jax._data import frames, text
+from fprior_jax._data.columns import column_names, in_order, is_stored_index
 
 
 def numbers(name: str, value: ArrayLike) -> Array:
     if not frames.is_table(value):
         return checks.numeric(name, value)
-    found = frames.read_columns(name, value)
+    found = [own for own in frames.read_columns(name, value) if not is_stored_index(own.name)]
     for column in found:
         if column.kind != "number":
             whole = f"column {column.name!r} of {name}" if hasattr(value, "columns") else name
-            frames.check_numbers(whole, column)
-    values = [frames.as_quantity(name, column, "number") for column in found]
+            text.check_numbers(whole, column)
+    values = [text.as_quantity(name, column, "number").values for column in found]
     if not hasattr(value, "columns"):
         return values[0]
     return np.stack(values, axis=1) if found else np.empty((len(value), 0))
@@ -82,6 +83,19 @@ def same_length(name: str, array: Array, other_name: str, other: Array) -> None:
             f"{name} has {len(array)} rows but {other_name} has {len(other)}. "
             "They must have the same length, with one entry for each observation."
         )
+
+
+def same_index(x: ArrayLike, **others: ArrayLike | None) -> None:
+    """Rows are paired by position, which is wrong if pandas' labels show one side reordered."""
+    given: dict[str, Any] = {"x": x} | others
+    indexes = [(name, value.index) for name, value in given.items() if hasattr(value, "iloc")]
+    for (first, labels), (name, own) in itertools.combinations(indexes, 2):
+        if len(own) == len(labels) and not own.equals(labels) and set(own) == set(labels):
+            raise ValueError(
+                f"{name} has the index of {first} in another order, and rows are paired by "
+                f"position. Align it by {name}.loc[{first}.index]; or, if the positions are right, "
+                f"pass {name}.to_numpy()."
+            )
 
 
 def targets(y: ArrayLike, keep: Array | None = None, gaps: bool = False) -> tuple[Array, bool]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fprior_jax._data.frames import Column
+from fprior_jax._data.cells import Column
 
 _JUMP = 5  # a wild value is this many times as far from the median as any ordinary one
 _MIN_ROWS = 12

@@ -112,6 +112,7 @@ def suggest(
 def _observations(
     random: np.random.Generator, x: ArrayLike, y: ArrayLike, minimize: bool
 ) -> tuple[np.ndarray, np.ndarray]:
+    tables.same_index(x, y=y)
     x, y = np.asarray(tables.rows("x", x)), np.asarray(tables.targets(y)[0])
     tables.same_length("x", x, "y", y)
     if x.ndim > 2 or y.shape[1] > 1:

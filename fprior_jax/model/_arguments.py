@@ -1,7 +1,7 @@
 """What the user passed to `fit`, checked."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,9 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import PyTree
+from fprior_jax._data.cells import level_text
+from fprior_jax._data.columns import plain, signs_of
+from fprior_jax._data.reading import overruled
 from fprior_jax.kernels import Kernel
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.model._matching import as_points
@@ -18,6 +21,7 @@ from fprior_jax.sampling import SamplingState
 from fprior_jax.targets import Belief
 
 _COUNTS = "num_chains", "num_burnin", "num_draws", "thinning", "batch_size"
+_PLAIN = "task", "match", "prior_only", "standardize", "return_to_prior", "calibrate", "effort"
 SAMPLING_OPTIONS = "sampler", *_COUNTS, "shuffle"
 RUNNING_OPTIONS = "mesh", "checkpoint_seconds"  # these do not change the posterior
 
@@ -76,6 +80,11 @@ class Arguments:
         return self.network is self.prior is self.target is None
 
     @property
+    def is_open(self) -> bool:
+        """Whether no part takes the inputs by position, so that the data may decide on them."""
+        return self.states_no_function and self.points is None
+
+    @property
     def source(self) -> Any:
         """What the prior knows of the fit that made it, if one did."""
         return getattr(self.prior, "_source", None)
@@ -107,3 +116,30 @@ class Arguments:
         unset = {k: getattr(Arguments, k) for k in named}
         changed = {k: v for k, v in named.items() if unset[k] is None or v != unset[k]}
         return changed | {k: "None" if v is None else v for k, v in self.sampling.items()}
+
+    def plain(self, names: tuple[Hashable, ...], count: int) -> tuple[tuple[str, Any], ...]:
+        """Those passed that are no parts, in hashable form, with a table's columns by position."""
+        found = {name: vars(self)[name] for name in self.passed() if name in _PLAIN}
+        found |= {name: value for name, value in self.sampling.items() if name != "sampler"}
+        if self.hidden is not None:
+            found["hidden"] = tuple(self.hidden)
+        if self.monotonic is not None:
+            found["monotonic"] = tuple(
+                enumerate(signs_of("monotonic", self.monotonic, names, count))
+            )
+        if self.columns is not None:
+            found["columns"] = tuple(
+                (place, kind if isinstance(kind, str) else tuple(map(level_text, kind)))
+                for place, kind in overruled(self.columns, names, count).items()
+            )
+        return plain(tuple(sorted(found.items())))
+
+    @classmethod
+    def from_plain(cls, options: dict[str, Any], names: tuple[Hashable, ...]) -> "Arguments":
+        """For a table with these names, or none. `options` may hold parts as well."""
+        by_name = {
+            name: {names[place] if names else place: value for place, value in options[name]}
+            for name in ("columns", "monotonic")
+            if name in options
+        }
+        return cls.of(options | by_name)

@@ -80,6 +80,7 @@ def choose(
     returns = given.return_to_prior
     if returns and not given.match and given.source is not None:
         returns = given.source.reversion or False
+    encoder = case.data.encoder
     recipe = Recipe(
         rows.scaler,
         network,
@@ -92,6 +93,7 @@ def choose(
         _calibration(case),
         tuple(sorted([*names, *case.data.by_row])),
         len(rows),
+        given.plain(case.data.columns, len(encoder.kinds)) if encoder and given.is_open else None,
     )
     return recipe, rows
 

@@ -10,8 +10,11 @@ from fprior_jax._core.component import Component, static
 from fprior_jax._core.random import host_generator
 from fprior_jax._core.types import ArrayLike, Key
 from fprior_jax._data import frames, tables
+from fprior_jax._data.clocks import NAIVE, clock_of
 from fprior_jax._data.columns import in_order, position_of
-from fprior_jax._data.encoder import GAP, UNUSED, Codes, codes_of
+from fprior_jax._data.encoder import UNUSED, Codes, codes_of
+from fprior_jax._data.levels import GAP
+from fprior_jax._data.text import as_quantity
 from fprior_jax.classification import ClassPrediction
 from fprior_jax.prediction import RegressionPrediction
 
@@ -115,7 +118,11 @@ def partial_dependence(
         grid = _as_read(values, kind, levels)
     else:
         given = frames.read_columns("grid", grid)[0]._replace(name=name)
-        values = codes_of("grid", given, kind, levels)
+        # Naive times are on the column's own clock, as those of the default grid are.
+        if encoder and (kind != "date" or clock_of(as_quantity("grid", given, kind)) != NAIVE):
+            values = encoder._codes_at("grid", given, place)
+        else:
+            values = codes_of("grid", given, kind)
         grid = np.asarray(grid).astype(str) if levels else _as_read(values, kind, levels)
     count = min(len(codes), checks.count("num_rows", num_rows))
     rows, is_set = (

@@ -12,6 +12,7 @@ from fprior_jax._core.errors import warn
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import inside_transformation
 from fprior_jax._core.types import Array, ArrayLike, Key
+from fprior_jax._data import tables
 from fprior_jax._data.encoder import Codes
 from fprior_jax._data.labels import class_array
 from fprior_jax._data.scaler import Scaler
@@ -22,7 +23,7 @@ from fprior_jax.model._explanations import Dependence, Importance
 from fprior_jax.model._matching import Matched
 from fprior_jax.model._novelty import Novelty
 from fprior_jax.model._recipe import Recipe
-from fprior_jax.model._refit import new_rows, refitted
+from fprior_jax.model._refit import refitted
 from fprior_jax.networks import Network
 from fprior_jax.posterior import Posterior
 from fprior_jax.prediction import Conformal
@@ -86,9 +87,12 @@ class Model(Component):
         history = jax.device_put((posterior.report or {}).get("history", matched.history))
         if recipe is not None:
             given = {*recipe.given} - {"mask", "sample_weight", "exposure"} | {*rows._data.by_row}
-            recipe = recipe.replace(
-                scaler=rows.scaler, given=tuple(sorted(given)), num_rows=len(rows)
-            )
+            facts = {
+                "given": tuple(sorted(given)),
+                "num_rows": len(rows),
+                "options": recipe.options,
+            }
+            recipe = recipe.replace(scaler=rows.scaler, **facts)
         checked = rows.x[checked_rows(held)]
         model = cls(matched.prior, posterior, rows.scaler, history, diagnostics, checked, recipe)
         held &= ~np.isnan(rows.y.reshape(len(rows), -1)).any(axis=1)
@@ -157,9 +161,12 @@ class Model(Component):
     ) -> "Model":
         """The model of more rows, from its chains carried on for a fifth as long, or more.
 
-        The columns are read as before, and the recipe and the matched prior are kept. A network
-        that is shaped by its target has no chains to wait for, and is fitted anew to
-        that target, without any `points`.
+        The recipe and the matched prior are kept. A network that is shaped by its target has no
+        chains to wait for, and is fitted anew to that target, without any `points`.
+
+        If `fit` would now read the table differently, as when a column has a new level or starts
+        to vary, or if y has lost its shape, the result is a new `fit` with the first one's options.
+        Under a stated part or an altered recipe, the columns are always read as before.
 
         Args:
             key: A random key.
@@ -180,8 +187,8 @@ class Model(Component):
         if inside_transformation(checks.key(key), self, x, y):
             raise TypeError("refit is host code. Under jit or vmap, give sample_posterior a state.")
         by_row = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
-        rows, effort = new_rows(self, x, y, by_row), float(checks.positive("effort", effort))
-        recipe, matched, posterior = refitted(self, key, rows, effort, progress)
+        effort = float(checks.positive("effort", effort))
+        rows, recipe, matched, posterior = refitted(self, key, x, y, by_row, effort, progress)
         return Model.of(rows, matched, posterior, recipe=recipe)
 
     def encode(self, x: ArrayLike) -> Codes:
@@ -216,6 +223,7 @@ class Model(Component):
             - Romano, Patterson and Candès (2019), *Conformalized Quantile Regression*.
             - Sadinle, Lei and Wasserman (2019), *Least Ambiguous Set-Valued Classifiers*.
         """
+        tables.same_index(x, y=y, exposure=exposure)
         prediction = self.predict(x, exposure=exposure)
         _calibration.check_can_calibrate("conformalize", prediction)
         return self._conformalized(prediction, y, exposure)

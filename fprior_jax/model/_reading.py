@@ -10,7 +10,7 @@ from fprior_jax._core.errors import warn
 from fprior_jax._core.records import RECORDS
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import frames
-from fprior_jax._data.columns import check_places, column_names
+from fprior_jax._data.columns import bare, check_places, column_names
 from fprior_jax._data.dataset import Dataset
 from fprior_jax.likelihoods import ClassLikelihood, Likelihood
 from fprior_jax.model._arguments import Arguments
@@ -28,7 +28,7 @@ def read(x: ArrayLike, y: ArrayLike, by_row: dict[str, Any], given: Arguments) -
         _classifies(given),
         given.columns,
         adapts=is_open and (given.states_no_function or _needs_adapting(x, given)),
-        selects=is_open and given.states_no_function,
+        selects=given.is_open,
         trims=given.states_no_function and given.likelihood is None,
         monotonic=given.monotonic,
         like=_earlier_scaler(x, given),
@@ -57,7 +57,7 @@ def _classifies(given: Arguments) -> bool:
 
 
 def _is_boolean(y: ArrayLike) -> bool:
-    return any(isinstance(value, bool | np.bool_) for value in np.asarray(y, object).flat[:100])
+    return any(isinstance(value, bool | np.bool_) for value in frames.objects("y", y).flat[:100])
 
 
 def _needs_adapting(x: ArrayLike, given: Arguments) -> bool:
@@ -76,7 +76,8 @@ def _earlier_scaler(x: ArrayLike, given: Arguments) -> Scaler | None:
     if scaler is None or scaler.encoder is None or scaler.encoder.keeps_columns:
         return None
     names = column_names("x", x)
-    return scaler if not names or not scaler.columns or {*names} == {*scaler.columns} else None
+    is_same = {*map(bare, names)} == {*map(bare, scaler.columns)}
+    return scaler if is_same or not names or not scaler.columns else None
 
 
 def _check_parts(data: Dataset, given: Arguments) -> None:

@@ -49,6 +49,8 @@ class Recipe(Component):
         calibration: A `Calibration`, or None to fit every row.
         given: The names of the arguments that were passed to choose it.
         num_rows: How many rows it was chosen for.
+        options: The values of those arguments that are no parts, from which `refit` can choose
+            again. It is None if the function was stated, or once `replace` has changed the recipe.
     """
 
     scaler: Scaler
@@ -62,6 +64,7 @@ class Recipe(Component):
     calibration: Calibration | None = None
     given: tuple[str, ...] = static(default=())
     num_rows: int = 0
+    options: tuple[tuple[str, Any], ...] | None = static(default=None)
 
     @property
     def target(self) -> Any:
@@ -77,7 +80,7 @@ class Recipe(Component):
                     "Replace that, as in matching=fp.model.Matching(target)."
                 )
             changes["matching"] = matching.replace(target=changes.pop("target"))
-        return super().replace(**changes)
+        return super().replace(**{"options": None} | changes)
 
     def encode(
         self,

@@ -1,15 +1,25 @@
 """What `Model.refit` changes in a recipe, and its checks of the new rows."""
 
+import dataclasses
+import warnings
 from typing import Any
 
+import jax
 import numpy as np
 import scipy
 
 from fprior_jax._core import checks
 from fprior_jax._core.types import ArrayLike, Key
+from fprior_jax._data.columns import in_order
+from fprior_jax._data.encoder import Encoder
+from fprior_jax._data.frames import read_columns
+from fprior_jax._data.reading import as_fitted
 from fprior_jax._run.parallel import default_mesh
+from fprior_jax.model._arguments import Arguments
+from fprior_jax.model._choose import choose
 from fprior_jax.model._diagnostics import checked_rows
 from fprior_jax.model._matching import Matched, Shaping, needed_outputs
+from fprior_jax.model._reading import read
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._solving import UNSHUFFLED_DECAY
 from fprior_jax.networks import Linearised
@@ -22,7 +32,72 @@ from fprior_jax.tables import Rows
 _NUM_COMPARED = 16  # inputs, by which a row is known again
 
 
-def new_rows(model: Any, x: ArrayLike, y: ArrayLike, by_row: dict[str, Any]) -> Rows:
+def refitted(
+    model: Any,
+    key: Key,
+    x: ArrayLike,
+    y: ArrayLike,
+    by_row: dict[str, Any],
+    effort: float,
+    progress: bool,
+) -> tuple[Rows, Recipe, Matched, Posterior]:
+    """It goes on from the model, unless that no longer suits the table and can be chosen again."""
+    running = {"mesh": default_mesh(), "progress": progress}
+    if getattr(model.recipe, "options", None) is not None:
+        names, y = model.scaler.columns, in_order("y", y, model.scaler.y_columns)
+        with warnings.catch_warnings(action="ignore"):  # the reading that is used gives them
+            rows, given = _new_rows(model, x, y, by_row), _arguments(model.recipe, names, effort)
+            columns = read_columns("x", in_order("x", x, names))
+            table = as_fitted(model.scaler.encoder, columns, names)
+            is_outgrown = _is_outgrown(model, rows, read(table, y, by_row, given).encoder)
+        if is_outgrown:
+            check_complete((given.likelihood, given.distance, given.sampling))
+            match_key, key = jax.random.split(key)  # as `fit` does
+            recipe, rows = choose(table, y, by_row, given)
+            recipe = _named_like(recipe, model.recipe)
+            rows = dataclasses.replace(rows, scaler=recipe.scaler)
+            recipe._check(rows, None)
+            matched = recipe.match(match_key, rows, progress=progress)
+            return rows, recipe, matched, _solved(recipe, key, matched, rows, running)
+    rows = _new_rows(model, x, y, by_row)
+    return rows, *_continued(model, key, rows, effort, running)
+
+
+def _arguments(recipe: Any, names: tuple[Any, ...], effort: float) -> Arguments:
+    """Those that the recipe was chosen under, less where its chains began."""
+    parts = {
+        "likelihood": recipe.likelihood,
+        "distance": getattr(recipe.matching, "distance", None),
+        "sampler": getattr(getattr(recipe.solver, "chains", recipe.solver), "sampler", None),
+    }
+    options = dict(recipe.options) | {k: part for k, part in parts.items() if k in recipe.given}
+    return Arguments.from_plain(options | {"effort": effort * options.get("effort", 1)}, names)
+
+
+def _named_like(new: Recipe, old: Recipe) -> Recipe:
+    """The names of y last through a refit to an array, and a refit's effort does not."""
+    scaler = new.scaler.replace(y_columns=old.scaler.y_columns)
+    given = {*old.given} - {"init", "state"}
+    return new.replace(scaler=scaler, given=tuple(sorted(given)), options=old.options)
+
+
+def _is_outgrown(model: Any, rows: Rows, fresh: Any) -> bool:
+    """Whether the model lacks something that a new fit, with this encoder, would have."""
+    old: Any = rows.scaler.encoder
+    if _outline(old) != _outline(fresh):
+        return True
+    was_constant, is_constant = (np.ptp(x, axis=0) == 0 for x in (np.asarray(model._x), rows.x))
+    is_clipped = (fresh.limits[0] < old.limits[0]) | (fresh.limits[1] > old.limits[1])
+    has_begun = (was_constant & ~is_constant)[: len(old.quantities)]
+    return bool(np.any(is_clipped | has_begun)) or _misfit(model.recipe, rows) is not None
+
+
+def _outline(encoder: Encoder) -> tuple[Any, ...]:
+    columns = sorted(np.asarray(encoder.sources).tolist())
+    return encoder.kinds, encoder.levels, encoder.lost_levels, columns
+
+
+def _new_rows(model: Any, x: ArrayLike, y: ArrayLike, by_row: dict[str, Any]) -> Rows:
     """In the model's own units, in which its chains stand."""
     if model.recipe is None or isinstance(model.recipe.solver, PriorOnly):
         raise ValueError(
@@ -37,12 +112,18 @@ def new_rows(model: Any, x: ArrayLike, y: ArrayLike, by_row: dict[str, Any]) -> 
     return rows
 
 
-def refitted(
-    model: Any, key: Key, rows: Rows, effort: float, progress: bool
+def _continued(
+    model: Any, key: Key, rows: Rows, effort: float, running: dict[str, Any]
 ) -> tuple[Recipe, Matched, Posterior]:
     """The model's recipe for these rows, and what it gives when it goes on from the model."""
     recipe = model.recipe.replace(solver=_for_weights(model.recipe, rows))
-    _check_shape(recipe, rows)
+    if (error := _misfit(recipe, rows)) is not None:
+        if "likelihood" in recipe.given:
+            raise error
+        raise ValueError(
+            "y no longer has the shape that fit found in it, such as its few values or its limit. "
+            f"Call fit, which looks again. The likelihood that it chose says: {error}"
+        )
     if isinstance(recipe.matching, Shaping):  # its basis must follow the rows
         recipe = recipe.replace(matching=recipe.matching.replace(points=None))
         check_complete(recipe.matching)
@@ -57,9 +138,16 @@ def refitted(
     solver = recipe.solver
     solver = solver.continued(model.posterior, effort) if hasattr(solver, "continued") else solver
     check_complete(solver)
-    options = {"state": model.posterior.state, "mesh": default_mesh(), "progress": progress}
-    options = {name: value for name, value in options.items() if checks.accepts(solver.solve, name)}
-    return recipe, matched, recipe.replace(solver=solver).solve(key, matched, rows, **options)
+    running = running | {"state": model.posterior.state}
+    posterior = _solved(recipe.replace(solver=solver), key, matched, rows, running)
+    return recipe.replace(options=model.recipe.options), matched, posterior
+
+
+def _solved(
+    recipe: Recipe, key: Key, matched: Matched, rows: Rows, options: dict[str, Any]
+) -> Posterior:
+    taken = {k: value for k, value in options.items() if checks.accepts(recipe.solver.solve, k)}
+    return recipe.solve(key, matched, rows, **taken)
 
 
 def _for_weights(recipe: Recipe, rows: Rows) -> Any:
@@ -101,15 +189,12 @@ def _check_rows(model: Any, rows: Rows) -> None:
         raise ValueError(f"x lacks most of the rows that the model was fitted on. {remedy}")
 
 
-def _check_shape(recipe: Recipe, rows: Rows) -> None:
+def _misfit(recipe: Recipe, rows: Rows) -> ValueError | None:
+    """Why the likelihood cannot take these targets, if it cannot."""
     try:
         recipe.likelihood._check(
             needed_outputs(recipe.likelihood, rows), rows.y.reshape(len(rows), -1)
         )
     except ValueError as error:
-        if "likelihood" in recipe.given:
-            raise
-        raise ValueError(
-            "y no longer has the shape that fit found in it, such as its few values or its limit. "
-            f"Call fit, which looks again. The likelihood that it chose says: {error}"
-        ) from None
+        return error
+    return None

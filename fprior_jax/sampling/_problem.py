@@ -81,6 +81,7 @@ class Problem(Component):
             posterior = fp.solvers.Chains(max_thinning=800).solve(key, problem)
             ```
         """
+        tables.same_index(x, y=y, mask=mask, sample_weight=sample_weight, exposure=exposure)
         mask, names = tables.mask(mask), (column_names("x", x), target_names(y))
         weights = None if sample_weight is None else tables.weights(sample_weight, len(x), mask)
         mask = mask if weights is None else weights > 0

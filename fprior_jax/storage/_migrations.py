@@ -53,6 +53,7 @@ MIGRATIONS: list[dict[str, list[Step]]] = [
         **{kind: [gain("input_shape", None)] for kind in ("StoredUnits", "SimulatedUnits")},
         "Extent": [rename("anchors", "landmarks")],
         "Scaler": [gain("raw", False)],
+        "Recipe": [gain("options", None)],
         "Mixture": [gain("noise", None)],
         **{kind: [gain("report", None)] for kind in ("Posterior", "LastLayerPosterior")},
         **{f"{kind}Prior": [gain("source", None)] for kind in _PRIORS},

@@ -6,12 +6,12 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from fprior_jax._data.clocks import zone_name
 from fprior_jax._data.columns import NameAsText
 
 
 def _date_and_time(stamp: Any) -> tuple[Any, ...]:
-    zone = getattr(stamp.tzinfo, "key", None) or getattr(stamp.tzinfo, "zone", None)
-    return stamp.isoformat(), zone
+    return stamp.isoformat(), zone_name(stamp.tzinfo)
 
 
 # For each class, by package and name: its plain values, and how the package rebuilds it from them.

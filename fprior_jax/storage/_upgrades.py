@@ -13,6 +13,8 @@ from fprior_jax._core.component import Component, assembled
 from fprior_jax._core.records import RECORDS, kind_named, saved
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import Array
+from fprior_jax._data.cells import reads_as_gap
+from fprior_jax._data.text import value_of
 from fprior_jax.networks import Framed, unconstrained
 from fprior_jax.storage._migrations import Fields
 from fprior_jax.targets import HierarchicalGP, is_vague
@@ -52,6 +54,22 @@ def _hierarchical_gp(old: Fields) -> Fields:
 
 def _reversion(old: Fields) -> Fields:
     return {"weights": old["extent"].weights, "range_weights": old["extent"].range_weights}
+
+
+def _encoder(old: Fields) -> Fields:
+    """A gap in an ordered column was its first level like "none", and naive times were UTC.
+
+    Integers went through floats, so levels that floats cannot hold came from text.
+    """
+    lost = tuple(
+        next((place for place, level in enumerate(levels) if reads_as_gap(level)), None)
+        if kind == "ordered"
+        else None
+        for kind, levels in zip(old["kinds"], old["levels"], strict=True)
+    )
+    long = ([v for v in map(value_of, own) if isinstance(v, int)] for own in old["levels"])
+    rounded = tuple(bool(own) and all(float(value) == value for value in own) for own in long)
+    return {"lost_levels": lost, "rounded": rounded, "clocks": (None,) * len(lost)}
 
 
 def _model(old: Fields) -> Fields:
@@ -147,6 +165,7 @@ def _scales(old: Fields) -> Any:
 
 
 _UPGRADES: dict[str, Callable[[Fields], Fields]] = {
+    "Encoder": _encoder,
     "HierarchicalGP": _hierarchical_gp,
     "Model": _model,
     "Recipe": recipe_fields,

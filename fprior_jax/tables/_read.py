@@ -9,9 +9,10 @@ import numpy as np
 from fprior_jax._core.errors import warn
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import frames, tables, wild
+from fprior_jax._data.cells import Column
 from fprior_jax._data.columns import column_names, in_order, signs_of, target_names
 from fprior_jax._data.dataset import Dataset, filled
-from fprior_jax._data.encoder import NEW, Encoder
+from fprior_jax._data.encoder import Encoder
 from fprior_jax._data.labels import class_array, encode_labels, missing_labels, read_labels
 from fprior_jax._data.reading import (
     choose_encoder,
@@ -22,6 +23,7 @@ from fprior_jax._data.reading import (
 )
 from fprior_jax._data.scaler import Scaler
 from fprior_jax._data.screening import screened
+from fprior_jax.tables import _notes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Reading:
     def read(self, x: ArrayLike, y: ArrayLike, **by_row: ArrayLike | None) -> Dataset:
         """`by_row` holds any mask, sample_weight and exposure."""
         like, notes = self.like, list[str]()
+        tables.same_index(x, y=y, **by_row)
         if like is not None:
             x, y = in_order("x", x, like.columns), in_order("y", y, like.y_columns)
         is_table = frames.is_table(x) or _num_axes(x) in (1, 2)
@@ -70,10 +73,11 @@ class Reading:
             counts = np.ones(len(table)) if weights is None else weights
             if like is None:
                 encoder, codes, inputs = self._encoded(columns, names, table, counts)
+                notes += _notes.left_out(columns, encoder) + _notes.odd_levels(columns, encoder)
             else:
                 encoder, codes, inputs = _encoded_like(like, columns, table, counts, self.adapts)
-                notes += _unknown_cells(columns, codes, encoder)
-            notes += _wild_inputs(columns, codes, encoder, np.flatnonzero(keep))
+                notes += _notes.unknown_cells(columns, codes, encoder)
+            notes += _notes.wild_inputs(columns, codes, encoder, np.flatnonzero(keep))
         elif self.columns is not None:
             raise ValueError("columns is for tables, but x holds images. Leave it out.")
         else:
@@ -89,16 +93,16 @@ class Reading:
         )
         if like is not None:
             like._check_suits(data)
-        for note in notes + _copies(codes.reshape(len(codes), -1), targets):
+        for note in notes + _notes.copies(codes.reshape(len(codes), -1), targets):
             warn(note)
         return data
 
     def _targets(
-        self, y: ArrayLike, columns: list[frames.Column], keep: np.ndarray, notes: list[str]
+        self, y: ArrayLike, columns: list[Column], keep: np.ndarray, notes: list[str]
     ) -> tuple[tuple[Any, ...] | None, np.ndarray, np.ndarray]:
         """Any classes, the targets of the rows that have some, and those rows."""
         if not self.labels:
-            if any(isinstance(first, str) for first in np.asarray(y, object).flat[:1]):
+            if any(isinstance(first, str) for first in frames.objects("y", y).flat[:1]):
                 raise ValueError(
                     'y holds text. If these are labels, pass task="classification"; if they are '
                     "numbers, convert them."
@@ -113,7 +117,7 @@ class Reading:
 
     def _encoded(
         self,
-        columns: list[frames.Column],
+        columns: list[Column],
         names: tuple[Any, ...],
         y: np.ndarray,
         weights: np.ndarray,
@@ -171,7 +175,7 @@ def _without(missing: np.ndarray, keep: np.ndarray, notes: list[str]) -> np.ndar
 
 
 def _numbers(
-    y: ArrayLike, columns: list[frames.Column], keep: np.ndarray, trims: bool, notes: list[str]
+    y: ArrayLike, columns: list[Column], keep: np.ndarray, trims: bool, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The targets of the rows that have some, and those rows. A wild value may become a gap."""
     array = tables.numbers("y", y)
@@ -200,7 +204,7 @@ def _numbers(
 
 
 def _encoded_like(
-    like: Scaler, columns: list[frames.Column], y: np.ndarray, weights: np.ndarray, adapts: bool
+    like: Scaler, columns: list[Column], y: np.ndarray, weights: np.ndarray, adapts: bool
 ) -> tuple[Encoder, np.ndarray, np.ndarray]:
     """By an earlier encoder, of which only the target encoding and the limits change."""
     if (encoder := like.encoder) is None:
@@ -209,47 +213,3 @@ def _encoded_like(
     encoder = with_new_limits(encoder, codes) if adapts else encoder
     encoder, inputs = with_effects_again(encoder, codes, y, weights)
     return encoder, codes, inputs
-
-
-def _unknown_cells(columns: list[frames.Column], codes: np.ndarray, encoder: Encoder) -> list[str]:
-    is_new = encoder.unknown(codes).any(axis=0) & ~np.isin(np.arange(len(columns)), encoder.flagged)
-    is_new &= ~encoder._has_levels | np.any(codes == NEW, axis=0)
-    return [
-        f"Column {columns[place].name!r} has "
-        f"{'a new level' if encoder._has_levels[place] else 'its first gap'}, for which the "
-        "network has no input. To learn what it means, call fit."
-        for place in np.flatnonzero(is_new)
-    ]
-
-
-def _wild_inputs(
-    columns: list[frames.Column], codes: np.ndarray, encoder: Any, rows: np.ndarray
-) -> list[str]:
-    found = [
-        f"column {columns[place].name!r} has {wild.in_words(codes[:, place], mask, rows)}"
-        for place in encoder.quantities
-        if (mask := wild.wild(codes[:, place])).any()
-    ]
-    if not found:
-        return []
-    outcome = "Such values are fitted as they are, and may spoil the other rows."
-    if np.isfinite(encoder.limits).any():
-        outcome = "Such values are drawn in towards the rest. If they mean 'missing', use NaN."
-    more = f"; and so have {len(found) - 3} more" * (len(found) > 3)
-    return [f"In x, {'; '.join(found[:3])}{more}. {outcome}"]
-
-
-def _copies(codes: np.ndarray, y: np.ndarray) -> list[str]:
-    """Rows of few values agree by chance, so they are compared with shuffled columns."""
-    table = np.nan_to_num(np.column_stack([codes, y]), nan=np.pi * 1e300)
-    if table.shape[1] > 2000:  # images
-        return []
-    counts = []
-    for rows in (table, np.random.default_rng(0).permuted(table, axis=0)):
-        counts.append(len(rows) - len({hash(row.tobytes()) for row in rows}))
-    if counts[0] <= max(10 * counts[1], len(table) / 100):
-        return []
-    return [
-        f"{counts[0]} of the {len(table)} rows are exact copies of others. Each counts as new "
-        "evidence, which narrows the intervals. Unless they are separate observations, drop them."
-    ]

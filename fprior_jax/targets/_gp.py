@@ -87,6 +87,7 @@ class GP(KernelTarget):
 
         As the target of `fit`, with a small `noise_std`, it pins every draw to those values.
         """
+        tables.same_index(x, y=y)
         columns = column_names("x", x), target_names(y)
         x, (y, flat) = tables.rows("x", x), tables.targets(y)
         tables.same_length("x", x, "y", y)

@@ -94,7 +94,8 @@ def test_a_number_gets_an_effect_for_each_value_only_if_it_acts_as_a_label():
 
 def test_a_wide_table_keeps_the_few_columns_that_matter_unless_all_do():
     x, noise = RANDOM.normal(size=(50, 500)), 0.1 * RANDOM.normal(size=50)
-    data = encoded(x, x[:, [3, 70, 400]] @ [2, -1.5, 1] + noise)
+    with pytest.warns(fp.FitWarning, match="left out: 0, 1, 2, 4, 5 and 492 more"):
+        data = encoded(x, x[:, [3, 70, 400]] @ [2, -1.5, 1] + noise)
     assert data.scaler.encoder.sources.tolist() == [3, 70, 400]
     x += RANDOM.normal(size=(50, 1))
     for y in (noise, x.mean(axis=1) + noise):

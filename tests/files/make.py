@@ -189,6 +189,14 @@ def unsaved(path):
     path.write_bytes(pickle.dumps(saved))
 
 
+def odd_cells():
+    """A scaler of cells that releases read differently, and what it makes of them."""
+    told = {"pain": ["none", "mild", "severe"], "customer": "category"}
+    table, y = samples.ODD_CELLS, np.sin(np.arange(60))
+    scaler = fp.fit(KEY, table, y, columns=told, hidden=(), match=False, prior_only=True).scaler
+    return {"scaler": scaler, "inputs": scaler.transform_x(table)}
+
+
 def checkpoint(path):
     with samples.interrupted(30), contextlib.suppress(KeyboardInterrupt):
         samples.RUNS[path.stem](checkpoint=path)
@@ -210,6 +218,7 @@ WRITERS = {
     "beliefs.npz": lambda path: fp.save(path, beliefs()),
     "tables.npz": lambda path: fp.save(path, tables()),
     "others.npz": lambda path: fp.save(path, others()),
+    "cells.npz": lambda path: fp.save(path, odd_cells()),
     "estimators.joblib": lambda path: joblib.dump(estimators(), path),
     "model.pickle": pickled,
     "unsaved.pickle": unsaved,

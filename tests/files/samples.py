@@ -102,3 +102,13 @@ def interrupted(after):
         mock.patch.object(time, "perf_counter", clock.__next__),
     ):
         yield steps
+
+
+ODD_CELLS = pd.DataFrame(
+    {
+        "pain": ["none", "mild", None, "severe"] * 15,
+        "region": ["NA", "EU", "APAC"] * 20,
+        "customer": [123456789012345678, 223456789012345678] * 30,
+        "hour": pd.date_range("2024-03-30", periods=60, freq="h", tz="Europe/Madrid"),
+    }
+)

@@ -123,7 +123,8 @@ def test_an_option_for_sampling_changes_only_the_solver(options):
     ):
         with warnings.catch_warnings(action="ignore"):  # exact draws have no use for some
             usual, other = choose_recipe(*data, **model), choose_recipe(*data, **model, **options)
-        assert_same(other.replace(solver=usual.solver, given=usual.given), usual)
+        same = other.replace(solver=usual.solver, given=usual.given, options=usual.options)
+        assert_same(same, usual)
     assert type(other.solver.chains.sampler) is type(NUTS)
 
 

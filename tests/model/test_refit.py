@@ -1,5 +1,8 @@
 """More rows: shared programs, and chains that go on."""
 
+import io
+import pickle
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -132,8 +135,9 @@ def test_a_raw_table_is_read_as_before_and_its_effects_are_estimated_again():
     doubts = [own.scaler.encoder.pooled[0].table[1:, -1].mean() for own in (model, more)]
     assert doubts[1] < doubts[0]
     assert fp.metrics.accuracy(more.predict(frame), labels) > 0.8
+    altered = model.replace(recipe=model.recipe.replace(return_to_prior=False))
     with pytest.warns(fp.FitWarning, match="'firm' has a new level"):
-        model.refit(KEY, frame.replace("f3", "other"), labels)
+        altered.refit(KEY, frame.replace("f3", "other"), labels)
     with pytest.raises(ValueError, match="label 'none' in row 439"):
         model.refit(KEY, frame, [*labels[:-1], "none"])
 
@@ -186,15 +190,65 @@ def test_weights_that_a_refit_brought_are_asked_for_again():
 
 
 @pytest.mark.slow
-def test_a_y_of_another_shape_is_refused_and_a_chosen_gp_stays_one():
+def test_an_altered_recipe_is_kept_even_where_a_new_fit_would_choose_another():
     ratings = np.digitize(TARGETS[:100], [-0.5, 0.5])
     model = fp.fit(KEY, ROWS[:100], ratings, effort=0.01)
+    model = model.replace(recipe=model.recipe.replace(return_to_prior=False))
     with pytest.raises(ValueError, match=r"no longer has the shape.*Call fit.*holds 10"):
         model.refit(KEY, ROWS[:101], [*ratings, 10])
 
     x = np.random.default_rng(1).normal(size=(140, 60))
     y = 2 * x[:, 0] + x[:, 1] + 0.1 * TARGETS[:140]
-    model = fp.fit(KEY, x[:80], y[:80])
+    model = fp.fit(
+        KEY, x[:80], y[:80], recipe=fp.choose_recipe(x[:80], y[:80]).replace(scales=None)
+    )
     more = model.refit(KEY, x, np.r_[y[:125], np.full(15, y.max())])
     assert "shaped by" in more.summary()
     assert more.recipe.given == ()
+
+
+LATE = np.arange(80) >= 50
+BASE = pd.DataFrame({"a": ROWS[:80, 0], "b": ROWS[:80, 1], "rank": np.arange(80) % 3})
+OUTGROWN = {
+    "a constant varies": (BASE.assign(b=BASE["b"] * LATE), TARGETS[:80]),
+    "large values are common": (
+        BASE.assign(b=BASE["b"] + 500 * (LATE | (BASE.index == 7))),
+        TARGETS[:80],
+    ),
+    "a new level": (BASE.assign(b=np.where(LATE, "z", ["x", "y"] * 40)), TARGETS[:80]),
+    "one level becomes two": (BASE.assign(b=np.where(LATE, "z", "x")), TARGETS[:80]),
+    "a first gap": (BASE.assign(b=BASE["b"].mask(LATE)), TARGETS[:80]),
+    "a new value of y": (BASE, np.where(LATE, TARGETS[:80], np.sign(TARGETS[:80]))),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", OUTGROWN)
+def test_a_table_that_has_outgrown_its_reading_gets_what_a_new_fit_gives(change):
+    x, y = OUTGROWN[change]
+    options = {
+        "hidden": [np.int64(4)],
+        "columns": {"rank": [2, 0, 1]},
+        "effort": 0.01,
+        "num_draws": 5,
+    }
+    model = pickle.loads(pickle.dumps(fp.fit(KEY, x[:50], y[:50], **options)))
+    new = fp.fit(KEY, x, y, **options)
+    for table in (x[x.columns[::-1]], x.to_numpy()):
+        again = model.refit(KEY, table, y)
+        assert again.scaler.columns == new.scaler.columns
+        np.testing.assert_allclose(again.predict(x).mean(), new.predict(x).mean(), atol=1e-5)
+    assert again.refit(KEY, x, y).posterior.state.step > again.posterior.state.step
+
+
+@pytest.mark.slow
+def test_a_table_that_lost_its_types_on_the_way_is_read_as_it_was_fitted():
+    codes = pd.Categorical(np.where(LATE & (BASE.index > 70), "003", ["010", "020"] * 40))
+    x, y = BASE.assign(row_id=np.arange(80), code=codes), TARGETS[:80]
+    model, new = (fp.fit(KEY, x[:n], y[:n], hidden=(4,), effort=0.01) for n in (50, 80))
+    for table in (x.to_numpy(), x.astype(str), pd.read_csv(io.StringIO(x.to_csv(index=False)))):
+        more = model.refit(KEY, table[:60], y[:60])
+        assert more.posterior.state.step > model.posterior.state.step
+        assert more.prior is model.prior
+        assert model.refit(KEY, table, y).scaler.encoder.kinds[-1] == "category"
+    np.testing.assert_array_equal(model.refit(KEY, x, y).predict(x).mean(), new.predict(x).mean())

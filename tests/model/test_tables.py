@@ -79,8 +79,9 @@ def test_importance_is_each_columns_share_of_the_variance(model):
 def test_partial_dependence_has_the_true_effects_within_its_bands(model):
     by_price = model.partial_dependence(FRAME, "price", grid=[8, 12])
     by_colour, by_size = (model.partial_dependence(FRAME, name) for name in ("colour", "size"))
-    assert (by_colour.grid.tolist(), by_size.grid.tolist()) == (["green", "red"], ["S", "M", "L"])
-    for found, step in ((by_price, 4), (by_colour, -4), (by_size, 1)):
+    assert by_colour.grid.tolist() == ["None", "green", "red"]
+    assert by_size.grid.tolist() == ["S", "M", "L"]
+    for found, step in ((by_price, 4), (by_colour, np.array([8, -4])), (by_size, 1)):
         steps = np.diff(found.draws, axis=1)
         assert np.all(np.abs(steps.mean(axis=0) - step) < 4.5 * steps.std(axis=0))
         assert np.all(steps.std(axis=0) < 0.15)

@@ -123,6 +123,13 @@ def test_pickled_predictions_give_the_summaries_that_they_did(folder):
     assert jax.jit(lambda matcher: matcher.init(KEY).step)(saved["matcher"]) == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*taken for its level")
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_a_saved_scaler_reads_words_long_integers_and_zones_as_it_did(folder):
+    saved = fp.load(folder / "cells.npz")
+    np.testing.assert_array_equal(saved["scaler"].transform_x(samples.ODD_CELLS), saved["inputs"])
+
+
 def slow(*names):
     return [pytest.param(name, marks=pytest.mark.slow) for name in names]
 
