@@ -132,8 +132,11 @@ def as_fitted(encoder: Encoder, columns: list[Column], names: tuple[Hashable, ..
         kind, levels = encoder.kinds[place], encoder.levels[place]
         if kind == "identifier" and column.kind == "text":
             return column._replace(kind="category")
-        if kind not in WITH_LEVELS:
-            return column if kind in UNUSED else text.as_quantity("x", column, kind)
+        if kind in UNUSED:
+            return column
+        if kind not in WITH_LEVELS:  # the rows in use have been checked, so any word is in another
+            texts = ("" if isinstance(text.value_of(own), str) else own for own in column.levels)
+            return text.as_quantity("x", column._replace(levels=tuple(texts)), kind)
         known = levels, encoder.lost_levels[place], encoder.rounded[place]
         codes, own = level_codes("x", column, "category", *known), cells.as_levels(column)
         if kind == "ordered" and np.any(codes == NEW):  # only the column itself can rank those

@@ -252,3 +252,14 @@ def test_a_table_that_lost_its_types_on_the_way_is_read_as_it_was_fitted():
         assert more.prior is model.prior
         assert model.refit(KEY, table, y).scaler.encoder.kinds[-1] == "category"
     np.testing.assert_array_equal(model.refit(KEY, x, y).predict(x).mean(), new.predict(x).mean())
+
+
+@pytest.mark.slow
+def test_a_masked_row_of_a_refit_may_hold_text_among_numbers():
+    model = fp.fit(KEY, BASE[:50], TARGETS[:50], hidden=(4,), effort=0.01)
+    spoiled, kept = BASE.astype(object), BASE.index != 60
+    spoiled.loc[60, "a"] = "unknown"
+    ours, clean = (model.refit(KEY, x, TARGETS[:80], mask=kept) for x in (spoiled, BASE))
+    np.testing.assert_allclose(ours.predict(BASE).mean(), clean.predict(BASE).mean(), atol=1e-5)
+    with pytest.raises(ValueError, match="the text 'unknown' in row 60"):
+        model.refit(KEY, spoiled, TARGETS[:80])
