@@ -73,7 +73,7 @@ def traceable_classes(classes: tuple[Any, ...]) -> jax.Array:
     narrow = array.dtype.kind in "biuf" and array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
     if narrow is False or (array.dtype.kind != "f" and not np.array_equal(narrow, array)):
         raise TypeError(
-            "Text labels, dates, decimals and integers too large for JAX, cannot be traced. "
+            "Text labels, dates, decimals and integers too large for JAX cannot be traced. "
             "Use probs().argmax(axis=1) under jit."
         )
     return jnp.asarray(narrow)

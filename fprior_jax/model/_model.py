@@ -87,12 +87,12 @@ class Model(Component):
         history = jax.device_put((posterior.report or {}).get("history", matched.history))
         if recipe is not None:
             given = {*recipe.given} - {"mask", "sample_weight", "exposure"} | {*rows._data.by_row}
-            facts = {
-                "given": tuple(sorted(given)),
-                "num_rows": len(rows),
-                "options": recipe.options,
-            }
-            recipe = recipe.replace(scaler=rows.scaler, **facts)
+            recipe = recipe.replace(
+                scaler=rows.scaler,
+                given=tuple(sorted(given)),
+                num_rows=len(rows),
+                options=recipe.options,
+            )
         checked = rows.x[checked_rows(held)]
         model = cls(matched.prior, posterior, rows.scaler, history, diagnostics, checked, recipe)
         held &= ~np.isnan(rows.y.reshape(len(rows), -1)).any(axis=1)

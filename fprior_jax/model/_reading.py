@@ -23,11 +23,11 @@ from fprior_jax.targets import Belief, check_columns
 
 def read(x: ArrayLike, y: ArrayLike, by_row: dict[str, Any], given: Arguments) -> Dataset:
     """`by_row` holds any mask, sample_weight and exposure."""
-    is_open = given.target is given.points is None
+    has_belief = given.target is not None or given.points is not None
     reading = Reading(
         _classifies(given),
         given.columns,
-        adapts=is_open and (given.states_no_function or _needs_adapting(x, given)),
+        adapts=given.is_open or (not has_belief and _needs_adapting(x, given)),
         selects=given.is_open,
         trims=given.states_no_function and given.likelihood is None,
         monotonic=given.monotonic,
