@@ -59,6 +59,11 @@ class Dataset:
         return self.y[0].size
 
     @property
+    def cells(self) -> np.ndarray:
+        """The codes, or the inputs if these are no table."""
+        return self.x if self.codes is None else self.codes
+
+    @property
     def sources(self) -> np.ndarray:
         """For each input of a table, the column that it comes from."""
         return (

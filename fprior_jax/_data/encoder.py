@@ -68,7 +68,8 @@ class Encoder(Component):
 
     Attributes:
         kinds: For each column, "number", "date", "duration", "category" or "ordered"; or why it
-            is not used: "empty", "constant", "identifier", "irrelevant" or "ignore".
+            is not used: "empty", "constant", "identifier" or "ignore", or in older files
+            "irrelevant".
         levels: For each column, its levels as text.
         lost_levels: For each column, the position of any level, such as "NA", that a gap is taken
             for, as readers of CSV turn it into one.

@@ -2,9 +2,12 @@
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from scipy.special import gammaln, softmax
+
+from fprior_jax._data.ridge import Ridge
 
 _MAX_ROWS, _NUM_STEPS = 300, 40
-_IRRELEVANT = 4  # an input seems not to matter if its lengthscale is this many times the usual one
+_SIZES = 1, 2, 3, 4, 5, 6, 8, 10, 13, 17, 22, 30
 
 
 def lengthscales(x: np.ndarray, y: np.ndarray, sources: np.ndarray) -> np.ndarray:
@@ -31,19 +34,31 @@ def lengthscales(x: np.ndarray, y: np.ndarray, sources: np.ndarray) -> np.ndarra
     return found
 
 
-def input_factors(lengthscales: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """By how much to shrink the scale of each input's weights.
+def inclusion(x: np.ndarray, y: np.ndarray, sources: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """For each column, the probability that it matters, given the lengthscales that were found.
 
-    All are 1 unless over a quarter of the columns seem not to matter: a few such cost a network
-    little, and a GP on few rows can miss a small effect.
+    Those only put the columns in order, as among many columns some always seem to matter. Each
+    leading set is weighed by its evidence, and by one over the number of sets of its size.
     """
-    known, found = np.isfinite(lengthscales), np.ones(len(lengthscales))
-    first = np.unique(sources[known], return_index=True)[1]
-    ratios = lengthscales[known] / np.sqrt(2 * max(len(first), 1))
-    if np.sum(ratios[first] > _IRRELEVANT) > len(first) / 4:
-        # Err low: sampling soon raises a scale that the data need, but lowers one slowly.
-        found[known] = 0.3 * np.maximum(ratios, 1) ** -1.5
-    return found
+    _, first, columns = np.unique(sources, return_index=True, return_inverse=True)
+    x, y, count = np.asarray(x[:_MAX_ROWS], float), _standard(y[:_MAX_ROWS]), len(first)
+    if len(x) < 3 or not y.size:
+        return np.ones(count)
+    places = np.argsort(np.argsort(found[first], kind="stable"))
+    sizes = np.array([*(size for size in _SIZES if size < count), count])
+    evidences = [_evidence(x[:, places[columns] < size] / np.sqrt(2 * size), y) for size in sizes]
+    log_numbers = -gammaln(sizes + 1) - gammaln(count - sizes + 1)
+    return softmax(evidences - log_numbers) @ (places < sizes[:, None])
+
+
+def _evidence(z: np.ndarray, y: np.ndarray) -> float:
+    """Under an RBF kernel plus a linear one, with the likeliest noise."""
+    products = z @ z.T
+    squares = np.diag(products)
+    sizes, axes = np.linalg.eigh(
+        np.exp(products - squares / 2 - squares[:, None] / 2) + products / 2
+    )
+    return Ridge(axes * np.sqrt(np.maximum(sizes, 0))).evidence(y)
 
 
 def _standard(table: np.ndarray) -> np.ndarray:

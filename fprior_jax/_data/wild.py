@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fprior_jax._data.cells import Column
-
 _JUMP = 5  # a wild value is this many times as far from the median as any ordinary one
 _MIN_ROWS = 12
+# An outlier lies this many times as far from the median as nine in ten values do, which under a
+# Gaussian is 6.6 standard deviations; and the logarithm of a large amount, 4.1.
+_FENCE, _LOG_FENCE = 4.0, 3.2
 
 
 def wild(values: np.ndarray) -> np.ndarray:
@@ -24,31 +25,41 @@ def wild(values: np.ndarray) -> np.ndarray:
     return distances > largest[jumps[0]]
 
 
-def wild_targets(values: np.ndarray) -> np.ndarray:
-    """The same, less the large amounts that a long tail explains: their logarithms are ordinary."""
-    found = wild(values)
-    if not found.any() or np.nanmin(values) < 0:
-        return found
-    logs = np.log(np.where(values > 0, values, np.nan))
-    usual = logs[~found & (values > 0)]
-    if not len(usual):
-        return found
-    middle, upper = np.quantile(usual, [0.5, 0.9])
-    return found & ~(np.abs(logs - middle) < 4.5 * (upper - middle))
+def outliers(y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """A mask of the targets far from the rest, unless a long tail or a column explains them."""
+    values, none = np.unique(y[~np.isnan(y)]), np.zeros(len(y), bool)
+    if len(values) < _MIN_ROWS:
+        return none
+    middle = np.median(values)
+    found = np.abs(y - middle) / _FENCE > np.quantile(np.abs(values - middle), 0.9, method="lower")
+    if values[0] >= 0:
+        upper = np.quantile(values, 0.9, method="lower")
+        found &= (y < middle) | (y / middle > (upper / middle) ** _LOG_FENCE)
+    return none if not found.any() or _is_explained(found, x, ~np.isnan(y)) else found
 
 
-def is_explained(found: np.ndarray, columns: list[Column]) -> bool:
-    """Whether the marked rows gather in some column, far more than chance would have them."""
+def _is_explained(found: np.ndarray, x: np.ndarray, present: np.ndarray) -> bool:
+    """Whether they are most of a column's range or levels, and chance would not gather them so."""
+    if x.ndim != 2 or not x.size:
+        return False
+    count = int(found.sum())
 
-    def log_chance(column: Column) -> float:
-        values = np.nan_to_num(column.values, nan=-np.inf)
-        own = values[found]
-        if column.levels:
-            return np.log(np.isin(values, own).mean()) * (len(own) - len(np.unique(own)))
-        share = np.mean((own.min() <= values) & (values <= own.max()))
-        return np.log(share) * (len(own) - 1) + np.log(len(own))
+    def gathers(column: np.ndarray) -> bool:
+        own, all_rows = np.unique(column[found]), column[present]
+        sizes = np.sum((own[0] <= all_rows) & (all_rows <= own[-1])), np.isin(all_rows, own).sum()
+        log_shares = np.log(sizes) - np.log(len(all_rows))
+        log_chances = log_shares * [count - 1, count - len(own)] + np.log(count)
+        return any(np.less(sizes, 2 * count) & (log_chances < np.log(0.01 / x.shape[1])))
 
-    return any(log_chance(column) < np.log(0.01 / len(columns)) for column in columns)
+    return any(map(gathers, np.nan_to_num(x, nan=-np.inf).T))
+
+
+def tamed(y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Targets with a gap at each outlier, from which to take their units."""
+    table = y.reshape(len(y), -1)
+    return np.transpose([np.where(outliers(own, x), np.nan, own) for own in table.T]).reshape(
+        y.shape
+    )
 
 
 def in_words(values: np.ndarray, found: np.ndarray, rows: Any) -> str:

@@ -7,6 +7,7 @@ from fprior_jax.distributions._base import Distribution, Support
 from fprior_jax.distributions._continuous import LogNormal, Normal, StudentT
 from fprior_jax.distributions._copula import Copula
 from fprior_jax.distributions._counts import NegativeBinomial, Poisson
+from fprior_jax.distributions._masses import PointMasses
 from fprior_jax.distributions._mixture import Mixture
 from fprior_jax.distributions._ordinal import Ordinal
 from fprior_jax.distributions._warped import Warped
@@ -20,6 +21,7 @@ __all__ = [
     "NegativeBinomial",
     "Normal",
     "Ordinal",
+    "PointMasses",
     "Poisson",
     "StudentT",
     "Support",

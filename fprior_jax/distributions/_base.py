@@ -22,17 +22,20 @@ class Support(Component):
         low, high: The least and the greatest, or infinities. They broadcast against y.
         discrete: Whether they are only the whole numbers between those, or only `outcomes`.
         outcomes: A rising vector of all of them, if they are discrete but not whole numbers.
+        atoms: If they are continuous, any that have a probability of their own, and how near to
+            each a y must be to count as it. Both are (values, targets), and the first rises.
     """
 
     low: ArrayLike = -np.inf
     high: ArrayLike = np.inf
     discrete: bool = static(default=False)
     outcomes: Array | None = None
+    atoms: tuple[Array, Array] | None = None
 
     @property
     def is_real_line(self) -> bool:
         """Whether every number is known to be possible. A traced end counts as finite."""
-        if self.discrete or traced(self):
+        if self.discrete or self.atoms is not None or traced(self):
             return False
         return bool(np.isinf(self.low).all() and np.isinf(self.high).all())
 
@@ -94,6 +97,10 @@ class Distribution(Component):
     def moments(self) -> tuple[Array, Array]:
         """The mean and the standard deviation."""
         self._lacks("moments(self)", "the mean and the standard deviation")
+
+    def has_mass(self, y: Array) -> Array:
+        """Whether `log_prob` at each y is that of a probability, and not of a density."""
+        return np.asarray(self.support.discrete)
 
     def density(self, y: Array) -> Array:
         """The exponential of `log_prob`."""

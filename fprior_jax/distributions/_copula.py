@@ -31,6 +31,9 @@ class Copula(FromTails):
     def log_prob(self, y: Array) -> Array:
         return self.base.log_prob(y)
 
+    def has_mass(self, y: Array) -> Array:
+        return self.base.has_mass(y)
+
     def density(self, y: Array) -> Array:
         return self.base.density(y)
 

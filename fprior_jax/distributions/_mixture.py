@@ -1,6 +1,7 @@
 """A mixture of any distributions."""
 
 import functools
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,7 +19,8 @@ class Mixture(FromTails):
     """Each target follows one of several distributions, whichever the other targets follow.
 
     Args:
-        components: The distributions, all continuous or all discrete.
+        components: The distributions, all continuous or all discrete. Where one has a point mass,
+            the densities of the others count for nothing.
         log_weights: Their log probabilities, along the first axis. Each broadcasts against y.
     """
 
@@ -41,14 +43,30 @@ class Mixture(FromTails):
         xp: Any = jnp if traced(supports) else np
         low = functools.reduce(xp.minimum, (own.low for own in supports))
         high = functools.reduce(xp.maximum, (own.high for own in supports))
-        return supports[0].replace(low=low, high=high)
+        found: list[Any] = [own.atoms for own in supports if own.atoms is not None]
+        if len(found) > 1:
+            values, tolerances = (jnp.vstack(own) for own in zip(*found, strict=True))
+            order = values.argsort(axis=0)
+            found = [tuple(jnp.take_along_axis(own, order, 0) for own in (values, tolerances))]
+        return supports[0].replace(low=low, high=high, atoms=found[0] if found else None)
+
+    def has_mass(self, y: Array) -> Array:
+        return functools.reduce(operator.or_, (part.has_mass(y) for part in self.components))
 
     def log_prob(self, y: Array) -> Array:
-        terms = (self.log_weights[k] + part.log_prob(y) for k, part in enumerate(self.components))
+        terms = self._counted(y, (part.log_prob(y) for part in self.components), -jnp.inf)
+        terms = (self.log_weights[k] + term for k, term in enumerate(terms))
         return logsumexp(jnp.stack(jnp.broadcast_arrays(*terms)), axis=0)
 
     def density(self, y: Array) -> Array:
-        return self._average(part.density(y) for part in self.components)
+        return self._average(self._counted(y, (part.density(y) for part in self.components), 0))
+
+    def _counted(self, y: Array, values: Iterable[Array], nothing: float) -> Iterable[Array]:
+        """The components' values, less those of densities at another's point mass."""
+        if not traced(anywhere := self.has_mass(y)) and not np.ndim(anywhere):
+            return values
+        pairs = zip(self.components, values, strict=True)
+        return (jnp.where(part.has_mass(y) == anywhere, own, nothing) for part, own in pairs)
 
     def tail(self, y: Array, upper: ArrayLike) -> Array:
         return self._average(part.tail(y, upper) for part in self.components)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import ndtri
 
 from fprior_jax._core.types import Array, ArrayLike, PyTree
@@ -82,11 +83,42 @@ def _root(distribution: Any, level: Array, upper: ArrayLike) -> tuple[Array, Arr
     )
     unknown = jnp.zeros(guess.shape, bool)
     first = _Search(guess, low, high, std, unknown, unknown, jnp.int32(0))
+    if support.atoms is not None:
+        first = _between_atoms(distribution, level, upper, first)
     last: Any = jax.lax.while_loop(goes_on, improve, first)
+    if support.atoms is not None:
+        return last.point, first.done
     # The distribution function jumps over the level at a limit, so the search only closes in on it.
     limit = jnp.where(last.point - low < high - last.point, low, high)
     at_limit = ~last.is_near & (abs(last.point - limit) < 1e-5 * (std + abs(last.point)))
     return jnp.where(at_limit, limit, last.point), at_limit
+
+
+def _between_atoms(distribution: Any, level: Array, upper: ArrayLike, search: _Search) -> _Search:
+    """The search, done if a point mass holds the level, and else confined between two of them."""
+    values, tolerances = distribution.support.atoms
+    # Each value comes after a point just below it. The search is for the first to reach the level.
+    probes = jnp.stack([values - 2 * tolerances, values], axis=1).reshape(-1, values.shape[1])
+    count, shape = len(probes), search.point.shape
+    probes = probes.reshape(count, *[1] * (len(shape) - 1), -1).astype(search.point.dtype)
+    numbers = np.arange(count).reshape(count, *[1] * len(shape))
+
+    def at(places: Array) -> Array:
+        return jnp.where(numbers == places, probes, 0).sum(axis=0)
+
+    def halve(_: Array, bounds: PyTree) -> PyTree:
+        middle = (bounds[0] + bounds[1]) >> 1
+        tail = distribution.tail(at(middle), upper)
+        reaches = jnp.where(upper, tail <= level, tail >= level) | (middle == count)
+        return jnp.where(reaches, bounds[0], middle + 1), jnp.where(reaches, middle, bounds[1])
+
+    start = jnp.zeros(shape, np.int32)
+    place = jax.lax.fori_loop(0, count.bit_length(), halve, (start, start + count))[1]
+    low = jnp.where(place > 0, at(place - 1), search.low)
+    high = jnp.where(place < count, at(place), search.high)
+    margin, is_atom = jnp.minimum(high - low, search.moved) / 4, place & 1 == 1
+    point = jnp.where(is_atom, high, jnp.clip(search.point, low + margin, high - margin))
+    return search._replace(point=point, low=low, high=high, done=is_atom)
 
 
 def discrete_quantile(distribution: Any, level: Array, upper: ArrayLike) -> Array:

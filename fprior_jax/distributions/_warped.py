@@ -46,6 +46,11 @@ class Warped(FromTails):
     def log_prob(self, y: Array) -> Array:
         return self._log_probs(*self.warping.to_latent(y), self.warping.sides(y))
 
+    def has_mass(self, y: Array) -> Array:
+        return (
+            jnp.abs(self.warping.sides(y)) == 1 if self.warping._is_limited else np.asarray(False)
+        )
+
     def joint_log_prob(self, y: Array) -> Array:
         return self.latent_log_prob(*self.warping.to_latent(y), self.warping.sides(y), y == y)
 
@@ -92,6 +97,9 @@ def _moments(base: Distribution, warping: Warping) -> tuple[Array, Array]:
         return _moments(base.base, warping)
     if isinstance(base, Mixture):  # one grid would miss a narrow component
         return base._pooled([_moments(part, warping) for part in base.components])
+    if not (warping._is_bent or warping._is_limited):
+        mean, std = base.moments()
+        return warping.to_y(mean) / warping.unit, std
     loc, scale, density, nodes = _quadrature(base)
     centre = warping.to_y(loc) / warping.unit
     ends: list[Any] = [-_REACH, _REACH]

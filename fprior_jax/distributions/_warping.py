@@ -32,6 +32,7 @@ class Warping(Component):
     shift: ArrayLike = 0.0
     scale: ArrayLike = 1.0
     _is_limited: bool = static(default=True)  # False spares the work if no target has a limit
+    _is_bent: bool = static(default=True)  # likewise if none has a softness
 
     def __post_init__(self) -> None:
         if not traced(self.low, self.high):
@@ -57,8 +58,8 @@ class Warping(Component):
     def to_y(self, z: Array) -> Array:
         """The map itself."""
         xp, t = self._numpy(z), self.shift + self.scale * z
-        y = self.origin + self._step * xp.where(self.softness > 0, xp.logaddexp(t, 0), t)
-        return xp.clip(y, self.low, self.high)
+        t = xp.where(self.softness > 0, xp.logaddexp(t, 0), t) if self._is_bent else t
+        return xp.clip(self.origin + self._step * t, self.low, self.high)
 
     def to_latent(self, y: Array) -> tuple[Array, Array]:
         """z, and the logarithm of its slope in y. Both are finite, even if y is not possible."""

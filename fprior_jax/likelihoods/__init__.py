@@ -10,6 +10,7 @@ from fprior_jax.likelihoods._mixture import Mixture
 from fprior_jax.likelihoods._noise import Gaussian, Heteroscedastic, StudentT
 from fprior_jax.likelihoods._ordinal import Ordinal
 from fprior_jax.likelihoods._positive import LogNormal, NegativeBinomial, Poisson
+from fprior_jax.likelihoods._semicontinuous import Semicontinuous
 from fprior_jax.likelihoods._shaped import Bounded, Correlated
 
 __all__ = [
@@ -26,5 +27,6 @@ __all__ = [
     "NegativeBinomial",
     "Ordinal",
     "Poisson",
+    "Semicontinuous",
     "StudentT",
 ]

@@ -34,8 +34,11 @@ def check_noise(wrapper: Any, needs: str, suits: Callable[[Support], bool]) -> N
             "one. Give it the method distribution(self, params, outputs) in place of log_prob."
         )
     # These depend on the whole of y, or tie its columns together, so they must be outermost.
-    is_outer = isinstance(noise, Bounded | Ordinal)
-    if is_outer or (isinstance(noise, Correlated) and not isinstance(wrapper, Bounded)):
+    is_outer = isinstance(noise, _Around | Ordinal) and not isinstance(noise, Correlated)
+    if is_outer or (
+        isinstance(noise, Correlated)
+        and (isinstance(wrapper, Correlated) or not isinstance(wrapper, _Around))
+    ):
         raise TypeError(
             f"noise is a {name}, which cannot go inside {kind}. The order is "
             "Bounded(Correlated(Mixture(noise=...))), and Ordinal stands alone."

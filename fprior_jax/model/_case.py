@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fprior_jax import kernels, targets
 from fprior_jax._core.tracing import on_accelerator
 from fprior_jax._data.columns import signs_of
 from fprior_jax._data.dataset import Dataset
 from fprior_jax.model._arguments import Arguments
-from fprior_jax.model._defaults import IMAGES, LARGE, MAX_SMALL_ROWS, SMALL, Regime
-from fprior_jax.model._findings import Findings, findings
+from fprior_jax.model._defaults import Regime, for_images, for_table
+from fprior_jax.model._pilot import Pilot, pilot
+from fprior_jax.networks import Tabular
 
 # There a step takes about as long with more chains and more rows, up to these many.
 _ACCELERATOR_CHAINS, _ACCELERATOR_BATCH = 16, 16_384
@@ -32,12 +32,8 @@ class Case:
         return self.data.x.ndim > 2
 
     @property
-    def is_large(self) -> bool:
-        return len(self.data.x) > MAX_SMALL_ROWS
-
-    @property
     def regime(self) -> Regime:
-        regime = IMAGES if self.has_images else LARGE if self.is_large else SMALL
+        regime = (for_images if self.has_images else for_table)(len(self.data.x), self.has_labels)
         if not on_accelerator():
             return regime
         batch_size = None if len(self.data.x) <= _ACCELERATOR_BATCH else _ACCELERATOR_BATCH
@@ -64,28 +60,26 @@ class Case:
         return (*own, *[0] * (len(encoder.sources) - len(own)))
 
     @functools.cached_property
-    def findings(self) -> Findings:
+    def pilot(self) -> Pilot:
         """Nothing is looked for where the user had a say in the function."""
         given = self.given
-        if self.data.encoder is None or not (given.states_no_function and given.match):
-            return Findings()
-        found = findings(self.data, shapes_y=given.likelihood is None and not self.directions)
-        return Findings(found.lengthscales) if self.directions else found
+        shapes_y = given.likelihood is None and not self.directions and not self.has_labels
+        if self.data.encoder is None:
+            return Pilot()
+        if given.states_no_function and given.match:
+            return pilot(self.data, shapes_y)
+        # The network of an earlier fit may have the further output that `Semicontinuous` takes.
+        network: Any = given.network or getattr(given.source, "network", None)
+        is_earlier = network is not None and network.find(Tabular) is not None
+        if shapes_y and is_earlier and network.num_outputs % (3 * self.data.num_targets) == 0:
+            found = pilot(self.data, shapes_y)
+            return dataclasses.replace(found, leanings=None, margins=found.margins or {})
+        return Pilot()
 
-    @functools.cached_property
+    @property
     def belief(self) -> Any:
-        """The target that may shape the network, if nothing asks for another or for matching.
-
-        It is the one that was stated, or else a vague GP if the table suits one.
-        """
+        """The stated target, if nothing asks for another network than its own, or for matching."""
         given = self.given
         parts = given.network, given.hidden, given.prior, given.distance
-        if not given.match or any(part is not None for part in parts) or self.directions:
-            return None
-        if given.target is not None:
-            return given.target
-        if not (self.findings.is_smooth and given.standardizes and given.points is None):
-            return None
-        inputs = self.data.x.shape[1]
-        kernel = targets.vague_gp(inputs).kernel + kernels.Linear(variance=1 / inputs)
-        return targets.HierarchicalGP(kernel, spread=2.0, standardized=True)
+        is_free = given.match and all(part is None for part in parts) and not self.directions
+        return given.target if is_free else None

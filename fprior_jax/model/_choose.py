@@ -9,29 +9,27 @@ from fprior_jax import distances, networks, targets
 from fprior_jax._core.errors import warn_unused
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import ArrayLike
-from fprior_jax._data.relevance import input_factors
 from fprior_jax.likelihoods import ClassLikelihood, Likelihood
 from fprior_jax.matching.framing import far_from_unit
 from fprior_jax.model._arguments import RUNNING_OPTIONS, Arguments
 from fprior_jax.model._calibration import Calibration
 from fprior_jax.model._case import Case
+from fprior_jax.model._defaults import MANY_ROWS
 from fprior_jax.model._frames import in_data_frame, linked
-from fprior_jax.model._matching import Matching, Scales, Shaping, as_points, needed_outputs
+from fprior_jax.model._matching import Matching, Shaping, as_points, needed_outputs
 from fprior_jax.model._observation import default_likelihood
 from fprior_jax.model._reading import default_scaler, read
 from fprior_jax.model._recipe import Recipe
+from fprior_jax.model._scales import Scales
 from fprior_jax.model._solving import default_solver
-from fprior_jax.model._survey import detailed_inputs
-from fprior_jax.networks import Cosines, Framed, Network
+from fprior_jax.networks import Network
 from fprior_jax.networks.basis import Basis, can_shape
 from fprior_jax.tables import Rows
 from fprior_jax.targets import KEY_IGNORED, HierarchicalGP, ignores_key
 
 BY_ROW = "mask", "sample_weight", "exposure"
-_MANY_ROWS = 20_000  # from here on, the network is twice as wide
 _MAX_HELD_OUT = 250
-# Under ReLU, heat raises inferred scales, whose product steepens the logits and so adds heat.
-_HELD_SHAPE = 1e4
+_LOGIT_SPREAD = 1.5
 
 
 def choose_recipe(x: ArrayLike, y: ArrayLike, **options: Any) -> Recipe:
@@ -142,7 +140,7 @@ def _likelihood(case: Case, rows: Rows, network: Network | None, is_shaped: bool
 
 
 def _network(case: Case, rows: Rows, network: Network | None, likelihood: Likelihood) -> Network:
-    """With any directions, the frame that a vague target needs, and cosines for fine detail."""
+    """With any directions, and the frame that a vague target needs."""
     given, count = case.given, needed_outputs(likelihood, rows)
     network = network or _default_network(case, count)
     if case.directions:
@@ -150,23 +148,15 @@ def _network(case: Case, rows: Rows, network: Network | None, likelihood: Likeli
         network = networks.monotone(network, directions, num_outputs=rows.num_functions(count))
     if given.match and given.target is None:
         network = in_data_frame(network, given.prior, likelihood, rows)
-    if not (waves := case.findings.waves).size:
-        return network
-    x, inputs = rows.x, detailed_inputs(rows.x, case.data.quantities)
-    if not isinstance(network, Framed):
-        return Cosines.of(network, x, inputs, *waves)
-    x = (x - network.origin) / network.x_scale
-    return network.replace(network=Cosines.of(network.network, x, inputs, *waves))
+    return network
 
 
 def _default_network(case: Case, num_outputs: int) -> Network:
     # ReLU reaches large logits smoothly, but blows up under a noise output.
     shape, activation = case.data.x.shape, "relu" if case.has_labels else "tanh"
-    is_wide = shape[0] >= _MANY_ROWS and not case.has_images
-    hidden: Any = tuple((1 + is_wide) * width for width in case.regime.hidden)
-    hidden = hidden if case.given.hidden is None else case.given.hidden
+    hidden = case.regime.hidden if case.given.hidden is None else case.given.hidden
     if not case.has_images:
-        return networks.mlp(shape[1] + case.findings.waves.size, hidden, num_outputs, activation)
+        return networks.mlp(shape[1], hidden, num_outputs, activation)
     if len(shape) > 4:
         raise ValueError(f"x has shape {shape}, which is no table or images. Pass a network.")
     return networks.cnn(
@@ -185,10 +175,7 @@ def _shaping(case: Case) -> Shaping:
     warn_unused(["return_to_prior"] * (not given.return_to_prior), "the network is its target")
     if isinstance(given.target, targets.Examples):
         warn_unused(["points"] * (given.points is not None), "stored curves have their own grid")
-    return Shaping(
-        case.belief if given.target is None else _stated_target(case),
-        points=as_points(given.points),
-    )
+    return Shaping(_stated_target(case), points=as_points(given.points))
 
 
 def _matching(case: Case, pads_rows: bool) -> Matching:
@@ -210,23 +197,21 @@ def _vague_target(case: Case) -> targets.Target:
     lengthscale = kernel.lengthscale[0] if case.has_images else kernel.lengthscale
     if not case.has_images:  # the inputs that one column is spread over count as one
         lengthscale = lengthscale * np.sqrt(len(set(case.data.sources)) / case.data.x.shape[1])
-    rank = min(len(case.data.classes or ()) - 1, case.data.x[0].size, regime.max_label_rank)
     kernel = kernel.replace(
         lengthscale=lengthscale / regime.lengthscale_divisor,
-        variance=regime.logit_variance * max(rank, 1) if case.has_labels else kernel.variance,
+        variance=regime.logit_variance if case.has_labels else kernel.variance,
     )
     return vague.replace(kernel=kernel, spread=regime.target_spread)
 
 
 def _scales(case: Case) -> Scales | None:
     """They are inferred for a table, unless the user had a say in the prior."""
-    if (lengthscales := case.findings.lengthscales) is None:
+    if (leanings := case.pilot.leanings) is None:
         return None
-    # Cosines keep their size: to the smooth GP, an input with only fine detail seems not to matter.
-    factors = np.r_[
-        input_factors(lengthscales, case.data.sources), np.ones(case.findings.waves.size)
-    ]
-    return Scales(factors, other_shape=_HELD_SHAPE) if case.has_labels else Scales(factors)
+    if case.has_labels:  # the gains of ReLU layers would only multiply, so the last stands for all
+        return Scales(leanings, layer_spread=0.0, output_spread=_LOGIT_SPREAD)
+    # Detail can be no larger than what a smooth function leaves unexplained.
+    return Scales(leanings, float(np.clip(case.pilot.roughness, 1e-3, Scales.amplitude)))
 
 
 def _calibration(case: Case) -> Calibration | None:
@@ -239,7 +224,9 @@ def _calibration(case: Case) -> Calibration | None:
     if given.prior_only:
         warn_unused(["calibrate"] * bool(given.calibrate), "prior_only fits nothing")
         return None
-    by_default = case.is_large and not case.has_labels and given.network is given.likelihood is None
+    by_default = (
+        num_rows >= MANY_ROWS and not case.has_labels and given.network is given.likelihood is None
+    )
     by_default &= case.belief is None and not case.directions  # nothing automatic alters a belief
     if not (by_default if given.calibrate is None else given.calibrate):
         return None

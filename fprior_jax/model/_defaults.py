@@ -1,96 +1,143 @@
 """The numbers behind `fit`'s choices, by kind of data. docs/method.md gives the reason for each."""
 
 import dataclasses
+import math
 
-MAX_SMALL_ROWS = 2000  # up to here full batches, and so exact gradients, are affordable
+import numpy as np
+
+from fprior_jax._core.padding import padded_size
+
 NOISE_DF = 8.0
+FEW_ROWS, MANY_ROWS = 2000, 10_000  # up to the first, full batches are affordable
+_THREE_LAYERS, _WIDEST = 3000, 128
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Regime:
     """The defaults for one kind of data."""
 
-    hidden: tuple[int, ...]
-    lengthscale_divisor: float  # many rows can resolve finer detail than the vague GP has
-    target_spread: float  # of the logarithm of each of the target's kernel parameters
-    logit_variance: float  # logits must range more widely than standardised targets do
-    max_label_rank: int  # that variance is for each direction in which classes can differ
-    num_points: int
-    uniform_share: float
+    hidden: tuple[int, ...] = (32,)
+    lengthscale_divisor: float = 1.0  # many rows can resolve finer detail than the vague GP has
+    target_spread: float = 1.0  # of the logarithm of each of the target's kernel parameters
+    logit_variance: float = 25.0  # logits must range more widely than standardised targets do
+    num_points: int = 100
+    uniform_share: float = 0.3
+    # At full sensitivity, the noise output of a small table explains away its hardest rows.
+    sensitivity: float = 0.3
     step_size: float
-    least_step_share: float  # of that, where the noise is small
-    mixture_step_share: float  # the same under a mixture, whose components can grow narrow
+    least_step_share: float = 1.0  # of that, where the noise is small
+    mixture_step_share: float = 1.0  # the same under a mixture, whose components can grow narrow
     anneal: float
     momentum_decay: float
-    least_label_decay: float
-    label_temperature: float
+    temperature: float = 1.0
     batch_size: int | None
     num_chains: int = 4
     num_burnin: int
-    least_burnin_share: float  # of that, where the noise is large
     num_draws: int
     thinning: int  # at first
     max_doublings: int  # of the thinning, while R-hat is above its goal
     rhat_goal: float
 
 
-SMALL = Regime(
-    hidden=(32, 32),
-    lengthscale_divisor=1,
-    target_spread=1.0,
-    logit_variance=100.0,
-    max_label_rank=6,
-    num_points=100,
-    uniform_share=0.3,
-    step_size=0.01,
-    least_step_share=0.7,
-    mixture_step_share=0.4,
-    anneal=3,
-    momentum_decay=0.003,
-    least_label_decay=0.02,
-    label_temperature=1.0,
-    batch_size=None,
-    num_burnin=5000,
-    least_burnin_share=0.4,
-    num_draws=100,
-    thinning=30,
-    max_doublings=3,
-    rhat_goal=1.05,
+# For tables, the first of a pair holds up to `FEW_ROWS`, and the second from `MANY_ROWS`.
+_NUMBERS = (
+    Regime(
+        step_size=0.01,
+        least_step_share=0.7,
+        mixture_step_share=0.5,
+        anneal=3.0,
+        momentum_decay=0.003,
+        batch_size=FEW_ROWS,
+        num_burnin=2500,
+        num_draws=100,
+        thinning=30,
+        max_doublings=2,
+        rhat_goal=1.05,
+    ),
+    Regime(
+        lengthscale_divisor=3.0,
+        sensitivity=0.7,
+        step_size=0.005,
+        least_step_share=0.4,
+        anneal=6.0,
+        momentum_decay=0.002,
+        batch_size=128,
+        num_burnin=25_000,
+        num_draws=50,
+        thinning=300,
+        max_doublings=2,
+        rhat_goal=1.1,
+    ),
 )
-LARGE = dataclasses.replace(
-    SMALL,
-    hidden=(64, 64, 64),
-    lengthscale_divisor=3,
-    step_size=0.005,
-    least_step_share=0.4,
-    mixture_step_share=1.0,
-    anneal=6,
-    momentum_decay=0.002,
-    least_label_decay=0.03,
-    batch_size=128,
-    num_burnin=25_000,
-    least_burnin_share=1.0,
-    num_draws=50,
-    thinning=300,
-    max_doublings=2,
-    rhat_goal=1.1,
+_LABELS = (
+    Regime(
+        step_size=0.02,
+        anneal=1.5,
+        momentum_decay=0.01,
+        batch_size=FEW_ROWS,
+        num_burnin=1000,
+        num_draws=100,
+        thinning=25,
+        max_doublings=2,
+        rhat_goal=1.05,
+    ),
+    Regime(
+        step_size=0.008,
+        anneal=2.0,
+        momentum_decay=0.01,
+        batch_size=512,
+        num_burnin=4000,
+        num_draws=50,
+        thinning=100,
+        max_doublings=1,
+        rhat_goal=1.1,
+    ),
 )
-IMAGES = dataclasses.replace(
-    LARGE,
-    hidden=(32,),
-    lengthscale_divisor=1,
+_IMAGES = Regime(
     target_spread=0.3,
     logit_variance=300.0,
-    max_label_rank=1,
     num_points=32,
     uniform_share=0.0,  # uniform noise is nowhere near any image
     step_size=0.02,
-    least_step_share=1.0,
-    anneal=2,
+    anneal=2.0,
     momentum_decay=0.01,
-    least_label_decay=0.0,
-    label_temperature=0.1,  # at 1, a classifier of images is underconfident
     batch_size=64,
     num_burnin=1500,
+    num_draws=50,
     thinning=30,
+    max_doublings=2,
+    rhat_goal=1.1,
 )
+
+
+def for_images(num_rows: int, has_labels: bool) -> Regime:
+    """At a temperature of 1, a classifier of images is underconfident."""
+    sensitivity = _between(*_NUMBERS, num_rows).sensitivity
+    return dataclasses.replace(
+        _IMAGES, sensitivity=sensitivity, temperature=0.1 if has_labels else 1.0
+    )
+
+
+def for_table(num_rows: int, has_labels: bool) -> Regime:
+    """It changes gradually with the rows, so that one more makes no other model."""
+    regime = _between(*(_LABELS if has_labels else _NUMBERS), num_rows)
+    width = 8 * round(4 * max(num_rows / FEW_ROWS, 1) ** 0.45)
+    batch_size = padded_size(regime.batch_size or num_rows)
+    return dataclasses.replace(
+        regime,
+        hidden=(min(width, _WIDEST),) * (2 + (num_rows >= _THREE_LAYERS)),
+        batch_size=batch_size if batch_size < num_rows else None,
+        num_draws=round(regime.num_draws, -1),
+    )
+
+
+def _between(few: Regime, many: Regime, num_rows: int) -> Regime:
+    """Each number is a power of the number of rows, rounded so that fits share programs."""
+    share = round(np.clip(math.log(num_rows / FEW_ROWS, MANY_ROWS / FEW_ROWS), 0, 1) * 16) / 16
+
+    def mixed(low: float, high: float) -> float:
+        value = low * (high / low) ** share
+        return round(value) if isinstance(low, int) else float(f"{value:.3g}")
+
+    pairs = {name: (low, vars(many)[name]) for name, low in vars(few).items() if name != "hidden"}
+    return dataclasses.replace(few, **{name: mixed(*pair) for name, pair in pairs.items()})  # type: ignore[arg-type]

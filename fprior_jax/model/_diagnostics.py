@@ -31,7 +31,8 @@ class Diagnostics(Component):
 
     Attributes:
         rhat: The median over rows of the function's R-hat; None with under 4 draws a chain,
-            and 1 for exact draws. Each class's log odds count by its variance p (1 - p).
+            and 1 for exact draws. Among labels it is that of each class's probability p, which
+            counts by p (1 - p).
         residual_size: The root mean square of residuals over their predicted standard
             deviation. It is a little under 1 for a good fit.
         residual_pattern: The share of those residuals' variance that a plane or each row's

@@ -85,12 +85,12 @@ def fit(
         network: By default an MLP that suits the number of rows, or a CNN for images.
         hidden: The widths of the default network's dense layers.
         prior: Where matching starts; `priors.gaussian(network)` by default. For a table with no
-            `network`, `prior` or `target`, the scales are then inferred around the matched ones.
+            `network`, `prior` or `target`, each column then gets an inferred scale and detail.
         target: The prior over functions; by default `targets.vague_gp(inputs)`, adapted to many
             rows, to labels and to images.
         points: Where to match; `measurement.around_data(x)` by default.
         distance: What to match by; `distances.Energy()` by default, which needs no critic.
-        likelihood: By default `Heteroscedastic`, or `Ordinal`, `Bounded`, `Mixture` and
+        likelihood: By default `Heteroscedastic`, with `Semicontinuous`, `Mixture` and
             `Correlated` where y calls for them; `Gaussian()` for a shaped network, or if yours has
             only as many outputs as `y`. For labels, `Bernoulli` or `Categorical`.
         monotonic: Directions that every draw keeps at every input, such as `{"price": -1}`: by a
@@ -106,8 +106,8 @@ def fit(
         return_to_prior: Whether a matched network's draws give way to the target's as inputs leave
             the data. False lets the network extrapolate as it will.
         calibrate: Keep up to a twentieth of the rows, at most 250, out of the fit, and conformalize
-            the intervals or the sets of classes on them. By default, regression on over 2,000 rows
-            does so if its 90% intervals clearly miss 90% there.
+            the intervals or the sets of classes on them. By default, regression on 10,000 rows or
+            more does so if its 90% intervals clearly miss 90% there.
         effort: Multiplies the burn-in, and the least and the greatest length of the chains, which
             run until their predictions agree: below 1 for speed, above for accuracy.
         mask: Booleans (rows,). Rows marked False are left out of everything, whatever they hold.

@@ -7,7 +7,7 @@ import numpy as np
 from fprior_jax._core.precision import rounded
 from fprior_jax._data.dataset import filled
 from fprior_jax._gp.pilot import raw_mean
-from fprior_jax.likelihoods import Bounded, Likelihood, Ordinal
+from fprior_jax.likelihoods import Bounded, Likelihood, Ordinal, Semicontinuous
 from fprior_jax.matching.framing import (
     COMFORTABLE,
     Limits,
@@ -53,7 +53,8 @@ def in_data_frame(network: Network, prior: Any, likelihood: Likelihood, rows: Ro
     units, y = input_units(rows.x, _limits(prior), network._codes(rows.x)), linked(likelihood, rows)
     count = rows.num_functions(network.num_outputs)
     level, scale = np.zeros(count), np.ones(count)
-    if y is not None and not isinstance(likelihood, Bounded | Ordinal):  # those are of unit size
+    has_own_units = isinstance(likelihood, Bounded | Ordinal | Semicontinuous)
+    if y is not None and not has_own_units:
         mean, spread = y.mean(axis=0), y.std(axis=0)
         spread = np.where(spread > 0, spread, 1)
         is_off = far_from_unit(spread) or np.any(np.abs(mean) > 3 * spread + 3)

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
 from fprior_jax import measurement, priors
@@ -26,7 +25,6 @@ from fprior_jax.networks.basis import MAX_SIZE, kernel_basis, sample_basis, with
 from fprior_jax.tables import Rows, Scaler
 from fprior_jax.targets import Belief, is_vague
 
-FIRST_WEIGHTS = "Dense_0/kernel"
 _NOISE_MARGIN = 9  # an inferred noise's variance may prove this much smaller than the pilot's
 _MAX_SAMPLED_SIZE = 20_000_000  # rows times basis functions, if their weights need a Markov chain
 
@@ -216,48 +214,3 @@ def needed_outputs(likelihood: Likelihood, rows: Rows) -> int:
     if isinstance(likelihood, Bernoulli) and len(classes) > 2:
         raise ValueError(f"y has {len(classes)} classes, but Bernoulli has two. Use Categorical.")
     return 1 if isinstance(likelihood, Bernoulli) else len(classes)
-
-
-@saved()
-class Scales(Component):
-    """Infer the prior's scales around the matched ones, as a vague target's are unknown too.
-
-    Args:
-        input_factors: What multiplies the matched scale of each input's weights in the first layer,
-            "Dense_0/kernel". One below 1 marks an input that seemed not to matter.
-        shape: That of the inverse-gamma prior of each input's variance.
-        other_shape: The same for each other group. A large one holds it at its matched value.
-        gibbs_every: The steps between two draws of the variances.
-    """
-
-    input_factors: Any = 1.0
-    shape: float = 2.0
-    other_shape: float = 2.0
-    gibbs_every: int = 50
-
-    def around(self, network: Network, prior: Any) -> priors.Prior:
-        """The hierarchical prior whose typical scales are those of this one."""
-        scales = jax.device_get(getattr(prior, "scales", {}))
-        widths = {
-            leaf.path: leaf.shape[:1] for leaf in network.layout.sampled if leaf.path in scales
-        }
-        if FIRST_WEIGHTS not in widths:
-            raise ValueError(
-                f"scales needs a prior with scales, and a network with a layer {FIRST_WEIGHTS!r}. "
-                "Set the recipe's scales to None."
-            )
-        if np.shape(self.input_factors) not in ((), widths[FIRST_WEIGHTS]):
-            raise ValueError(
-                f"scales has {np.size(self.input_factors)} input_factors, but the network has "
-                f"{widths[FIRST_WEIGHTS][0]} inputs. Set the recipe's scales to Scales()."
-            )
-        scales[FIRST_WEIGHTS] = np.squeeze(scales[FIRST_WEIGHTS]) * self.input_factors
-        shapes = dict.fromkeys(scales, self.other_shape) | {FIRST_WEIGHTS: self.shape}
-        rates = {path: shapes[path] * scale**2 for path, scale in scales.items()}
-        return priors.hierarchical(
-            network,
-            shape=shapes,
-            rate=rates,
-            per_input=FIRST_WEIGHTS,
-            gibbs_every=int(self.gibbs_every),
-        )

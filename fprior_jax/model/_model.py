@@ -36,8 +36,8 @@ class Model(Component):
     """What `fit` returns. It is a pytree, so it can be an argument of your own `jit`.
 
     Attributes:
-        prior: The matched prior. Where the recipe infers scales, it is a hierarchical one whose
-            typical `scales` are the matched ones.
+        prior: The matched prior. Where the recipe infers scales, those are further weights of the
+            network, around the matched `scales`.
         posterior: The draws, which act in the units that `scaler` gives.
         scaler: The standardisation, and how each column was read.
         history: The distance to the target at each step of matching, if there was any. For a

@@ -1,5 +1,6 @@
 """How `fit` reads the data, and the units that it puts them in."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import frames
 from fprior_jax._data.columns import bare, check_places, column_names
 from fprior_jax._data.dataset import Dataset
+from fprior_jax._data.wild import tamed
 from fprior_jax.likelihoods import ClassLikelihood, Likelihood
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._case import Case
 from fprior_jax.model._frames import offset_apart
-from fprior_jax.networks import MLP, Cosines, Network
+from fprior_jax.networks import MLP, Bare, Network, Tabular
 from fprior_jax.tables import Reading, Scaler
 from fprior_jax.targets import Belief, check_columns
 
@@ -29,7 +31,6 @@ def read(x: ArrayLike, y: ArrayLike, by_row: dict[str, Any], given: Arguments) -
         given.columns,
         adapts=given.is_open or (not has_belief and _needs_adapting(x, given)),
         selects=given.is_open,
-        trims=given.states_no_function and given.likelihood is None,
         monotonic=given.monotonic,
         like=_earlier_scaler(x, given),
     )
@@ -63,11 +64,15 @@ def _is_boolean(y: ArrayLike) -> bool:
 def _needs_adapting(x: ArrayLike, given: Arguments) -> bool:
     """A network of the user's takes numbers by position. A perceptron may be an earlier fit's."""
     network = given.network
-    if network is not None and network.find(Cosines):
-        return True
     if network is not None and type(network.module) is not MLP:
         return False
+    if network is not None and (network.find(Tabular) or _is_widened(network)):
+        return True
     return frames.is_table(x) and any(c.kind != "number" for c in frames.read_columns("x", x))
+
+
+def _is_widened(network: Network) -> bool:
+    return (bare := network.find(Bare)) is not None and bare.input_shape != network.input_shape
 
 
 def _earlier_scaler(x: ArrayLike, given: Arguments) -> Scaler | None:
@@ -98,8 +103,12 @@ def default_scaler(case: Case, network: Network | None) -> Scaler:
     given, standardize = case.given, case.given.standardizes
     codes = False if network is None else network._codes(case.data.x)
     rescale_y = standardize and not case.has_labels and _may_rescale_y(given.likelihood)
-    rescale_y &= given.likelihood is not None or not case.findings.keeps_units
-    scaler = Scaler._for(case.data, inputs=np.logical_not(codes) & standardize, targets=rescale_y)
+    rescale_y &= given.likelihood is not None or not case.pilot.keeps_units
+    data = case.data
+    if rescale_y and given.likelihood is None and case.belief is network is None:
+        # The default noise has heavy tails, so outliers need not set the scale.
+        data = dataclasses.replace(data, y=tamed(data.y, data.cells))
+    scaler = Scaler._for(data, inputs=np.logical_not(codes) & standardize, targets=rescale_y)
     if standardize:
         return scaler
     scaler, earlier = scaler.replace(raw=True), getattr(given.source, "scaler", scaler)
@@ -113,7 +122,7 @@ def _may_shift_y(case: Case) -> bool:
     given = case.given
     is_additive = not case.has_labels and (given.likelihood or likelihoods.Gaussian()).rescale_y
     follows = given.match and (given.target is None or Belief.of(given.target) is not None)
-    return bool(is_additive and not case.findings.keeps_units and follows)
+    return bool(is_additive and not case.pilot.keeps_units and follows)
 
 
 def _may_rescale_y(likelihood: Likelihood | None) -> bool:

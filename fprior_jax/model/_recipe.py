@@ -17,7 +17,8 @@ from fprior_jax.model import _summary
 from fprior_jax.model._calibration import Calibration, check_can_calibrate
 from fprior_jax.model._frames import offset_apart, unframed
 from fprior_jax.model._improbable import warn_if_improbable, warn_if_prior_improbable
-from fprior_jax.model._matching import Matched, Scales, Source, needed_outputs
+from fprior_jax.model._matching import Matched, Source, needed_outputs
+from fprior_jax.model._scales import Scales
 from fprior_jax.networks import Network, checked_network, unconstrained
 from fprior_jax.networks.basis import Basis
 from fprior_jax.posterior import Posterior
@@ -96,7 +97,6 @@ class Recipe(Component):
         reading = Reading(
             self.scaler.classes is not None,
             adapts=not {*_STATED, "points"} & {*self.given},
-            trims=not {*_STATED, "likelihood"} & {*self.given},
             like=self.scaler,
         )
         data = reading.read(x, y, mask=mask, sample_weight=sample_weight, exposure=exposure)
@@ -124,7 +124,8 @@ class Recipe(Component):
                 warn_if_improbable(self.target, self.likelihood, rows)
             parts = self.network, self.prior, self.likelihood
             matched = self.matching.run(key, *parts, rows, progress=progress)
-        network, prior, reversion = matched.network, self._scaled(matched), None
+        matched, reversion = self._scaled(matched, rows), None
+        network, prior = matched.network, matched.prior
         if isinstance(self.return_to_prior, Reversion):
             reversion = self.return_to_prior
         elif self.return_to_prior:
@@ -153,10 +154,11 @@ class Recipe(Component):
             return self.prior.framed(network), self.prior
         return network, priors.gaussian(network) if self.prior is None else self.prior
 
-    def _scaled(self, matched: Matched) -> Any:
+    def _scaled(self, matched: Matched, rows: Rows) -> Matched:
         if self.scales is None:
-            return matched.prior
-        return self.scales.around(matched.network, matched.prior)
+            return matched
+        network, prior = self.scales.around(matched.network, matched.prior, rows)
+        return matched.replace(network=network, prior=prior)
 
     def _problem(self, matched: Matched, rows: Rows) -> Problem:
         parts = matched.network, matched.prior, self.likelihood, rows.x, rows.y
@@ -181,10 +183,8 @@ class Recipe(Component):
         if self.calibration is not None:
             check_can_calibrate("calibrate", prediction)
         if self.matching is not None and self.network is not None:
-            unmatched = Matched(*self._unmatched())  # which stands in for the matched prior
-            problem = self._problem(
-                unmatched.replace(prior=self._scaled(unmatched)), rows[~self.held_out(rows)]
-            )
+            unmatched = self._scaled(Matched(*self._unmatched()), rows)  # for the matched prior
+            problem = self._problem(unmatched, rows[~self.held_out(rows)])
             if hasattr(self.solver, "check"):
                 self.solver.check(problem, state)
 

@@ -21,6 +21,7 @@ from fprior_jax.model._diagnostics import checked_rows
 from fprior_jax.model._matching import Matched, Shaping, needed_outputs
 from fprior_jax.model._reading import read
 from fprior_jax.model._recipe import Recipe
+from fprior_jax.model._scales import following
 from fprior_jax.model._solving import UNSHUFFLED_DECAY
 from fprior_jax.networks import Linearised
 from fprior_jax.posterior import Posterior
@@ -133,7 +134,11 @@ def _continued(
         source = getattr(model.prior, "_source", None) if recipe.return_to_prior else None
         reversion = getattr(source, "reversion", None)
         matched = Matched(
-            network, model.prior, model.history, model.diagnostics.fidelity, reversion
+            following(network, rows),
+            model.prior,
+            model.history,
+            model.diagnostics.fidelity,
+            reversion,
         )
     solver = recipe.solver
     solver = solver.continued(model.posterior, effort) if hasattr(solver, "continued") else solver

@@ -35,11 +35,11 @@ def resumed_or(
         saved, rows = chosen()
     else:
         try:
-            rows = saved.encode(x, y, **by_row)
+            rows = saved.encode(x, saver.targets(saved, x, y, by_row), **by_row)
         except ValueError as error:
             saver.reject(f"other data ({error})")
     data = rows._data
-    columns = data.x if data.codes is None else data.codes, data.y, data.exposure, data.weights
+    columns = data.cells, data.y, data.exposure, data.weights
     saver.check(
         {name: digest(own) for name, own in zip(_DATA, columns, strict=True) if own is not None}
     )

@@ -60,29 +60,27 @@ def _warn_of_unused(case: Case, chains: Chains) -> None:
 def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
     given, passed, regime = case.given, case.given.sampling, case.regime
     if network.layout.size <= _FEW_WEIGHTS:  # no error averages out, and their steps cost little
-        regime = dataclasses.replace(regime, momentum_decay=0.01, rhat_goal=1.01)
+        regime = dataclasses.replace(regime, momentum_decay=0.01, rhat_goal=1.01, max_doublings=3)
     # The less noise y has, the stiffer the posterior, and the more a minibatch heats the chains.
-    noise = case.findings.noise
-    loudness = 1 if noise is None else max(noise / _QUIET_NOISE, regime.least_step_share)
-    loudness = min(loudness, regime.mixture_step_share) if _has_modes(likelihood) else loudness
-    share, batch_size = min(loudness, 1), passed.get("batch_size", regime.batch_size)
+    noise = case.pilot.noise
+    share = 1 if noise is None else float(np.clip(noise / _QUIET_NOISE, regime.least_step_share, 1))
+    share = min(share, regime.mixture_step_share) if _has_modes(likelihood) else share
+    batch_size = passed.get("batch_size", regime.batch_size)
     is_batched = (batch_size or math.inf) < len(case.data.x)
     shuffle = bool(passed.get("shuffle", True)) and case.data.weights is None
     decay = regime.momentum_decay / (share**2 if is_batched else 1)
-    decay = max(decay, regime.least_label_decay) if case.has_labels else decay
     sampler = samplers.SGHMC(
         regime.step_size * share,
         max(decay, UNSHUFFLED_DECAY) if is_batched and not shuffle else decay,
-        regime.label_temperature if case.has_labels else 1.0,
+        regime.temperature,
         clip=10,
         anneal=regime.anneal,
         burnin_decay=0.01,
     )
     sampler = adopt("sampler", passed.get("sampler", sampler), "init", "step")
-    # The sampler's own steps grow with the root of the noise, so fewer of them settle the chains.
-    burnin = round(regime.num_burnin * np.clip(loudness**-0.5, regime.least_burnin_share, 1), -2)
     # One step of NUTS is hundreds of gradients.
-    burnin, thinning = (300, 1) if isinstance(sampler, StockNUTS) else (burnin, regime.thinning)
+    is_nuts = isinstance(sampler, StockNUTS)
+    burnin, thinning = (300, 1) if is_nuts else (regime.num_burnin, regime.thinning)
     thinning = passed.get("thinning", math.ceil(thinning * given.effort))
     count = getattr(given.state, "num_chains", regime.num_chains)
     # A user's own code may count on the number of rows, as with a known noise for each.

@@ -13,7 +13,8 @@ from fprior_jax._core.types import Array
 from fprior_jax._data.reading import in_words
 from fprior_jax.matching.framing import needed
 from fprior_jax.model._matching import Matching, Shaping
-from fprior_jax.networks import CNN, MLP, Cosines, Framed, Network
+from fprior_jax.model._scales import Scales
+from fprior_jax.networks import CNN, MLP, Framed, Network, Tabular
 from fprior_jax.networks.basis import Basis, KernelBasis, SimulatorBasis
 from fprior_jax.networks.trend import Formula
 from fprior_jax.posterior import Posterior
@@ -103,7 +104,7 @@ def outcome_lines(model: Any) -> Lines:
         )
     ]
     for path, scale in getattr(model.prior, "scales", {}).items():
-        lines.append(("", f"  {path:<16} scale {_numbers(scale)}"))
+        lines += [("", f"  {path:<16} scale {_numbers(scale)}")] * (not path.startswith("Columns/"))
     if model.diagnostics.fidelity is not None:
         lines.append(("fidelity", f"on fresh points, {model.diagnostics.fidelity}"))
     for name, values in getattr(model.posterior, "kernel_params", {}).items():
@@ -223,12 +224,10 @@ def _listed(names: list[str], most: int = _MAX_LISTED) -> str:
 
 
 def _detail(recipe: Any, network: Network) -> Lines:
-    if (detail := network.find(Cosines)) is None:
+    if (own := network.find(Tabular)) is None or not len(own.detailed):
         return []
-    names, count = _input_names(recipe), int(detail.frequencies.max())
-    return [
-        ("detail", f"{count} cosines of the rank of {_listed([names[i] for i in detail.inputs])}")
-    ]
+    names = _listed([_input_names(recipe)[i] for i in own.detailed])
+    return [("detail", f"two more inputs, of {own.num_cosines} cosines, for the rank of {names}")]
 
 
 def _data(recipe: Any) -> str:
@@ -253,17 +252,9 @@ def _likelihood(recipe: Any) -> str:
     noise: Any = recipe.likelihood
     if "likelihood" in recipe.given:
         return named(noise)
-    if isinstance(noise, likelihoods.Ordinal):
-        values = [f"{value:g}" for value in np.asarray(noise.outcomes)]
-        return f"Ordinal: y has few values, each with its probability: {_listed(values)}"
-    words, has_units = [], not isinstance(noise, likelihoods.Bounded)
+    words, has_units = [], not isinstance(noise, likelihoods.Semicontinuous)
     if not has_units:
-        for limit in (noise.low, noise.high):
-            words += [f"y piles up at {_numbers(limit)}"] * bool(np.isfinite(limit).any())
-        words += [
-            f"y is skewed, and is warped so that effects multiply below {_numbers(noise.knee)}"
-        ] * bool(np.any(noise.knee))
-        noise = noise.noise
+        words, noise = _margins(noise), noise.noise
     if isinstance(noise, likelihoods.Correlated):
         words, noise = [*words, "the targets' noise is correlated"], noise.noise
     if not isinstance(noise, likelihoods.Heteroscedastic):
@@ -282,11 +273,20 @@ def _likelihood(recipe: Any) -> str:
     return f"{name}: {'; '.join(words)}"
 
 
+def _margins(likelihood: Any) -> list[str]:
+    values = np.unique(likelihood.outcomes[~np.isnan(likelihood.outcomes)])
+    count, words = int(np.sum(~np.isnan(likelihood.outliers))), []
+    if len(values):
+        words.append(f"these values have a probability each: {_listed([f'{v:g}' for v in values])}")
+    if np.any(likelihood.knee):
+        words.append(f"y is not negative, and effects multiply below {_numbers(likelihood.knee)}")
+    return words + [f"a rare part lies around {count} outlier{'s' * (count > 1)}"] * bool(count)
+
+
 def _matching(recipe: Any) -> Lines:
     matching = recipe.matching
     if isinstance(matching, Shaping):
-        why = ", as y seems smooth, with even Gaussian noise" * ("target" not in recipe.given)
-        return [("target", named(matching.target) + why), ("matching", "none")]
+        return [("target", named(matching.target)), ("matching", "none")]
     if not isinstance(matching, Matching):
         return [("matching", "none" if matching is None else named(matching))]
     points = "your points"
@@ -315,17 +315,14 @@ def _far_away(recipe: Any, posterior: Posterior | None) -> str:
 def _scales(recipe: Any) -> str:
     if (scales := recipe.scales) is None:
         return f"as the {'matched ' * isinstance(recipe.matching, Matching)}prior has them"
-    text = "inferred around the matched ones, with one for each input"
-    if scales.other_shape > 100:
-        text = "held at the matched ones, but for one that is inferred for each input"
-    factors = np.atleast_1d(scales.input_factors)
-    if np.all(factors == 1):
+    text = "inferred around the matched ones, with one for each column"
+    if not isinstance(scales, Scales) or np.ptp(scales.leanings) < 0.5:
         return text
-    by_column = dict(zip(_input_names(recipe), factors, strict=False))
-    listed = [
-        f"{name} {by_column[name]:.2g}" for name in sorted(by_column, key=lambda n: -by_column[n])
+    names = np.array(_input_names(recipe))[
+        np.unique(recipe.scaler.encoder.sources, return_index=True)[1]
     ]
-    return f"{text}, times its relevance to y in a quick GP: {_listed(listed)}"
+    leading = names[scales.leanings > np.max(scales.leanings) / 2]
+    return f"{text}; a quick GP favours {_listed(leading.tolist())}"
 
 
 def _numbers(values: Array) -> str:

@@ -1,73 +1,18 @@
-"""A quick GP on the training rows, which tells `fit` what a table needs.
-
-Each finding must beat the plain model by a margin, in marginal likelihood or on left-out rows.
-"""
+"""A quick GP on the training rows, whose errors tell `fit` what shape the noise has."""
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 import scipy  # which imports its slow modules on first use
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from fprior_jax._data.ridge import Ridge
-from fprior_jax.likelihoods import Bounded
-from fprior_jax.networks import Cosines
 
-MAX_ROWS, _NUM_LANDMARKS, _MAX_WAVES = 3000, 300, 200
+_NUM_LANDMARKS, _NUM_COSINES = 300, 200
 _SHORTEST = 0.7  # the shortest lengthscale that the default network resolves by itself
 _LEFT = 0.05  # with errors under this share of y's spread, cosines would only mend the GP's own
-_MIN_DISTINCT = 13  # values of an input, for it to have any detail
-_FREQUENCIES, _AMPLITUDES = (4, 16, 48), (0.02, 0.1, 0.5)
-_LEAST_AMPLITUDE = 0.15  # in the network, whose sampler raises a scale only slowly
-
-
-class Waves(NamedTuple):
-    """How many cosines `Cosines` should have, and how large."""
-
-    size: int = 0
-    amplitude: float = _LEAST_AMPLITUDE
-
-
-class Residuals(NamedTuple):
-    has_modes: bool  # or a skew: a shape that no Student's t has
-    is_plain: bool  # Gaussian, and of one size everywhere
-
-
-class Pile(NamedTuple):
-    """The rows at a lower limit, which are the lower tail of the same noise as the others.
-
-    If they are many, that noise is far wider than the others show, and a knee that suits those
-    alone would make its upper tail absurd.
-    """
-
-    above: np.ndarray  # left-out predictions of y's normal scores, for the rows above the limit
-    at_limit: np.ndarray
-    df: float  # of the noise
-
-    def correction(self, z: np.ndarray, limit: float) -> float:
-        """The log likelihood of a Tobit regression on all rows, less a plain one's on z alone."""
-
-        def loss(own: np.ndarray) -> float:
-            (level, slope), scale = own[:2], np.exp(own[2])
-            above = scipy.stats.t.logpdf(z, self.df, level + slope * self.above, scale)
-            under = scipy.stats.t.logcdf(limit, self.df, level + slope * self.at_limit, scale)
-            return -above.sum() - under.sum()
-
-        design = np.column_stack([np.ones(len(z)), self.above])
-        line = np.linalg.lstsq(design, z)[0]
-        errors = z - design @ line
-        scale = errors.std() + 1e-6
-        least = scipy.optimize.minimize(loss, np.r_[line, np.log(scale)], method="L-BFGS-B").fun
-        return float(-least - scipy.stats.norm.logpdf(errors, 0, scale).sum())
-
-
-def _beats(gain: float, num_rows: int, per_row: float) -> bool:
-    return gain > 5 + per_row * num_rows
-
-
-def detailed_inputs(x: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    return np.array([i for i in candidates if len(np.unique(x[:, i])) >= _MIN_DISTINCT], int)
+_AMPLITUDES = 0.03, 0.3
+_NUM_KNEES = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,54 +32,41 @@ class Survey:
         features = kernel @ (axes[:, kept] / np.sqrt(sizes[kept]))
         return cls(x, features, Ridge(features))
 
-    def knee(self, y: np.ndarray, low: float, pile: Pile | None) -> float:
-        """The likeliest `Bounded.knee` for a target above `low`, or above 0; 0 if none helps."""
-        excess = y - (low if np.isfinite(low) else 0)
-        if excess.min() <= 0:
-            return 0.0
+    def knee(self, y: np.ndarray, may_be_none: bool) -> float:
+        """The posterior mean, on a logarithmic scale, of the knee for a positive target.
+
+        It is 0 if it may be, and warping would gain little.
+        """
 
         def evidence(knee: float) -> float:
-            support = Bounded(low=low, knee=knee)._adapted(y[:, None], None).warping(1)
-            z, log_slopes = support.to_latent(y[:, None])
-            fit = self.ridge.evidence(np.asarray(z)) + float(np.sum(log_slopes))
-            if pile is not None:
-                fit += pile.correction(np.ravel(z), support.to_latent(np.array([[low]]))[0].item())
-            return fit
+            log_shares = np.log(-np.expm1(-y / knee))
+            return self.ridge.evidence((y + knee * log_shares)[:, None]) - log_shares.sum()
 
-        knees = np.quantile(excess, [0.05, 0.25, 0.5, 0.9, 1])
-        gains = np.array(list(map(evidence, knees))) - evidence(0.0)
-        # A skewed amount that comes close to zero must stay positive, whatever that costs.
-        is_amount = not np.isfinite(low) and scipy.stats.skew(y) > 0.5 and knees[0] < y.std() / 2
-        return float(knees[gains.argmax()]) * (is_amount or _beats(gains.max(), len(y), 0.02))
+        knees = np.geomspace(max(y.min(), 1e-3 * np.median(y)) / 2, y.max(), _NUM_KNEES)
+        gains = np.array(list(map(evidence, knees))) - self.ridge.evidence(y[:, None])
+        if may_be_none and gains.max() < 5 + 0.02 * len(y):
+            return 0.0
+        return float(np.exp(softmax(gains) @ np.log(knees)))
 
-    def with_detail(self, y: np.ndarray, inputs: np.ndarray) -> tuple["Survey", Waves]:
-        """The same with the cosines of these inputs that help most, if any clearly do."""
-        best, waves, needed = self, Waves(), self.ridge.evidence(y)
-        if np.all(self.ridge.errors(y).std(axis=0) < _LEFT * y.std(axis=0)):
-            return best, waves
-        size = np.sqrt(self.features.var(axis=0).sum())
-        for count in np.array(_FREQUENCIES) * len(inputs):
-            if not 0 < count <= min(_MAX_WAVES, len(y)):
-                break
-            cosines = size * Cosines.of(None, self.x, inputs, count, 1.0).waves(self.x)
-            ridges = [Ridge(np.hstack([self.features, a * cosines])) for a in _AMPLITUDES]
-            evidences = [ridge.evidence(y) for ridge in ridges]
-            if _beats(max(evidences) - needed, len(y), 0.02):
-                place, needed = int(np.argmax(evidences)), max(evidences)
-                best = dataclasses.replace(self, ridge=ridges[place])
-                waves = Waves(int(count), max(_AMPLITUDES[place], _LEAST_AMPLITUDE))
-        return best, waves
+    def errors(self, z: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's when it is left out; and with cosines of these inputs' ranks, if they help."""
+        plain = self.ridge.errors(z[:, None])[:, 0]
+        if not len(inputs) or plain.std() < _LEFT * z.std():
+            return plain, plain
+        rounds, places = np.divmod(np.arange(min(_NUM_COSINES, len(z) // 2)), len(inputs))
+        ranks = scipy.stats.rankdata(self.x[:, inputs[places]], axis=0) / len(z)
+        cosines = np.sqrt(2 / (rounds + 1)) * np.cos(np.pi * (rounds + 1) * ranks)
+        cosines *= np.sqrt(self.features.var(axis=0).sum())
+        ridges = [self.ridge, *(Ridge(np.c_[self.features, a * cosines]) for a in _AMPLITUDES)]
+        best = max(ridges, key=lambda ridge: ridge.evidence(z[:, None]))
+        return plain, best.errors(z[:, None])[:, 0]
 
-    def residuals(self, errors: np.ndarray) -> Residuals:
-        """What left-out errors (rows,) look like, once their size at each input is allowed for."""
-        errors, count = errors / (errors.std() or 1), len(errors)
+    def has_modes(self, errors: np.ndarray) -> bool:
+        """Or a skew: a shape that no Student's t has, once their size at each x is allowed for."""
+        errors = errors / (errors.std() or 1)
         logs = np.log(np.abs(errors[:, None]) + 0.2)
-        log_sizes = (logs - self.ridge.errors(logs))[:, 0]
-        scaled = errors * np.exp(-log_sizes)
-        one_mode, modes = _student(scaled), _mixture(scaled)
-        uneven = max(one_mode - log_sizes.sum(), modes - log_sizes.sum() - 8, _student(errors))
-        is_plain = uneven - scipy.stats.norm.logpdf(errors).sum() < 3
-        return Residuals(_beats(modes - 5 - one_mode, count, 0.015), bool(is_plain))
+        scaled = errors * np.exp((self.ridge.errors(logs) - logs)[:, 0])
+        return _mixture(scaled) - _student(scaled) > 10 + 0.015 * len(errors)
 
 
 def _student(errors: np.ndarray) -> float:

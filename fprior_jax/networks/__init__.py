@@ -6,7 +6,6 @@ from fprior_jax.networks._builtin import CNN as CNN
 from fprior_jax.networks._builtin import MLP as MLP
 from fprior_jax.networks._builtin import cnn, mlp
 from fprior_jax.networks._builtin import describe as describe
-from fprior_jax.networks._cosines import Cosines as Cosines
 from fprior_jax.networks._frame import Framed
 from fprior_jax.networks._frozen import width_of as width_of
 from fprior_jax.networks._layout import Layout, Leaf
@@ -17,6 +16,7 @@ from fprior_jax.networks._monotone import unconstrained as unconstrained
 from fprior_jax.networks._network import Network, Wrapper
 from fprior_jax.networks._network import checked_network as checked_network
 from fprior_jax.networks._own import freeze, from_flax, from_function
+from fprior_jax.networks._tabular import Tabular
 from fprior_jax.networks.basis import from_target
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "Leaf",
     "Linearised",
     "Network",
+    "Tabular",
     "Wrapper",
     "cnn",
     "freeze",

@@ -13,7 +13,7 @@ import numpy as np
 from fprior_jax._core import memory
 from fprior_jax._core.types import Array, Flat, PyTree
 
-_SAMPLED = ("weight", "bias", "gain", "embedding")
+_SAMPLED = ("weight", "bias", "gain", "embedding", "log_scale")
 ROLES = (*_SAMPLED, "frozen", "tuned")  # matching sets a tuned leaf, and sampling holds it
 
 

@@ -15,8 +15,8 @@ from fprior_jax._core.products import transposed
 from fprior_jax._core.types import Array
 from fprior_jax._data.columns import signs_of
 from fprior_jax.networks import _activations
+from fprior_jax.networks._bare import Bare
 from fprior_jax.networks._builtin import MLP, describe
-from fprior_jax.networks._cosines import Cosines
 from fprior_jax.networks._network import Network, checked_network
 
 _RISING = ("tanh", "relu", "leaky_relu", "elu", "softplus", "sigmoid")
@@ -74,8 +74,9 @@ def monotone(
         num_outputs: Constrain only this many leading outputs, which leaves noise outputs free.
     """
     checked_network(network)
-    module = network.module
-    if type(module) is not MLP or network.find(Cosines) or module.activation not in _RISING:
+    module, bare = network.module, network.find(Bare)
+    is_widened = bare is not None and bare.input_shape != network.input_shape
+    if type(module) is not MLP or is_widened or module.activation not in _RISING:
         raise ValueError(
             "monotonic needs a network from fp.networks.mlp whose activation is one of "
             f"{list(_RISING)}. Pass such a network, or none."

@@ -5,8 +5,10 @@ from fprior_jax.prediction._conformal import Conformal
 from fprior_jax.prediction._counts import CountPrediction
 from fprior_jax.prediction._density import DensityPrediction
 from fprior_jax.prediction._lognormal import LogNormalPrediction
+from fprior_jax.prediction._mixing import diagnose as diagnose
 from fprior_jax.prediction._ordinal import OrdinalPrediction
 from fprior_jax.prediction._regression import GaussianPrediction, Moments, RegressionPrediction
+from fprior_jax.prediction._semicontinuous import SemicontinuousPrediction
 from fprior_jax.prediction._shaped import ShapedPrediction
 
 __all__ = [
@@ -20,5 +22,6 @@ __all__ = [
     "Prediction",
     "RegressionPrediction",
     "RescaledPrediction",
+    "SemicontinuousPrediction",
     "ShapedPrediction",
 ]

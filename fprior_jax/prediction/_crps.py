@@ -33,16 +33,23 @@ def by_quadrature(distribution: Distribution, z: Array, warping: Warping | None 
         at = jnp.where(jnp.isfinite(limit), at, 0)
         return jnp.where(jnp.isfinite(limit), jnp.arcsinh((at - middle) / width), otherwise)
 
-    first = position(support.low, support.low, -_REACH + 0 * z)
-    last = position(support.high, support.high, _REACH + 0 * z)
+    # A rare, wide part of a mixture shows only in its standard deviation.
+    reach = jnp.fmax(_REACH, jnp.arcsinh(jnp.fmin(30 * distribution.moments()[1] / width, 1e12)))
+    reach = _REACH + 0 * z if warping is not None or support.is_real_line else reach + 0 * z
+    first, last = (
+        position(support.low, support.low, -reach),
+        position(support.high, support.high, reach),
+    )
     if warping is not None:
         first = position(warping.low, warping.to_latent(warping.low)[0], first)
         last = position(warping.high, warping.to_latent(warping.high)[0], last)
     own = jnp.arcsinh((z - middle) / width)
-    starts, stops = (
-        jnp.stack([jnp.minimum(first, own), own]),
-        jnp.stack([own, jnp.maximum(own, last)]),
-    )
+    # The integrand jumps at y, and at each point mass.
+    cuts = jnp.stack([jnp.minimum(first, own), own, jnp.maximum(own, last)])
+    if support.atoms is not None:
+        jumps = jnp.arcsinh((support.atoms[0][:, None] - middle) / width)
+        cuts = jnp.sort(jnp.concatenate([cuts, jumps]), axis=0)
+    starts, stops = cuts[:-1], cuts[1:]
 
     def area(node: Array) -> Array:
         u = starts + (stops - starts) * (node[0] + 1) / 2
@@ -51,9 +58,10 @@ def by_quadrature(distribution: Distribution, z: Array, warping: Warping | None 
             bend = jax.nn.sigmoid(warping.shift + warping.scale * at)
             slope *= jnp.where(warping.softness > 0, bend, 1)
         below = jax.vmap(distribution.cdf)(at)
-        return node[1] * (slope[0] * below[0] ** 2 + slope[1] * (1 - below[1]) ** 2)
+        return node[1] * jnp.sum(slope * (below - (starts >= own)) ** 2, axis=0)
 
-    nodes = np.transpose(np.polynomial.legendre.leggauss(_NUM_NODES)).astype(middle.dtype)
+    count = max(4, min(_NUM_NODES, 3 * _NUM_NODES // len(starts)))
+    nodes = np.transpose(np.polynomial.legendre.leggauss(count)).astype(middle.dtype)
     return jax.lax.map(area, nodes).sum(axis=0)
 
 

@@ -67,7 +67,8 @@ class OneTarget(Distribution):
     @property
     def support(self) -> Support:
         whole = self.whole.support
-        return whole.replace(low=self._own(whole.low), high=self._own(whole.high))
+        own = jax.tree.map(self._own, (whole.low, whole.high, whole.atoms))
+        return whole.replace(low=own[0], high=own[1], atoms=own[2])
 
     def log_prob(self, y: Array) -> Array:
         return self._own(self.whole.log_prob(y))

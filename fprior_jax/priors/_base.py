@@ -14,11 +14,12 @@ from fprior_jax._core.memory import check_fits
 from fprior_jax._core.records import saved
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import Array, ArrayLike, Flat, Key, PyTree
-from fprior_jax.networks import Cosines, Framed, Layout, Leaf, Network, checked_network
+from fprior_jax.networks import Bare, Framed, Layout, Leaf, Network, checked_network
 from fprior_jax.networks.basis import Basis
 
 Setting = ArrayLike | dict[str, ArrayLike]
 _TUNED_STEP = 0.1
+_START_SPREAD = 0.1  # of a log scale, since a column that starts faint may never be found
 
 
 class Prior(Component):
@@ -65,9 +66,16 @@ class Prior(Component):
 
     def _start(self, key: Key) -> Flat:
         """Where a chain or an optimiser begins: a draw, shrunk where it would saturate units."""
-        return jax.tree.map(
-            lambda u: u * jax.lax.rsqrt(jnp.maximum(1, jnp.mean(u**2))), self._draw(key)
-        )
+        draw = self._draw(key)
+        return {
+            leaf.path: (u := draw[leaf.path])
+            * (
+                _START_SPREAD
+                if leaf.role == "log_scale"
+                else jax.lax.rsqrt(jnp.maximum(1, jnp.mean(u**2)))
+            )
+            for leaf in self._layout.sampled
+        }
 
     def _free(self) -> PyTree:
         """What matching tunes, as unconstrained numbers."""
@@ -169,7 +177,12 @@ def _first_layer(network: Network, per_input: bool | str) -> str:
         checks.one_of("per_input", per_input, matrices)
         return per_input
     fitting = [path for path, shape in matrices.items() if shape[:1] == network.input_shape]
-    if network.find(Cosines):  # it widens the first layer
+    if (
+        (bare := network.find(Bare))
+        and bare.is_builtin
+        and "Dense_0/kernel" in matrices
+        and network.input_shape != bare.input_shape
+    ):  # a wrapper widens the first layer
         return "Dense_0/kernel"
     if len(fitting) != 1 and "Dense_0/kernel" not in fitting:
         raise ValueError(

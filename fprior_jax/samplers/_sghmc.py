@@ -17,6 +17,7 @@ from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax.samplers._base import GradFn, Sampler
 
 _MIN_SQUARE = 1e-8  # a floor under V, for coordinates that have no gradient
+_FEW_WEIGHTS = 6000  # for so few, adapting in vain costs less than compiling a second loop
 _MAX_HEAT = 1e5  # minibatch noise alone stays far below this kinetic temperature
 
 
@@ -153,10 +154,14 @@ class SGHMC(Sampler):
         def frozen(i: Array, state: SGHMCState) -> SGHMCState:
             return self._move(state, grad_fns(i)(state.position))
 
+        is_small = sum(leaf.size for leaf in jax.tree.leaves(state.position)) <= _FEW_WEIGHTS
+
         def until_next_noise(carry: tuple[Array, SGHMCState]) -> tuple[Array, SGHMCState]:
             i, state = carry
             state = self._refresh(keys[i], state)
             end = jnp.minimum(stop, i + least(state.next_noise - state.count))
+            if is_small:
+                return end, jax.lax.fori_loop(i, end, adapting, state)
             middle = jnp.clip(i - least(state.count - state.num_burnin), i, end)
             state = jax.lax.fori_loop(i, middle, adapting, state)
             return end, jax.lax.fori_loop(middle, end, frozen, state)

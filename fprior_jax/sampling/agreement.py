@@ -4,10 +4,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.special import expit
 
 from fprior_jax._core.padding import padded
 from fprior_jax.classification import ClassPrediction
 from fprior_jax.posterior import Posterior
+from fprior_jax.prediction import diagnose
 
 _MAX_ROWS = 500
 MAX_RHAT, _LOOSEST_RHAT = 1.1, 1.5
@@ -45,17 +47,19 @@ def has_converged(
 def agreement(prediction: Any, num_rows: int) -> tuple[float | None, np.ndarray]:
     """The median R-hat over the first rows, and the chains' deviations there."""
     functions = np.asarray(prediction._identified(), float)[:, :, :num_rows]
+    # Where a class is certain, its log odds can wander far without changing any prediction.
+    has_labels = isinstance(prediction, ClassPrediction)
+    functions = expit(functions) if has_labels else functions
     deviations = _chain_deviations(functions)
     if functions.shape[1] < 4:
         return None, deviations
-    rhat = np.asarray(prediction.rhat())[:num_rows].reshape(num_rows, -1)
+    rhat = diagnose("rhat", functions)
     known = ~np.isnan(rhat)  # undefined where every draw is the same
     if not known.any():
         return None, deviations
-    if not isinstance(prediction, ClassPrediction):
+    if not has_labels:
         return float(np.median(rhat[known])), deviations
-    # Where a class is certain, its logit can wander far without changing any prediction.
-    probs = np.asarray(prediction.probs(), float)[:num_rows, -rhat.shape[1] :]
+    probs = functions.mean(axis=(0, 1))
     weights = (probs * (1 - probs) + 1e-9)[known]
     return float(np.quantile(rhat[known], 0.5, weights=weights, method="inverted_cdf")), deviations
 

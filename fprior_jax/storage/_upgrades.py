@@ -161,7 +161,7 @@ def _scales(old: Fields) -> Any:
     shape = other = old["scale_shape"]
     if isinstance(shape, dict):
         shape, other = shape["Dense_0/kernel"], shape["Dense_0/bias"]
-    return built("Scales", **old, shape=shape, other_shape=other)
+    return built("GibbsScales", **old, shape=shape, other_shape=other)
 
 
 _UPGRADES: dict[str, Callable[[Fields], Fields]] = {

@@ -12,7 +12,7 @@ from fprior_jax import likelihoods, networks, targets
 from fprior_jax._core.records import kind_named
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import Array, ArrayLike, Key
-from fprior_jax._data import relevance, ties
+from fprior_jax._data import relevance
 from fprior_jax._data.dataset import Dataset
 from fprior_jax.kernels import RBF
 from fprior_jax.storage._upgrades import built, recipe_fields
@@ -118,8 +118,14 @@ def _likelihood(data: Dataset, y: np.ndarray, network: Any, is_large: bool) -> A
         return likelihoods.Bernoulli() if has_one_logit else likelihoods.Categorical()
     if outputs not in (None, 2 * y.shape[1]):
         return likelihoods.Gaussian()
-    floors = [ties.noise_floor(column, float(column.std()) or 1, 1e-3) for column in y.T]
+    floors = [_noise_floor(column) for column in y.T]
     return likelihoods.Heteroscedastic(sensitivity=0.7 if is_large else 0.3, min_std=floors, df=8.0)
+
+
+def _noise_floor(y: np.ndarray) -> float:
+    (values, counts), least = np.unique(y, return_counts=True), 1e-3 * (float(y.std()) or 1)
+    is_tied = 1 < len(counts) < len(y) / 2 and counts.max() > len(y) / 20
+    return max(np.diff(values).min() / math.sqrt(2 * math.pi), least) if is_tied else least
 
 
 def _network(data: Dataset, likelihood: Any, hidden: Any) -> networks.Network:
@@ -150,7 +156,12 @@ def _input_factors(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     x, y, sources = x[rows], y[rows].reshape(len(rows), -1), np.arange(x.shape[1])
     varies = np.ptp(x, axis=0) > 0
     x[:, varies] = (x[:, varies] - x[:, varies].mean(axis=0)) / x[:, varies].std(axis=0)
-    return relevance.input_factors(relevance.lengthscales(x, y, sources), sources)
+    lengthscales, factors = relevance.lengthscales(x, y, sources), np.ones(x.shape[1])
+    known = np.isfinite(lengthscales)
+    ratios = lengthscales[known] / np.sqrt(2 * max(known.sum(), 1))
+    if np.sum(ratios > 4) > known.sum() / 4:
+        factors[known] = 0.3 * np.maximum(ratios, 1) ** -1.5
+    return factors
 
 
 def _chains(given: dict[str, Any], regime: _Regime, labels: bool) -> dict[str, Any]:

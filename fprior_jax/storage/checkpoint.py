@@ -13,7 +13,7 @@ from fprior_jax import priors
 from fprior_jax._core import checks
 from fprior_jax._core.tracing import float_type
 from fprior_jax._core.types import ArrayLike, PathLike, PyTree
-from fprior_jax.storage import _archive, _version1
+from fprior_jax.storage import _archive, _version1, _version2
 from fprior_jax.storage._archive import FileError
 from fprior_jax.storage._decoding import Decoder
 from fprior_jax.storage._encoding import Encoder
@@ -153,6 +153,12 @@ class Checkpoint:
             recipe = recipe.replace(solver=recipe.solver.replace(init=self._given.get("init")))
         self._kept["recipe"] = recipe
         return recipe
+
+    def targets(self, recipe: Any, x: ArrayLike, y: ArrayLike, by_row: dict[str, Any]) -> Any:
+        """y as the release in which this run began would have fitted it."""
+        if self._file[0].get("began") != 2 or recipe.scaler.classes is not None:
+            return y
+        return _version2.trimmed(x, y, by_row, recipe.given)
 
     def matched_as(self, target: Any, prior: Any) -> dict[str, Any]:
         """Any settings of `Matcher` that differed in the release in which this run began."""

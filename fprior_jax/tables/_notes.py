@@ -14,7 +14,6 @@ _WHY_LEFT_OUT = {
     "empty": "no value",
     "constant": "one value",
     "identifier": "another label in every row",
-    "irrelevant": "no effect that so few rows show",
 }
 _NUM_NAMED = 5
 
@@ -76,6 +75,21 @@ def wild_inputs(
         outcome = "Such values are drawn in towards the rest. If they mean 'missing', use NaN."
     more = f"; and so have {len(found) - 3} more" * (len(found) > 3)
     return [f"In x, {'; '.join(found[:3])}{more}. {outcome}"]
+
+
+def wild_targets(name: str, values: np.ndarray, columns: list[Column]) -> list[str]:
+    """Of one target, with NaN in the rows that are left out."""
+    if not (found := wild.wild(values)).any():
+        return []
+    x = np.transpose([column.values for column in columns])
+    if not (found := found & wild.outliers(values, x)).any():
+        return []
+    rows = np.flatnonzero(found)
+    listed = ", ".join(map(str, rows[:_NUM_NAMED])) + " and more" * (len(rows) > _NUM_NAMED)
+    return [
+        f"{name} has {wild.in_words(values, found, range(len(values)))}. Such values are kept, and "
+        f"may move the mean. If one is a typo, pass mask= with False in its row: {listed}."
+    ]
 
 
 def copies(codes: np.ndarray, y: np.ndarray) -> list[str]:

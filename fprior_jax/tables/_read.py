@@ -1,17 +1,16 @@
 """The user's data as a `Dataset`, with a warning for anything odd in it."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import numpy as np
 
 from fprior_jax._core.errors import warn
 from fprior_jax._core.types import ArrayLike
-from fprior_jax._data import frames, tables, wild
+from fprior_jax._data import frames, tables
 from fprior_jax._data.cells import Column
 from fprior_jax._data.columns import column_names, in_order, signs_of, target_names
-from fprior_jax._data.dataset import Dataset, filled
+from fprior_jax._data.dataset import Dataset
 from fprior_jax._data.encoder import Encoder
 from fprior_jax._data.labels import class_array, encode_labels, missing_labels, read_labels
 from fprior_jax._data.reading import (
@@ -22,7 +21,6 @@ from fprior_jax._data.reading import (
     with_new_limits,
 )
 from fprior_jax._data.scaler import Scaler
-from fprior_jax._data.screening import screened
 from fprior_jax.tables import _notes
 
 
@@ -34,8 +32,7 @@ class Reading:
         labels: Whether y holds classes.
         columns: The kinds that the user gave.
         adapts: Whether to sort the columns, add cycles to dates and compress wild inputs.
-        selects: Whether y may decide which columns are dropped, and which numbers are labels too.
-        trims: Whether wild targets become gaps.
+        selects: Whether y may decide which numbers are target encoded too.
         monotonic: The user's directions. Such a column stays one rising input.
         like: An earlier fit's scaler, whose columns and classes these data must have.
     """
@@ -44,7 +41,6 @@ class Reading:
     columns: Any = None
     adapts: bool = False
     selects: bool = False
-    trims: bool = False
     monotonic: Any = None
     like: Scaler | None = None
 
@@ -107,7 +103,7 @@ class Reading:
                     'y holds text. If these are labels, pass task="classification"; if they are '
                     "numbers, convert them."
                 )
-            return None, *_numbers(y, columns, keep, self.trims, notes)
+            return None, *_numbers(y, columns, keep, notes)
         keep = _without(missing_labels(y), keep, notes)
         classes, targets = read_labels(y, keep)
         if self.like is None or self.like.classes is None:
@@ -126,14 +122,8 @@ class Reading:
         told = overruled(self.columns, names, len(columns))
         directions = {} if self.monotonic is None else self.monotonic
         directed = np.flatnonzero(signs_of("monotonic", directions, names, len(columns))).tolist()
-        read = functools.partial(
-            choose_encoder, columns, weights, adapt=self.adapts, plain=directed
-        )
-        (encoder, codes), fixed = read(told), {*told, *directed}
-        kept = screened(np.asarray(encoder.features(codes)), filled(y)) if self.selects else None
-        if kept is not None:
-            idle = set(encoder.sources.tolist()) - {*encoder.sources[kept], *fixed}
-            encoder, codes = read(told | dict.fromkeys(idle, "irrelevant"))
+        encoder, codes = choose_encoder(columns, weights, told, adapt=self.adapts, plain=directed)
+        fixed = {*told, *directed}
         numbers = [place for place in encoder.quantities.tolist() if place not in fixed]
         encoder, inputs = with_effects(encoder, codes, numbers * self.selects, y, weights)
         return encoder, codes, inputs
@@ -175,9 +165,9 @@ def _without(missing: np.ndarray, keep: np.ndarray, notes: list[str]) -> np.ndar
 
 
 def _numbers(
-    y: ArrayLike, columns: list[Column], keep: np.ndarray, trims: bool, notes: list[str]
+    y: ArrayLike, columns: list[Column], keep: np.ndarray, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The targets of the rows that have some, and those rows. A wild value may become a gap."""
+    """The targets of the rows that have some, and those rows."""
     array = tables.numbers("y", y)
     if array.ndim and array.size:
         tables.same_length("x", keep, "y", array)
@@ -190,16 +180,7 @@ def _numbers(
         whole = "y" if table.shape[1] == 1 else f"Column {name!r} of y"
         if np.isnan(values).all():
             raise ValueError(f"{whole} is missing in every row. Drop it.")
-        found = wild.wild_targets(values)
-        if found.any() and not wild.is_explained(found, columns):
-            outcome = (
-                "Such values are left out. To keep them, pass a likelihood."
-                if trims
-                else "Such values are fitted as they are, and may spoil the other rows."
-            )
-            notes.append(f"{whole} has {wild.in_words(values, found, range(len(keep)))}. {outcome}")
-            values[found & trims] = np.nan
-    keep = keep & ~np.isnan(table).all(axis=1)
+        notes += _notes.wild_targets(whole, values, columns)
     return table[keep, 0] if array.ndim == 1 else table[keep], keep
 
 

@@ -86,8 +86,8 @@ def encode(
         x, y, task, columns, mask, sample_weight, exposure: As for `fit`.
         standardize: Whether to standardise x and y; "x" leaves y alone, as counts need.
         like: The scaler of earlier rows, whose columns, classes and units these take.
-        adapt: Whether to sort the columns by name, add cycles to dates, deal with wild values and
-            screen a wide table. False keeps one input for each number, in the table's order.
+        adapt: Whether to sort the columns by name, add cycles to dates and draw in wild
+            inputs. False keeps one input for each number, in the table's order.
 
     Returns:
         The `Rows`, whose `scaler` holds the `Encoder`.
@@ -105,7 +105,7 @@ def encode(
         if columns is not None:
             raise ValueError("columns and like both say how to read x; pass only one.")
     labels = task == "classification" if like is None else like.classes is not None
-    reading = Reading(labels, columns, adapts=adapt, selects=adapt, trims=adapt, like=like)
+    reading = Reading(labels, columns, adapts=adapt, selects=adapt, like=like)
     data = reading.read(x, y, mask=mask, sample_weight=sample_weight, exposure=exposure)
     if like is not None:
         return Rows(data, like.replace(encoder=data.encoder))

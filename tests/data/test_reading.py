@@ -245,8 +245,7 @@ def test_measures_and_spelled_dates_are_not_dropped_as_identifiers(pattern):
 def test_parts_that_take_columns_by_position_get_them_all():
     x = RANDOM.normal(size=(40, 25))
     y = 3 * x[:, 0] + RANDOM.normal(size=40)
-    assert encoded(x, y).x.shape[1] < 25
-    for part in ({"points": x[:30]}, {"network": fp.networks.mlp(25)}):
+    for part in ({}, {"points": x[:30]}, {"network": fp.networks.mlp(25)}):
         np.testing.assert_array_equal(encoded_for(x, y, **part).x, x)
     earlier = fp.networks.mlp(DATA.x.shape[1])
     np.testing.assert_array_equal(encoded_for(FRAME, Y, network=earlier).x, DATA.x)

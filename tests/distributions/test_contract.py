@@ -134,6 +134,7 @@ CASES = {
 
 def test_the_cases_cover_every_public_distribution():
     public = {getattr(d, name) for name in d.__all__} - {d.Distribution, d.Support, d.Warping}
+    public -= {d.PointMasses}  # which is tested inside a mixture
     assert public <= {type(make(LOC)) for make, _ in CASES.values()}
 
 
@@ -180,6 +181,18 @@ def test_a_missing_target_leaves_the_other_with_its_own_density_and_gradient(nam
     below, at, above = (getattr(reference(LOC[1] + k * step), method)(y[0, 1]) for k in (-1, 0, 1))
     np.testing.assert_allclose(value, at, atol=1e-4)
     np.testing.assert_allclose(gradient, [0, (above - below) / (2 * step)], atol=1e-3)
+
+
+def test_point_masses_in_a_mixture_make_a_hurdle():
+    masses = d.PointMasses(np.array([[0.0], [2.0]]), np.log([[[0.25]], [[0.75]]]), 1e-6)
+    own, law = d.Mixture([masses, d.Normal(1.0, 1.0)], np.log([0.4, 0.6])), stats.norm(1)
+    y, below = np.array([-1, 0, 0.5, 2, 3]), np.array([0, 0.1, 0.1, 0.4, 0.4])
+    expected = np.where(y % 2 == 0, [0, 0.1, 0, 0.3, 0], 0.6 * law.pdf(y))
+    np.testing.assert_allclose(own.log_prob(y[:, None])[:, 0], np.log(expected), atol=1e-5)
+    np.testing.assert_allclose(own.cdf(y[:, None])[:, 0], below + 0.6 * law.cdf(y), atol=1e-6)
+    levels = below + 0.6 * law.cdf(y) - 0.05 * (y % 2 == 0)
+    np.testing.assert_allclose(own.quantile(levels[:, None])[:, 0], y, atol=1e-4)
+    np.testing.assert_allclose(np.ravel(own.moments()), [1.2, np.sqrt(1.2 + 1.2 - 1.44)], 1e-5)
 
 
 def test_a_copula_of_normals_is_the_multivariate_normal():

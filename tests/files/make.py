@@ -106,6 +106,7 @@ def tables():
     noise = shapes.Bounded(shapes.Correlated(shapes.Mixture(2)), low=[0, -np.inf], knee=1.0)
     calls = {
         "detail": (frame[["a"]], y, {}),
+        "amounts": (frame[["a"]], np.r_[900, y[1:].clip(0)], {}),
         "ordinal": (frame, y.round(), {"match": False, "likelihood": shapes.Ordinal([-1, 0, 1])}),
         "shaped": (frame, np.c_[y.clip(0), y + 2], {"match": False, "likelihood": noise}),
     }

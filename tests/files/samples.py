@@ -67,6 +67,7 @@ _COUNTED = _STATED | {"likelihood": fp.likelihoods.Poisson(), "num_chains": 1, "
 # Version 1 has none of these.
 RUNS |= {
     "fit_table": lambda x=TABLE, **o: _mean(fp.fit(KEY, x, Y, hidden=(4,), **BRIEF | o), TABLE),
+    "fit_wild": lambda **o: _mean(fp.fit(KEY, X, np.r_[1e3, Y[1:]], hidden=(4,), **BRIEF | o)),
     "fit_target": lambda **o: _mean(fp.fit(KEY, X, Y, hidden=(4,), **_STATED | BRIEF | o)),
     "fit_counts": lambda **o: _mean(fp.fit(KEY, X[:12], COUNTS, **_COUNTED | o)),
 }

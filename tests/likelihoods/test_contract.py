@@ -51,6 +51,11 @@ def scale_of(params, name="log_noise"):
     return np.exp(params[name])
 
 
+def semicontinuous(noise, y, **settings):
+    return lk.Semicontinuous(noise, **settings).for_targets(y)
+
+
+AMOUNTS = np.r_[0, 0, 0, np.linspace(0.5, 3.5, 9), 4, 4]
 # A likelihood, its number of targets, and SciPy's law under one draw if SciPy has it.
 CASES = {
     "gaussian": (lk.Gaussian(), 2, lambda p, f: stats.norm(f, scale_of(p))),
@@ -75,6 +80,16 @@ CASES = {
     "own mixture": (lk.Mixture(2, noise=Own()), 1, None),
     "mixture": (lk.Mixture(2), 1, None),
     "mixed counts": (lk.Mixture(2, noise=OwnCounts()), 1, None),
+    "hurdle": (semicontinuous(Own(), AMOUNTS, outcomes=[0, 4], knee=1.0), 1, None),
+    "outliers": (semicontinuous(lk.StudentT(), [*AMOUNTS, 15], outliers=[15]), 1, None),
+    "few values": (semicontinuous(Own(), AMOUNTS.round(), outcomes=range(6)), 1, None),
+    "one of two": (
+        semicontinuous(
+            lk.Correlated(), np.c_[AMOUNTS, AMOUNTS + 1], outcomes=[[0, np.nan]], knee=[0, 1]
+        ),
+        2,
+        None,
+    ),
     "nested": (lk.Bounded(lk.Correlated(lk.Mixture(2, noise=Own())), low=[0, -np.inf]), 2, None),
 }
 CLASSES = {"bernoulli": (lk.Bernoulli(), 1), "categorical": (lk.Categorical(), 3)}

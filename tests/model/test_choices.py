@@ -16,7 +16,7 @@ from fprior_jax.likelihoods import NegativeBinomial, Poisson
 
 pytestmark = pytest.mark.filterwarnings("error::fprior_jax.FitWarning")
 RANDOM = np.random.default_rng(0)
-SMALL, LARGE, IMAGES = (RANDOM.normal(size=shape) for shape in [(300, 2), (2001, 2), (30, 6, 4)])
+SMALL, LARGE, IMAGES = (RANDOM.normal(size=shape) for shape in [(300, 2), (10_000, 2), (30, 6, 4)])
 NETWORK, NUTS = fp.networks.mlp(2, (64, 64, 64), 2), fp.samplers.from_blackjax("nuts")
 COUNTS = np.round(np.exp(1 + LEVELS))
 
@@ -50,23 +50,14 @@ def test_batches_that_are_drawn_with_replacement_get_more_friction():
         assert chains.sampler.momentum_decay > usual.sampler.momentum_decay
 
 
-def test_little_noise_or_a_mixture_gets_smaller_steps_and_a_longer_burn_in():
+def test_little_noise_or_a_mixture_gets_smaller_steps():
     usual, mixture = chosen(SMALL).solver, fp.likelihoods.Mixture(4)
     for recipe in (
-        chosen(LARGE[1:], LARGE[1:, 0] + 0.01 * RANDOM.normal(size=2000)),
+        chosen(SMALL, SMALL[:, 0] + 0.01 * RANDOM.normal(size=300)),
         chosen(SMALL, likelihood=mixture),
         chosen(SMALL, likelihood=fp.likelihoods.Bounded(mixture, low=-100.0)),
     ):
         assert recipe.solver.sampler.step_size < usual.sampler.step_size
-        assert recipe.solver.num_burnin > usual.num_burnin
-
-
-def test_logits_range_wider_where_classes_can_differ_in_more_directions():
-    def variance(classes, inputs):
-        x = np.random.default_rng(0).normal(size=(90, inputs))
-        return chosen(x, np.arange(90) % classes, task="classification").target.kernel.variance
-
-    assert variance(2, 9) < variance(9, 2) < variance(4, 9) < variance(9, 9)
 
 
 @pytest.mark.parametrize(
@@ -253,13 +244,15 @@ def test_hidden_on_an_estimator_changes_the_widths_and_nothing_else(kind, task):
 
 
 def test_the_recipe_tells_of_choices_that_a_user_would_not_expect():
-    y = np.round(5 * LARGE[:, 0] + RANDOM.normal(size=2001))
-    assert "Ordinal: y has few values" in words(chosen(LARGE, y))
-    text = words(chosen(pd.DataFrame(LARGE, columns=["size", "age"]), np.column_stack([y, -y])))
+    y = np.round(5 * LARGE[:, 0] + RANDOM.normal(size=len(LARGE)))
+    assert "these values have a probability each: " in words(chosen(LARGE, y))
+    assert "floor of 0.399 in y's units, because y has ties" in words(
+        chosen(LARGE, y, network=NETWORK)
+    )
+    y = LARGE[:, :1] + RANDOM.normal(size=(len(LARGE), 1)) + RANDOM.normal(size=LARGE.shape)
+    text = words(chosen(LARGE, y))
     assert "the targets' noise is correlated; the noise is Student's t" in text
-    assert "floor of 0.399 in y's units, because y has ties" in text
-    assert "relevance to y in a quick GP: size" in text
-    assert "100 rows, to calibrate" in text
+    assert "250 rows, to calibrate" in text
     assert "from shuffled passes; they stop at an R-hat of 1.1" in text
     assert "ties" not in words(chosen(SMALL))
     assert "image of 6 x 4 pixels; for sequences of (time, features)" in words(chosen(IMAGES))

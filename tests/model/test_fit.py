@@ -149,7 +149,7 @@ def test_several_outputs_with_the_users_own_parts_in_their_own_units():
 def test_the_summary_says_what_was_done(model):
     summary = model.summary()
     for words in (
-        "3-32-32-2",
+        "9-32-32-2",
         "matched in 100 steps",
         "Dense_0/kernel",
         "2 chains x 100 draws",
@@ -161,12 +161,12 @@ def test_the_summary_says_what_was_done(model):
 
 
 @pytest.mark.parametrize(
-    ("scales", "shown"), [([3.4, 3.4, 3.4], "3.4"), ([3.4, 1.0, 3.4], "3.4, 1, 3.4")]
+    ("scales", "shown"), [([3.4] * 9, "3.4\n"), ([3.4, 1.0, 3.4] * 3, "3.4, 1, 3.4, 3.4")]
 )
 def test_the_summary_gives_a_scale_once_if_all_inputs_share_it(model, scales, shown):
     scale = {"Dense_0/kernel": jnp.array(scales)}
     prior = fp.priors.gaussian(model.network, scale, per_input=True)
-    assert f"Dense_0/kernel   scale {shown}\n" in model.replace(prior=prior).summary()
+    assert f"Dense_0/kernel   scale {shown}" in model.replace(prior=prior).summary()
 
 
 def test_chains_that_have_not_moved_are_warned_about():
@@ -192,8 +192,8 @@ def test_the_noise_floor_rules_out_spikes_on_integer_targets_only():
     assert floor[1] < 0.01 * Y.std()
 
 
-def factors_of(x, y):
-    return fp.choose_recipe(x, y, hidden=(8,)).scales.input_factors[: x.shape[1]]
+def leanings_of(x, y):
+    return fp.choose_recipe(x, y).scales.leanings
 
 
 def test_lengthscales_are_near_scikit_learns_and_tell_irrelevant_inputs():
@@ -206,9 +206,8 @@ def test_lengthscales_are_near_scikit_learns_and_tell_irrelevant_inputs():
         theirs = GaussianProcessRegressor(kernel).fit(x, y).kernel_.k1.k2.length_scale
     ours = relevance.lengthscales(x, y[:, None], np.arange(8))
     assert set(np.argsort(ours)[:5]) == set(np.argsort(theirs)[:5]) == {0, 1, 2, 3, 4}
-    factors = factors_of(x, y)
-    assert factors[5:].max() < factors[:5].min() < 1
-    assert (factors_of(np.c_[x[:, :4], np.ones((200, 9))], y) == 1).all()
+    leanings = leanings_of(x, y)
+    assert leanings[5:].max() < leanings[:5].min() / 2
 
 
 @pytest.mark.filterwarnings("error")
@@ -216,19 +215,16 @@ def test_lengthscales_are_near_scikit_learns_and_tell_irrelevant_inputs():
 def test_constant_columns_of_any_value_leave_the_others_relevance_alone(dtype):
     x, y = make_friedman1(100, 8, noise=1, random_state=0)
     x, constants = x.astype(dtype), np.tile(np.random.default_rng(0).normal(size=20), (100, 1))
-    factors = factors_of(np.c_[x, constants].astype(dtype), y)
-    np.testing.assert_allclose(factors, np.r_[factors_of(x, y), np.ones(20)])
-    assert factors.min() < 0.1
+    leanings = leanings_of(np.c_[x, constants].astype(dtype), y)
+    assert leanings[8:].max() < leanings[[0, 1, 3]].min() / 2
 
 
 def test_scales_are_inferred_around_the_matched_ones_unless_a_part_is_given(model):
-    held = fp.fit(KEY, X, Y, prior=fp.priors.gaussian(model.network), **BRIEF)
-    assert isinstance(held.prior, fp.priors.GaussianPrior)
-    assert isinstance(model.prior, fp.priors.HierarchicalPrior)
-    factors = factors_of(X, Y)[:, None]
+    held = fp.fit(KEY, X, Y, prior=fp.priors.gaussian(model.recipe.network), **BRIEF)
+    assert model.network.find(fp.networks.Tabular)
+    assert not held.network.find(fp.networks.Tabular)
     for path, scale in held.prior.scales.items():
-        expected = scale * (factors if path == "Dense_0/kernel" else 1)
-        np.testing.assert_allclose(model.prior.scales[path], expected, rtol=1e-4)
+        np.testing.assert_allclose(model.prior.scales[path], scale, rtol=1e-4)
 
 
 def test_fit_under_jit_names_the_way_out():

@@ -127,7 +127,7 @@ def test_mistakes_in_a_recipe_are_named(linear_model):
         ({"solver": fp.solvers.Exact()}, TypeError, "from_target"),
         ({"solver": fp.solvers.Chains}, TypeError, "recipe.solver is the class"),
         ({"matching": fp.model.Shaping(SMOOTH)}, ValueError, "builds its own network"),
-        ({"scales": fp.model.Scales(np.ones(5))}, ValueError, "5 input_factors"),
+        ({"scales": fp.model.Scales(np.ones(5))}, ValueError, "leanings has 5 entries"),
     ):
         with pytest.raises(error, match=message):
             fp.fit(KEY, X, Y, recipe=recipe.replace(**changes))

@@ -67,7 +67,7 @@ def test_a_default_fit_to_a_few_more_rows_compiles_nothing(compiled):
     far = np.array([[30.0, 30.0]])
     again = model.refit(KEY, np.r_[ROWS[:64], far, far + 0.1], TARGETS[:66], progress=False)
     assert again.novelty(far).scores < 1 < model.novelty(far).scores
-    assert all("a burn-in of 4 steps" in own.summary() for own in (model, again))
+    assert all("a burn-in of 5 steps" in own.summary() for own in (model, again))
 
 
 def test_a_stated_belief_compiles_nothing_while_its_inducing_points_are_as_many(compiled):

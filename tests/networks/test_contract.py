@@ -52,7 +52,7 @@ CASES = {
         PLAIN, fp.priors.gaussian(PLAIN).sample(KEY), sample="Dense_1"
     ),
     "monotone": lambda: networks.monotone(PLAIN, {0: 1}),
-    "cosines": lambda: networks.Cosines.of(networks.mlp(5, (3,)), X, np.arange(2), 3, 0.5),
+    "tabular": lambda: networks.Tabular.of(PLAIN, X),
     "framed": lambda: framed(PLAIN),
     "linearised": lambda: linearised(framed(PLAIN)),
     "own": lambda: Odd(PLAIN),
@@ -74,11 +74,11 @@ def test_the_cases_cover_every_kind_of_network():
         return {own for kind in base.__subclasses__() for own in (kind, *kinds(kind))}
 
     built_in = {
-        kind for kind in kinds(networks.Network) if kind.__module__.startswith("fprior_jax")
+        kind for kind in kinds(networks.Network) if kind.__module__.startswith("fprior_jax.net")
     }
     assert {kind for kind in built_in if not kinds(kind) and kind is not networks.Wrapper} == {
         networks.Bare,
-        networks.Cosines,
+        networks.Tabular,
         networks.Framed,
         networks.Linearised,
         CurveBasis,

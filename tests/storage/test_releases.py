@@ -61,7 +61,7 @@ def test_default_models_predict_and_a_posterior_continues_as_they_did(folder):
     regressor = saved["regressor"]
     np.testing.assert_allclose(regressor.predict(FRAME[:5]).interval(), saved["interval"], 1e-4)
     np.testing.assert_allclose(saved["classifier"].predict(X[:5]).probs(), saved["probs"], 1e-4)
-    assert "3-32-32-2" in regressor.summary()
+    assert "-32-32-2, tanh" in regressor.summary()
     assert (regressor.recipe is None) == (folder.name == "version1")
     continued = fp.sample_posterior(KEY, *PARTS, state=saved["posterior"].state, **BRIEF)
     np.testing.assert_allclose(continued.predict(X[:5]).mean(), saved["continued"], atol=1e-4)

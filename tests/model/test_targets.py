@@ -1,4 +1,4 @@
-"""`fit` finds what a table needs, and no more; and its defaults then predict well."""
+"""`fit` suits its likelihood to y, drops no row, and rules out no value."""
 
 import jax
 import numpy as np
@@ -6,12 +6,10 @@ import pandas as pd
 import pytest
 from helpers import KEY
 from scipy import stats
-from sklearn import datasets, ensemble, linear_model
+from sklearn import ensemble
 
 import fprior_jax as fp
-from fprior_jax._data import ties
-from fprior_jax.likelihoods import Bounded, Correlated, Mixture, Ordinal
-from fprior_jax.networks import Cosines
+from fprior_jax.likelihoods import Correlated, Mixture, Semicontinuous
 
 pytestmark = pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
 RANDOM = np.random.default_rng(0)
@@ -40,50 +38,79 @@ def fitted(name, rows=TRAIN, y=None, **options):
 
 
 def needs(x, y, **options):
-    """The classes of the default likelihood and of all that it wraps, and of any cosines."""
-    recipe = fp.choose_recipe(x, y, **options)
-    found, part = {type(recipe.network.find(Cosines))}, recipe.likelihood
+    """The classes of the default likelihood and of all that it wraps."""
+    found, part = set(), fp.choose_recipe(x, y, **options).likelihood
     while part is not None:
         found, part = found | {type(part)}, getattr(part, "noise", None)
-    return found & {Bounded, Correlated, Cosines, Mixture, Ordinal}
+    return found & {Correlated, Mixture, Semicontinuous}
+
+
+def outcomes_of(y):
+    likelihood = fp.choose_recipe(X[: len(y)], y).likelihood
+    return getattr(likelihood, "outcomes", np.zeros(0)).tolist()
 
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_each_target_gets_what_it_needs_and_nothing_else(name):
-    expected = {"rating": {Ordinal}, "step": {Ordinal}, "amount": {Bounded}, "zeros": {Bounded}}
-    expected |= {"modes": {Mixture}, "detail": {Cosines}, "correlated": {Correlated}}
+    expected = {name: {Semicontinuous} for name in ("rating", "step", "amount", "zeros")}
+    expected |= {"modes": {Mixture}, "correlated": {Correlated}}
     assert needs(X[TRAIN], TARGETS[name][TRAIN]) == expected.get(name, set())
-
-
-def test_a_large_pile_at_zero_counts_in_the_choice_of_a_knee():
-    """The values above zero are skewed in both, but only in the second do effects multiply."""
-    added, multiplied = SIGNAL + NOISE[:, 0], np.exp(SIGNAL + 0.3 * NOISE[:, 0]) - 0.3
-    assert fp.choose_recipe(X, np.maximum(added, 0)).likelihood.knee == 0
-    assert fp.choose_recipe(X, np.maximum(multiplied, 0)).likelihood.knee > 0
-
-
-def test_a_boundary_between_classes_is_not_taken_for_detail():
-    assert not needs(X[TRAIN], X[TRAIN, 0] > 0, task="classification")
 
 
 def test_nothing_is_found_that_would_alter_a_direction_or_a_part_that_was_passed():
     for options in ({"monotonic": {1: 1}}, {"target": fp.targets.vague_gp(2), "hidden": (8,)}):
-        for name in ("amount", "detail", "modes"):
+        for name in ("amount", "modes"):
             assert not needs(X[TRAIN], TARGETS[name][TRAIN], **options)
 
 
-def test_a_gp_is_chosen_only_for_smooth_functions_with_even_noise():
-    x, y = datasets.make_friedman1(300, noise=1, random_state=0)
-    assert isinstance(fp.choose_recipe(x, y).matching, fp.model.Shaping)
-    assert fp.choose_recipe(x, y, hidden=(8,)).network.module.hidden == (8,)
-    assert fp.choose_recipe(x, y + 4 * x[:, 0] ** 2 * NOISE[TRAIN, 0]).network is not None
-
-
 def test_rare_values_are_filled_in_and_carried_on_but_not_below_zero():
-    counts = np.repeat([1, 2, 3, 4, 6], [2, 40, 30, 10, 1])
-    assert ties.outcomes_of(counts).tolist() == list(range(10))
-    assert ties.outcomes_of(np.repeat([0, 2.5, 10], 9)).tolist() == [0, 2.5, 10]
-    assert ties.outcomes_of(np.repeat([0, 1, np.pi], [20, 20, 1])) is None
+    assert outcomes_of(np.repeat([1, 2, 3, 4, 6], [2, 40, 30, 10, 1])) == list(range(8))
+    assert outcomes_of(np.repeat([1, 2, 3], 40)) == [1, 2, 3]
+    assert outcomes_of(np.repeat([0, 2.5, 10], 9)) == [0, 2.5, 10]
+    assert outcomes_of(np.r_[np.zeros(190), np.exp(NOISE[:10, 0])]) == [0]
+
+
+@pytest.mark.slow
+def test_a_ceiling_that_was_only_inferred_can_be_passed():
+    t = np.arange(120.0)
+    y = np.r_[100 + 2 * t[:-5] + NOISE[:115, 0], [330.4] * 5]
+    prediction = fp.fit(KEY, t, y, progress=False).predict([120.0])
+    low, high = prediction.interval(0.95)
+    assert low <= 330.4 < 340 < high
+    assert prediction.log_prob([340.0]) > -6
+
+
+@pytest.mark.slow
+def test_a_count_beyond_those_seen_has_about_its_chance_and_a_third_value_nearly_none():
+    counts = np.repeat([0, 1, 2], [89, 26, 5])  # as from Poisson(0.3)
+    prediction = fitted("plain", slice(120), counts).predict(X[TEST])
+    chance = np.mean(np.exp(prediction.log_prob(np.full(1000, 3))))
+    assert stats.poisson(0.3).pmf(3) / 5 < chance < 1 / 120
+    assert np.isfinite(prediction.log_prob(np.full(1000, 9.5))).all()
+    prediction = fitted("plain", slice(120), 1 * (np.arange(120) < 3)).predict(X[TEST])
+    assert prediction.outcomes.tolist() == [0, 1]
+    assert 0.998 < prediction.probs().sum(axis=1).mean() < 1
+
+
+@pytest.mark.slow
+def test_amounts_that_are_rarely_above_zero_get_the_samples_mean():
+    y = (NOISE[:1000, 1] > 1.645) * np.exp(7 + 1.5 * NOISE[:1000, 0])
+    prediction = fitted("zeros", slice(1000), y).predict(X[1000:])
+    assert abs(prediction.mean().mean() - y.mean()) < 2 * stats.sem(y)
+    assert not prediction.quantile([0.001, 0.5]).any()
+
+
+@pytest.mark.slow
+def test_large_claims_count_in_the_mean_and_the_far_tail_and_nowhere_else():
+    centre = 1000 + 200 * SIGNAL[:120]
+    y = centre + 100 * NOISE[:120, 0]
+    y[[5, 50, 90]] = 50_000, 70_000, 100_000
+    with pytest.warns(fp.FitWarning, match="mask= with False in its row: 5, 50, 90"):
+        prediction = fitted("plain", slice(120), y).predict(X[:120])
+    assert abs(prediction.mean().sum() - y.sum()) < 220_000 / 3**0.5  # the error of three rows
+    assert np.std(prediction.quantile(0.5) - centre) < 50
+    assert np.mean(np.diff(prediction.interval(0.8), axis=0)) == pytest.approx(256, rel=0.25)
+    assert np.median(prediction.quantile(0.995)) > 50_000
 
 
 @pytest.mark.slow
@@ -156,18 +183,6 @@ def test_two_modes_are_both_predicted_with_nothing_between_them(tmp_path):
 
 
 @pytest.mark.slow
-def test_fine_detail_is_resolved_and_its_parts_serve_again(tmp_path):
-    fp.save(tmp_path / "model.npz", fitted("detail"))
-    model = fp.load(tmp_path / "model.npz")
-    assert fp.metrics.rmse(model.predict(X[TEST]), TARGETS["detail"][TEST]) < 0.25
-    assert "cosines of the rank of input 0, input 1" in model.summary()
-    parts = {"prior": model.prior}, {"network": model.network}
-    for part in parts:
-        again = fitted("plain", match=False, effort=0.01, **part)
-        assert again.network.layout == model.network.layout
-
-
-@pytest.mark.slow
 def test_correlated_targets_with_gaps_are_covered_and_picked_by_name():
     y = pd.DataFrame(TARGETS["correlated"], columns=["a", "b", "c"])
     model = fitted("correlated", slice(100), y[:100].mask(RANDOM.random((100, 3)) < 0.1))
@@ -184,17 +199,7 @@ def test_wild_values_do_not_spoil_the_other_rows():
     x, y = X[:200].copy(), SIGNAL[:200] + 0.03 * NOISE[:200, 0]
     x[3, 0], y[7] = 1e9, 1e6
     model = fp.fit(KEY, x, y, effort=0.4, num_chains=4, progress=False)
-    assert fp.metrics.rmse(model.predict(X[TEST]), SIGNAL[TEST]) < 0.03
-
-
-@pytest.mark.slow
-def test_a_wide_table_comes_near_the_lasso():
-    random = np.random.default_rng(0)
-    x = random.normal(size=(550, 500))
-    y = x[:, :3] @ [2, -1.5, 1] + 0.1 * random.normal(size=550)
-    lasso = linear_model.LassoCV().fit(x[:50], y[:50]).predict(x[50:])
-    prediction = fp.fit(KEY, x[:50], y[:50], progress=False).predict(x[50:])
-    assert fp.metrics.rmse(prediction, y[50:]) < 1.5 * np.sqrt(np.mean((lasso - y[50:]) ** 2))
+    assert np.sqrt(np.mean((model.predict(X[TEST]).quantile(0.5) - SIGNAL[TEST]) ** 2)) < 0.03
 
 
 def test_rounding_splits_no_value_and_a_repeated_best_point_is_no_limit():
@@ -205,9 +210,9 @@ def test_rounding_splits_no_value_and_a_repeated_best_point_is_no_limit():
     y[np.argmin(y)] = 0.1 + 0.2
     likelihood = fp.choose_recipe(X[TRAIN], y).likelihood.replace(noise=fp.likelihoods.Gaussian())
     terms = jax.jit(type(likelihood).log_prob)(
-        likelihood, likelihood.init(1), np.zeros((300, 1)), y[:, None]
+        likelihood, likelihood.init(1), np.zeros((300, 2)), y[:, None]
     )
     assert np.all(terms[y < 0.3 + 1e-9] == terms[np.argmin(y)])
     assert np.isfinite(terms).all()
     rows = np.r_[np.arange(30), [SIGNAL[:30].argmax()] * 4]
-    assert Bounded not in needs(X[rows], SIGNAL[rows])
+    assert not needs(X[rows], SIGNAL[rows])
