@@ -1,7 +1,6 @@
-"""What each of `fit`'s findings contributes, on a table where it makes that finding.
+"""What each of `fit`'s parts contributes, on tables where it uses that part.
 
-Scores are on validation rows cut from the training rows, or on a development table, or on a
-draw of a generated table that no other benchmark uses.
+Scores are on validation rows cut from the training rows, or on a development table.
 """
 
 import argparse
@@ -12,7 +11,6 @@ from pathlib import Path
 import _raw
 import _tables
 import jax
-import other_tables
 from _results import RESULTS, Results
 
 import fprior_jax as fp
@@ -28,12 +26,8 @@ def numbers_only(recipe: fp.Recipe, data: _tables.Split) -> fp.Recipe:
     return fp.choose_recipe(data.x, data.y, columns=dict.fromkeys(range(data.x.shape[1]), "number"))
 
 
-def no_cosines(recipe: fp.Recipe, data: _tables.Split) -> fp.Recipe:
-    count, network = len(recipe.scaler.x_scale), recipe.network
-    return recipe.replace(
-        network=fp.networks.mlp(count, network.module.hidden, network.num_outputs),
-        scales=recipe.scales.replace(input_factors=recipe.scales.input_factors[:count]),
-    )
+def no_curves(recipe: fp.Recipe, data: _tables.Split) -> fp.Recipe:
+    return recipe.replace(scales=recipe.scales.replace(amplitude=0.0))
 
 
 def plain_noise(recipe: fp.Recipe, data: _tables.Split) -> fp.Recipe:
@@ -42,34 +36,18 @@ def plain_noise(recipe: fp.Recipe, data: _tables.Split) -> fp.Recipe:
 
 
 def one_component(recipe: fp.Recipe, data: _tables.Split) -> fp.Recipe:
-    if not isinstance(recipe.likelihood, fp.likelihoods.Bounded):
+    if not isinstance(recipe.likelihood, fp.likelihoods.Semicontinuous):
         return plain_noise(recipe, data)
     noise = fp.likelihoods.Heteroscedastic(sensitivity=0.3, df=8.0)
     return fp.choose_recipe(data.x, data.y, likelihood=recipe.likelihood.replace(noise=noise))
 
 
-def sampled(shuffle: bool = True, **settings: float) -> Change:
-    def change(recipe: fp.Recipe, data: _tables.Split) -> fp.Recipe:
-        sampler = recipe.solver.sampler.replace(**settings)
-        return recipe.replace(solver=recipe.solver.replace(sampler=sampler, shuffle=shuffle))
-
-    return change
-
-
-def perceptron(recipe: fp.Recipe, data: _tables.Split) -> fp.Recipe:
-    return fp.choose_recipe(data.x, data.y, hidden=(32, 32))
-
-
 # The change that switches each part off, and the tables to try that on.
 PARTS: dict[str, tuple[Change, list[str]]] = {
     "numbers as labels": (numbers_only, ["power"]),
-    "cosines": (no_cosines, ["concrete"]),
-    "shape of y": (plain_noise, ["yacht", "mpg"]),
+    "curves of ranks": (no_curves, ["concrete", "boston", "meat"]),
+    "shape of y": (plain_noise, ["yacht", "boston", "concrete"]),
     "mixture": (one_component, ["insurance"]),
-    "small steps": (sampled(step_size=0.005, momentum_decay=0.002), ["naval"]),
-    "shuffled passes": (sampled(shuffle=False, momentum_decay=0.01), ["power"]),
-    "low friction": (sampled(momentum_decay=0.01), ["power"]),
-    "a GP": (perceptron, ["Friedman 1"]),
 }
 
 
@@ -94,9 +72,6 @@ def main() -> None:
         for name in names:
             if name in _raw.DEVELOPMENT:
                 data = _raw.folds(name, seed=1)[0]
-            elif name in other_tables.TABLES:
-                x, y = other_tables.TABLES[name](10)
-                data = _tables.Split(x[:400], y[:400], x[400:], y[400:])
             else:
                 data = _tables.validation(_tables.split(*_tables.load(name, args.data_dir), 0))
             results.ensure({"dataset": name, "without": "nothing"}, measure, data, as_chosen)

@@ -12,8 +12,8 @@ from pathlib import Path
 import _raw
 import jax
 import numpy as np
-from _boosting import LEVELS, PEERS, Forecast
 from _results import RESULTS, Results
+from _rivals import LEVELS, PEERS, Forecast
 from _tables import Split
 
 import fprior_jax as fp

@@ -2,9 +2,11 @@
 
 import math
 import statistics
+from collections.abc import Iterable
 
 import _raw
 import _tables
+import labels as labelled
 from _results import mean_and_error
 
 import tables
@@ -110,6 +112,57 @@ def raw_tables() -> str:
         )
     header = ["table", "rows", "`fit`", "CatBoost", "histogram", "loss", "RMSE", "90% cover"]
     return markdown(header, rows)
+
+
+@table
+def labels() -> str:
+    def losses(name: str) -> list[float]:
+        return [mean(results.find(dataset=name, method=own), "loss") for own in labelled.METHODS]
+
+    def row(title: str, size: str, losses: list[float]) -> list[str]:
+        changes = (f"{losses[0] / loss - 1:+.0%}" for loss in losses[1:])
+        return [title, size, *(f"{loss:.3f}" for loss in losses), *changes]
+
+    def overall(title: str, names: Iterable[str]) -> list[str]:
+        means = [*map(statistics.geometric_mean, zip(*map(losses, names), strict=True))]
+        return row(f"**geometric mean, {title}**", "", means)
+
+    results, rows = read("labels"), []
+    sizes = {run["dataset"]: run["rows"] for run in results.rows}
+    for half, names in {
+        "development": labelled.DEVELOPMENT,
+        "held back": labelled.HELD_BACK,
+    }.items():
+        rows += [
+            *(row(name, f"{sizes[name]:,}", losses(name)) for name in names),
+            overall(half, names),
+        ]
+    rows += [overall("over 2,000 rows", [name for name in sizes if sizes[name] > 2000])]
+    header = ["table", "rows", "`fit`", "CatBoost", "RealMLP", "beside CatBoost", "beside RealMLP"]
+    return markdown(header, [*rows, overall("all", sizes)])
+
+
+@table
+def forecasts() -> str:
+    def row(run: dict) -> list[str]:
+        errors = (f"{run[score]:.3g}" for score in ("width", "error", "naive error"))
+        return [run["series"], str(run["rows"]), f"{run['coverage']:.0%}", *errors]
+
+    header = ["series", "rows", "90% intervals cover", "their width", "error", "the last value's"]
+    return markdown(header, map(row, read("forecasts").rows))
+
+
+@table
+def wide() -> str:
+    def row(rows: int) -> list[str]:
+        runs = results.find(rows=rows)
+        sizes = (f"{runs[0][size]:g}" for size in ("rows", "columns", "used", "noise"))
+        errors = (f"{mean(runs, score):.3g}" for score in ("rmse", "lasso"))
+        return [*sizes, *errors, f"{mean(runs, 'coverage'):.0%}"]
+
+    results = read("wide")
+    header = ["rows", "columns", "that matter", "noise", "RMSE", "the lasso's", "90% cover"]
+    return markdown(header, map(row, dict.fromkeys(run["rows"] for run in results.rows)))
 
 
 @table

@@ -1,4 +1,4 @@
-"""CatBoost and scikit-learn's histogram boosting on a raw table, both with early stopping."""
+"""The peers on a raw table: CatBoost, scikit-learn's histogram boosting, and RealMLP."""
 
 import numpy as np
 import pandas as pd
@@ -65,6 +65,16 @@ def catboost(data: Split, classify: bool) -> Forecast:
     return {"mean": shift + scale * mean, "quantiles": shift + scale * quantiles}
 
 
+def default_catboost(data: Split, classify: bool) -> Forecast:
+    """For labels, with no early stopping or any other option that changes the model."""
+    import catboost
+
+    x, x_test, categories = _prepared(data)
+    quiet = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
+    model = catboost.CatBoostClassifier(cat_features=categories, **quiet)
+    return {"probs": model.fit(x, np.unique(data.y, return_inverse=True)[1]).predict_proba(x_test)}
+
+
 def catboost_quantiles(data: Split, classify: bool) -> Forecast:
     model, x_test = _catboost(data, f"MultiQuantile:alpha={','.join(map(str, LEVELS))}")
     quantiles = np.sort(model.predict(x_test).T, axis=0)
@@ -91,6 +101,17 @@ def histogram(data: Split, classify: bool) -> Forecast:
 
     quantiles = [predict(loss="quantile", quantile=level) for level in LEVELS]
     return {"mean": predict(), "quantiles": np.sort(quantiles, axis=0)}
+
+
+def realmlp(data: Split, classify: bool) -> Forecast:
+    """For labels, with the two settings that pytabkit advises for log loss. It takes no gaps."""
+    from pytabkit import RealMLP_TD_Classifier
+
+    x, x_test, _ = _prepared(data)
+    x, x_test = (part.fillna(x.median(numeric_only=True).fillna(0)) for part in (x, x_test))
+    settings = {"val_metric_name": "cross_entropy", "use_ls": False}
+    model = RealMLP_TD_Classifier(device="cpu", n_threads=1, random_state=0, **settings)
+    return {"probs": model.fit(x, np.unique(data.y, return_inverse=True)[1]).predict_proba(x_test)}
 
 
 PEERS = {"catboost": catboost, "catboost quantiles": catboost_quantiles, "histogram": histogram}
