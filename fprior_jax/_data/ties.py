@@ -23,6 +23,12 @@ def is_tied(y: np.ndarray) -> bool:
     return bool(1 < len(counts) < len(y) / 2 and counts.max() > len(y) / 20)
 
 
+def is_repeated(y: np.ndarray) -> np.ndarray:
+    """A mask of the values that come too often to be mistakes."""
+    _, places, counts = np.unique(y, return_inverse=True, return_counts=True)
+    return counts[places] >= max(_COMMON, len(y) / 50)
+
+
 def outcomes_of(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """All values if they are few; else any far commoner than its neighbours, and a floor of 0."""
     values, counts = np.unique(y, return_counts=True)

@@ -28,11 +28,12 @@ def wild(values: np.ndarray) -> np.ndarray:
 def outliers(y: np.ndarray, x: np.ndarray) -> np.ndarray:
     """A mask of the targets far from the rest, unless a long tail or a column explains them."""
     values, none = np.unique(y[~np.isnan(y)]), np.zeros(len(y), bool)
-    if len(values) < _MIN_ROWS:
-        return none
+    if len(values) < _MIN_ROWS:  # as with a 55 among ratings
+        found = wild(y)
+        return found if found.any() and not _is_explained(found, x, ~np.isnan(y)) else none
     middle = np.median(values)
     found = np.abs(y - middle) / _FENCE > np.quantile(np.abs(values - middle), 0.9, method="lower")
-    if values[0] >= 0:
+    if np.quantile(values, 0.05, method="higher") >= 0:
         upper = np.quantile(values, 0.9, method="lower")
         found &= (y < middle) | (y / middle > (upper / middle) ** _LOG_FENCE)
     return none if not found.any() or _is_explained(found, x, ~np.isnan(y)) else found

@@ -11,6 +11,7 @@ from fprior_jax.distributions import Warping
 
 NONE = -60.0  # the log odds of a part that a target lacks
 _UNSEEN = 0.05  # the rows that the continuous part counts as having, if it has none
+_LEAST_ROWS = 40  # an outlier among fewer counts as one among so many, and so spoils no interval
 _NUM_KERNELS, _BANDWIDTH = 4, 0.3  # the second is a share of an outlier's distance from the rest
 
 
@@ -103,6 +104,9 @@ def _of_target(
         limits = np.where(is_end, outcomes[[0, -1]], limits)
     expected = expected_counts(counts) if len(outcomes) else np.ones(1)
     ranks, groups = np.arange(len(expected)), _groups(outliers, centre)
+    shares = np.array([max(weights[np.isin(y, own)].sum(), 1e-9) for own in groups])
+    shares = shares if (~is_usual).any() else np.array([len(own) for own in groups])
+    rarity = shares.sum() / (weights[is_body].sum() + _UNSEEN) * min(len(y) / _LEAST_ROWS, 1)
     middle, width = _moments(ranks, np.sqrt(expected))
     return Margins(
         unit=2 ** np.round(np.log2(spread)),
@@ -117,10 +121,10 @@ def _of_target(
         tolerances=tolerances if len(outcomes) else [0.0],
         log_counts=np.log(expected),
         places=(ranks - middle) / width,
-        rarity=np.log(len(outliers) / max(is_body.sum(), 1)) if len(outliers) else NONE,
+        rarity=np.log(rarity) if len(outliers) else NONE,
         centres=[own.mean() for own in groups],
         widths=[_width(own, centre, spread) for own in groups],
-        log_shares=np.log([len(own) / sum(map(len, groups)) for own in groups]),
+        log_shares=np.log(shares / shares.sum()),
     )
 
 

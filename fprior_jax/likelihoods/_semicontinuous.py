@@ -147,7 +147,9 @@ class Semicontinuous(_Around):
             )
         parts = _Parts(*self._parts)
         is_needed = parts.has_outcomes or parts.has_outliers
-        return super().init(own) | ({_OWN: jnp.zeros((7 + count, own))} if is_needed else {})
+        return super().init(own) | (
+            {_OWN: jnp.zeros((_SHARES.start + count, own))} if is_needed else {}
+        )
 
     def log_prior(self, params: Params) -> Array:
         own = noise_log_prob(params[_OWN], 0.0).sum() if _OWN in params else 0
@@ -181,6 +183,7 @@ class Semicontinuous(_Around):
         if parts.has_outcomes:
             level, gain, slope, sharpness = params[_OWN][_HURDLE]
             varying = own.freedom * (3 * jnp.exp(gain) * gate + 2 * slope * f)
+            varying -= 2 * (1 - own.freedom) * self._beyond(f)
             add(self._masses(params, f, sharpness), own.odds + level + varying)
         if parts.has_outliers:
             level, gain = params[_OWN][_RARITY]
@@ -193,10 +196,14 @@ class Semicontinuous(_Around):
             add(Warped(noise, self._warping(limited=True)), 0.5 + 1.5 * params[_OWN][_LIMIT])
         components, log_weights = zip(*found, (Warped(noise, self._warping()), left), strict=True)
         whole = distributions.Mixture(components, jnp.stack(log_weights))
-        if (correlations := noise.correlations()) is None:
-            return whole
-        is_free = own.odds <= NONE  # at a point mass, y has no normal score
-        return Copula(whole, jnp.where(is_free & is_free[:, None], correlations, np.eye(count)))
+        return whole if (tied := noise.correlations()) is None else Copula(whole, tied)
+
+    def _beyond(self, f: Array) -> Array:
+        """By how many steps f has passed the outcomes. It cannot pass a floor of zero or more."""
+        places, lowest = self._known.places, self._known.outcomes[0]
+        step = places[min(1, len(places) - 1)] - places[0]
+        excess = jnp.maximum(f - places[-1], (places[0] - f) * (lowest < 0)).clip(0)
+        return excess / jnp.where(step > 0, step, np.inf)
 
     def _masses(self, params: Params, f: Array, sharpness: Array) -> PointMasses:
         """The higher f is, the likelier are the higher ones (Goodman's adjacent-category logit)."""
@@ -222,7 +229,7 @@ class Semicontinuous(_Around):
         return prediction.replace(
             units=(0 * own.unit, own.unit),
             _values=(values, own.tolerances),
-            _floor=xp.where(own.knee > 0, 0, -np.inf),
+            _floor=xp.where((own.knee > 0) & (own.centres[0] >= 0), 0, -np.inf),
         )
 
     def __repr__(self) -> str:

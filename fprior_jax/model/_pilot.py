@@ -11,10 +11,12 @@ import numpy as np
 from fprior_jax._data import relevance, ties, wild
 from fprior_jax._data.dataset import Dataset, normal_scores
 from fprior_jax.distributions import Warping
+from fprior_jax.likelihoods import Correlated, Mixture, Semicontinuous
 from fprior_jax.model._survey import Survey, are_correlated
 
-_MAX_ROWS, _MIN_ROWS, _MAX_TARGETS, _NUM_COMPONENTS = 3000, 20, 8, 4
-_MIN_SURVEYED = 8
+_MAX_ROWS, _MIN_ROWS, _MAX_TARGETS = 3000, 8, 8
+_NUM_COMPONENTS, _MIN_MIXED = 4, 20
+_MAX_REFUNDS = 0.05  # the share of an amount's rows that may be negative
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +34,27 @@ class Pilot:
     def keeps_units(self) -> bool:
         """Whether the likelihood takes y as it is."""
         return self.margins is not None
+
+    def adds_to(self, likelihood: Any, y: np.ndarray, weights: np.ndarray | None) -> bool:
+        """Whether it has found something in y that an earlier default likelihood lacks."""
+        parts = [likelihood]
+        while hasattr(parts[-1], "noise"):
+            parts.append(parts[-1].noise)
+        asked = {Mixture: self.num_components > 1, Correlated: self.correlated}
+        if any(is_asked and kind not in map(type, parts) for kind, is_asked in asked.items()):
+            return True
+        margins = self.margins or {}
+        if not isinstance(likelihood, Semicontinuous):
+            return bool(margins)
+        for name in margins.keys() - {"knee"}:
+            values = margins[name][~np.isnan(margins[name])]
+            if not np.isin(
+                values, np.r_[likelihood.outcomes.ravel(), likelihood.outliers.ravel()]
+            ).all():
+                return True
+        is_under = np.any((likelihood.knee > 0) & (y < 0) & ~np.isin(y, likelihood.outliers))
+        shifts = likelihood.for_targets(y, weights)._known.odds - likelihood._known.odds
+        return bool(is_under or np.any(shifts < -1))
 
 
 class _Target(NamedTuple):
@@ -72,10 +95,23 @@ def pilot(data: Dataset, shapes_y: bool) -> Pilot:
         found,
         margins=margins if any(knees) or any(map(len, outcomes + outliers)) else None,
         num_components=_NUM_COMPONENTS if any(has_modes) else 1,
-        correlated=len(each) > 1 and are_correlated(np.transpose(errors)),
+        correlated=len(each) > 1 and _are_correlated(each, whole[rows], x, lengthscales),
         noise=float(min(sizes, default=1)),
         roughness=max(roughness),
     )
+
+
+def _are_correlated(
+    each: list[_Target], y: np.ndarray, x: np.ndarray, lengthscales: np.ndarray
+) -> bool:
+    """The errors at point masses count too."""
+    errors = np.transpose([target.errors for target in each])
+    for place, target in enumerate(each):
+        present = ~np.isnan(y[:, place])
+        if len(target.outcomes) and present.sum() >= _MIN_ROWS and np.ptp(x[present], axis=0).any():
+            ridge = Survey.of(x[present], lengthscales).ridge
+            errors[present, place] = ridge.errors(normal_scores(y[present, place]))[:, 0]
+    return are_correlated(errors)
 
 
 def _is_shapeable(y: np.ndarray) -> bool:
@@ -97,28 +133,47 @@ def _of_target(
     data: Dataset, y: np.ndarray, rows: np.ndarray, x: np.ndarray, lengthscales: np.ndarray
 ) -> _Target:
     """Of every row's y. The survey takes only `rows`, whose standardised inputs are x."""
-    present = ~np.isnan(y)
-    outcomes = ties.outcomes_of(data.x[present], y[present])
+    # A typo must not pass for an outcome, nor a pile for an outlier.
+    is_outlier = wild.outliers(y, data.cells) & wild.wild(y) & ~ties.is_repeated(y)
+    usual = ~np.isnan(y) & ~is_outlier
+    outcomes = ties.outcomes_of(data.x[usual], y[usual])
     y = np.where(np.isin(y, outcomes), np.nan, y)
-    is_outlier = wild.outliers(y, data.cells)
+    if np.any(usual & ~np.isnan(y)):
+        is_outlier |= wild.outliers(y, data.cells)
     body, errors = np.where(is_outlier, np.nan, y), np.full(len(rows), np.nan)
-    found = _Target(outcomes, y[is_outlier], 0.0, errors)
     if np.isnan(body).all():
+        return _Target(outcomes, y[is_outlier], 0.0, errors)
+
+    def surveyed(values: np.ndarray) -> tuple[Survey, np.ndarray] | None:
+        inside = ~np.isnan(values[rows])
+        if inside.sum() < _MIN_ROWS or not np.ptp(values[rows][inside]):
+            return None
+        return (Survey.of(x[inside], lengthscales), inside) if np.ptp(x[inside], 0).any() else None
+
+    size, is_refund, knee, look = np.nanmax(np.abs(body)), body <= 0, 0.0, None
+    if np.all(outcomes >= 0) and is_refund.sum() <= _MAX_REFUNDS * np.sum(body > 0):
+        amounts = np.where(is_refund, np.nan, body)
+        if (look := surveyed(amounts)) is None:
+            knee = float(np.nanmedian(amounts)) * (not is_refund.any())
+        else:
+            z = amounts[rows][look[1]] / size
+            # Where y comes near zero and never passes it, a floor is wanted whatever it gains.
+            needs_floor = 0 <= np.nanmin(np.r_[body, outcomes]) <= size * z.std()
+            cost = 5 + 0.02 * len(z) + 3 * is_refund[rows].sum()
+            knee = size * look[0].knee(z, -np.inf if needs_floor else cost)
+    if knee:  # the rare part takes the refunds
+        is_outlier, body = is_outlier | is_refund, np.where(is_refund, np.nan, body)
+    elif look is None or is_refund.any():
+        look = surveyed(body)
+    found = _Target(outcomes, y[is_outlier], knee, errors)
+    if look is None:
         return found
-    is_amount = np.nanmin(body) > 0 and np.all(outcomes >= 0)
-    inside = ~np.isnan(body[rows])
-    x, z = x[inside], body[rows][inside]
-    if len(z) < _MIN_SURVEYED or not np.ptp(z) or not np.ptp(x, axis=0).any():
-        return found._replace(knee=float(np.nanmedian(body)) * is_amount)
-    survey = Survey.of(x, lengthscales)
-    size = np.abs(z).max()
-    is_clear = np.nanmin(np.r_[body, outcomes]) > size * np.std(z / size)
-    knee = size * survey.knee(z / size, may_be_none=is_clear) if is_amount else 0.0
+    (survey, inside), z = look, body[rows][look[1]]
     z = np.asarray(Warping(softness=knee / size).to_latent(z / size)[0])
     plain, errors[inside] = survey.errors(z / z.std(), data.quantities)
     # On tied values, a component would become a spike.
-    has_modes = len(z) >= _MIN_ROWS and not ties.is_tied(z) and survey.has_modes(errors[inside])
-    return found._replace(knee=knee, has_modes=has_modes, roughness=float(plain.std()))
+    has_modes = len(z) >= _MIN_MIXED and not ties.is_tied(z) and survey.has_modes(errors[inside])
+    return found._replace(has_modes=has_modes, roughness=float(plain.std()))
 
 
 def _table(columns: tuple[np.ndarray, ...]) -> np.ndarray:

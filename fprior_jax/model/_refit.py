@@ -16,6 +16,7 @@ from fprior_jax._data.frames import read_columns
 from fprior_jax._data.reading import as_fitted
 from fprior_jax._run.parallel import default_mesh
 from fprior_jax.model._arguments import Arguments
+from fprior_jax.model._case import Case
 from fprior_jax.model._choose import choose
 from fprior_jax.model._diagnostics import checked_rows
 from fprior_jax.model._matching import Matched, Shaping, needed_outputs
@@ -50,7 +51,7 @@ def refitted(
             rows, given = _new_rows(model, x, y, by_row), _arguments(model.recipe, names, effort)
             columns = read_columns("x", in_order("x", x, names))
             table = as_fitted(model.scaler.encoder, columns, names)
-            is_outgrown = _is_outgrown(model, rows, read(table, y, by_row, given).encoder)
+            is_outgrown = _is_outgrown(model, rows, Case(read(table, y, by_row, given), given))
         if is_outgrown:
             check_complete((given.likelihood, given.distance, given.sampling))
             match_key, key = jax.random.split(key)  # as `fit` does
@@ -82,15 +83,21 @@ def _named_like(new: Recipe, old: Recipe) -> Recipe:
     return new.replace(scaler=scaler, given=tuple(sorted(given)), options=old.options)
 
 
-def _is_outgrown(model: Any, rows: Rows, fresh: Any) -> bool:
-    """Whether the model lacks something that a new fit, with this encoder, would have."""
+def _is_outgrown(model: Any, rows: Rows, case: Case) -> bool:
+    """Whether the model lacks something that a new fit, to this case, would have."""
     old: Any = rows.scaler.encoder
+    fresh: Any = case.data.encoder
     if _outline(old) != _outline(fresh):
         return True
     was_constant, is_constant = (np.ptp(x, axis=0) == 0 for x in (np.asarray(model._x), rows.x))
     is_clipped = (fresh.limits[0] < old.limits[0]) | (fresh.limits[1] > old.limits[1])
     has_begun = (was_constant & ~is_constant)[: len(old.quantities)]
-    return bool(np.any(is_clipped | has_begun)) or _misfit(model.recipe, rows) is not None
+    if np.any(is_clipped | has_begun) or _misfit(model.recipe, rows) is not None:
+        return True
+    if case.has_labels or "likelihood" in model.recipe.given:
+        return False
+    y = case.data.y.reshape(len(rows), -1)
+    return case.pilot.adds_to(model.recipe.likelihood, y, case.data.weights)
 
 
 def _outline(encoder: Encoder) -> tuple[Any, ...]:

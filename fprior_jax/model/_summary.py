@@ -254,7 +254,7 @@ def _likelihood(recipe: Any) -> str:
         return named(noise)
     words, has_units = [], not isinstance(noise, likelihoods.Semicontinuous)
     if not has_units:
-        words, noise = _margins(noise), noise.noise
+        words, noise = _margins(noise, recipe.scaler.y_columns), noise.noise
     if isinstance(noise, likelihoods.Correlated):
         words, noise = [*words, "the targets' noise is correlated"], noise.noise
     if not isinstance(noise, likelihoods.Heteroscedastic):
@@ -273,14 +273,24 @@ def _likelihood(recipe: Any) -> str:
     return f"{name}: {'; '.join(words)}"
 
 
-def _margins(likelihood: Any) -> list[str]:
-    values = np.unique(likelihood.outcomes[~np.isnan(likelihood.outcomes)])
-    count, words = int(np.sum(~np.isnan(likelihood.outliers))), []
-    if len(values):
-        words.append(f"these values have a probability each: {_listed([f'{v:g}' for v in values])}")
-    if np.any(likelihood.knee):
-        words.append(f"y is not negative, and effects multiply below {_numbers(likelihood.knee)}")
-    return words + [f"a rare part lies around {count} outlier{'s' * (count > 1)}"] * bool(count)
+def _margins(likelihood: Any, names: tuple[Any, ...]) -> list[str]:
+    words, knees = [], np.ravel(likelihood.knee)
+    for place, knee in enumerate(knees):
+        name = "y" if len(knees) == 1 else repr(names[place]) if names else f"target {place}"
+        outcomes, outliers = (
+            own[~np.isnan(own)]
+            for table in (likelihood.outcomes, likelihood.outliers)
+            for own in [table if table.ndim == 1 else table[:, place]]
+        )
+        if len(outcomes):
+            values = _listed([f"{value:g}" for value in outcomes])
+            words.append(f"these values of {name} have a probability each: {values}")
+        if knee:
+            how = "seldom" if np.any(outliers < 0) else "not"
+            words.append(f"{name} is {how} negative, and effects multiply below {_numbers(knee)}")
+        if count := len(outliers):
+            words.append(f"a rare part lies around {count} outlier{'s' * (count > 1)} of {name}")
+    return words
 
 
 def _matching(recipe: Any) -> Lines:

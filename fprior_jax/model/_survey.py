@@ -32,10 +32,10 @@ class Survey:
         features = kernel @ (axes[:, kept] / np.sqrt(sizes[kept]))
         return cls(x, features, Ridge(features))
 
-    def knee(self, y: np.ndarray, may_be_none: bool) -> float:
+    def knee(self, y: np.ndarray, least_gain: float) -> float:
         """The posterior mean, on a logarithmic scale, of the knee for a positive target.
 
-        It is 0 if it may be, and warping would gain little.
+        It is 0 if no warping gains so many nats.
         """
 
         def evidence(knee: float) -> float:
@@ -44,7 +44,7 @@ class Survey:
 
         knees = np.geomspace(max(y.min(), 1e-3 * np.median(y)) / 2, y.max(), _NUM_KNEES)
         gains = np.array(list(map(evidence, knees))) - self.ridge.evidence(y[:, None])
-        if may_be_none and gains.max() < 5 + 0.02 * len(y):
+        if gains.max() < least_gain:
             return 0.0
         return float(np.exp(softmax(gains) @ np.log(knees)))
 

@@ -210,3 +210,19 @@ def test_sampling_refuses_a_value_that_ordinal_does_not_list():
     parts = network, fp.priors.gaussian(network), fp.likelihoods.Ordinal([1, 2, 3])
     with pytest.raises(ValueError, match="y holds 10 in row 2"):
         fp.sample_posterior(KEY, *parts, [0, 1, 2], [1, 2, 10])
+
+
+def test_a_copula_at_a_point_mass_gives_the_censored_gaussians_density():
+    d, rho, half = fp.distributions, 0.8, np.full((3, 2), np.log(0.5))
+    # Half of each target is at 0, and the rest is normal around 30.
+    positive = d.Warped(d.Normal(np.zeros((3, 2)), 1.0), d.Warping(shift=30.0))
+    masses = d.PointMasses(np.zeros((1, 2)), np.zeros((1, 3, 2)))
+    margins = d.Mixture((masses, positive), np.stack([half, half]))
+    y = np.array([[0, 29.5], [30.7, 0], [0, 0]])
+    found = d.Copula(margins, np.array([[1, rho], [rho, 1]])).joint_log_prob(y)
+    values = np.array([-0.5, 0.7])
+    scores = stats.norm.ppf(0.5 + stats.norm.cdf(values) / 2)
+    exact = stats.norm.logpdf(values) + np.log(0.5) + stats.norm.logcdf(0, rho * scores, 0.6)
+    np.testing.assert_allclose(found[:2], exact, atol=1e-3)
+    both = 0.25 + np.arcsin(rho) / (2 * np.pi)  # Mendell and Elston's error is a few percent
+    assert np.exp(found[2]) == pytest.approx(both, rel=0.04)

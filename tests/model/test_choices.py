@@ -245,7 +245,7 @@ def test_hidden_on_an_estimator_changes_the_widths_and_nothing_else(kind, task):
 
 def test_the_recipe_tells_of_choices_that_a_user_would_not_expect():
     y = np.round(5 * LARGE[:, 0] + RANDOM.normal(size=len(LARGE)))
-    assert "these values have a probability each: " in words(chosen(LARGE, y))
+    assert "these values of y have a probability each: " in words(chosen(LARGE, y))
     assert "floor of 0.399 in y's units, because y has ties" in words(
         chosen(LARGE, y, network=NETWORK)
     )

@@ -263,3 +263,25 @@ def test_a_masked_row_of_a_refit_may_hold_text_among_numbers():
     np.testing.assert_allclose(ours.predict(BASE).mean(), clean.predict(BASE).mean(), atol=1e-5)
     with pytest.raises(ValueError, match="the text 'unknown' in row 60"):
         model.refit(KEY, spoiled, TARGETS[:80])
+
+
+AMOUNTS, COUNTS = np.exp(TARGETS[:60] / 2), np.arange(60) % 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (AMOUNTS, np.zeros(4)),
+        (AMOUNTS, -np.arange(1.0, 5)),
+        (TARGETS[:60], np.r_[1e4, TARGETS[60:63]]),
+        (COUNTS, np.arange(4) * 1.7 + 4),
+    ],
+    ids=["zeros", "negative", "claims", "beyond the outcomes"],
+)
+def test_a_refit_to_a_y_of_a_new_shape_has_the_likelihood_of_a_new_fit(old, new):
+    y, options = np.r_[old, new], {"hidden": (4,), "num_draws": 4, "effort": 0.01}
+    model = fp.fit(KEY, ROWS[:60], old, progress=False, **options)
+    again = model.refit(KEY, ROWS[:64], y, progress=False).recipe.likelihood
+    assert repr(again) == repr(fp.choose_recipe(ROWS[:64], y, **options).likelihood)
+    assert repr(again) != repr(model.recipe.likelihood)

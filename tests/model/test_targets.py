@@ -216,3 +216,45 @@ def test_rounding_splits_no_value_and_a_repeated_best_point_is_no_limit():
     assert np.isfinite(terms).all()
     rows = np.r_[np.arange(30), [SIGNAL[:30].argmax()] * 4]
     assert not needs(X[rows], SIGNAL[rows])
+
+
+def test_a_typo_among_ratings_is_named_and_is_no_outcome():
+    y = np.r_[55, TARGETS["rating"][1:300]]
+    with pytest.warns(fp.FitWarning, match="mask= with False in its row: 0"):
+        likelihood = fp.choose_recipe(X[TRAIN], y).likelihood
+    assert likelihood.outcomes.tolist() == outcomes_of(TARGETS["rating"][TRAIN])
+    assert likelihood.outliers.tolist() == [55]
+
+
+def test_a_refund_leaves_an_amount_its_shape_but_noise_around_zero_gets_none():
+    clean, y = TARGETS["amount"][TRAIN], np.r_[-0.01, TARGETS["amount"][1:300]]
+    one, other = (fp.choose_recipe(X[TRAIN], own).likelihood for own in (clean, y))
+    assert other.knee == pytest.approx(one.knee, rel=0.2)
+    assert other.outliers.tolist() == [-0.01]
+    assert not needs(X[TRAIN], 2 + NOISE[TRAIN, 0])
+
+
+@pytest.mark.parametrize(("weight", "rows"), [(1, 200), (0.001, 200), (1, 20)])
+def test_the_rare_part_starts_at_its_share_of_the_weight(weight, rows):
+    y, weights = np.r_[1e4, 100 + NOISE[1:rows, 0]], np.r_[weight, np.ones(rows - 1)]
+    likelihood = Semicontinuous(outliers=[1e4]).for_targets(y, weights)
+    outputs = np.zeros((1, likelihood.num_outputs(1)))
+    chance = likelihood.distribution(likelihood.init(1), outputs).survival(np.array([[1e3]]))
+    assert chance == pytest.approx(weight / max(rows, 40), rel=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [lambda a: np.maximum(a + 1, 0), lambda a: a.round().clip(-2, 2)])
+def test_a_target_with_point_masses_keeps_its_correlation(shape):
+    y = np.c_[shape(SIGNAL + TIED[:, 0]), X[:, 1] + TIED[:, 1]]
+    prediction = fitted("plain", y=y[TRAIN]).predict(X[TEST])
+    assert prediction.correlation()[0, 1] == pytest.approx(0.85, abs=4.5 * (1 - 0.85**2) / 200**0.5)
+    assert np.std(prediction.mean()[:, 1] - X[TEST, 1]) < 0.2
+
+
+@pytest.mark.slow
+def test_counts_that_grow_can_pass_all_that_were_seen():
+    t = np.arange(200.0)
+    y = np.random.default_rng(2).poisson(0.8 * np.exp(t / 60))
+    prediction = fp.fit(KEY, t, y, progress=False).predict([240.0])
+    assert prediction.interval(0.98)[1] > 0.8 * np.exp(4) > y.max() + 10
