@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core import checks
-from fprior_jax._core.component import Component
+from fprior_jax._core.component import Component, assembled
 from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Array, ArrayLike, Flat, PyTree
@@ -86,6 +86,10 @@ class Network(Component):
             return isinstance(node, Network) and node._is_bare
 
         return jax.tree.map(lambda n: change(n) if is_bare(n) else n, self, is_leaf=is_bare)
+
+    def _eased(self, share: Array) -> Self:
+        """As it is for a chain that has come this far, from 0 to 1, in freeing its scales."""
+        return self
 
     def _uncut(self) -> Self:
         """With its frozen layers left to `outputs`, which reads their weights from `params`."""
@@ -244,6 +248,9 @@ class Wrapper(Network):
     def _layers(self) -> Iterator[Network]:
         yield self
         yield from self.network._layers()
+
+    def _eased(self, share: Array) -> Self:
+        return assembled(type(self), vars(self) | {"network": self.network._eased(share)})
 
     @property
     def _width(self) -> int:

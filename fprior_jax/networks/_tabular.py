@@ -67,6 +67,7 @@ class Tabular(Wrapper):
         knots, ranks: (detailed, knots), between which each one's rank is interpolated.
         amplitude: The typical size of the curves, beside that of the values.
         gain_spreads: The standard deviation of the logarithm of a factor on each layer's weights.
+        scale_spread: About that of a column's scale. A burn-in begins without it.
     """
 
     sources: Array
@@ -76,6 +77,7 @@ class Tabular(Wrapper):
     ranks: Array
     amplitude: Array
     gain_spreads: Array
+    scale_spread: Array
     num_cosines: int = static()
 
     @classmethod
@@ -142,6 +144,7 @@ class Tabular(Wrapper):
             *knots_and_ranks(x[:, own]),
             size,
             np.array(spreads),
+            np.array(_SCALE_SPREAD),
             int(np.clip(_MAX_COSINES // max(len(own), 1), _LEAST_COSINES, _MOST_COSINES)),
         )
 
@@ -190,9 +193,13 @@ class Tabular(Wrapper):
     def scales(self, params: PyTree) -> Array:
         """Each column's scale under one parameter tree. Their mean square is 1."""
         own = self._logs(params)
-        logs = _SCALE_SPREAD * jnp.exp(_SPARSITY_SPREAD * own.sparsity) * own.scales
+        logs = self.scale_spread * jnp.exp(_SPARSITY_SPREAD * own.sparsity) * own.scales
         logs += (1 + own.trust) * self.leanings
         return jnp.exp(jax.nn.log_softmax(2 * logs) / 2) * len(logs) ** 0.5
+
+    def _eased(self, share: Array) -> Self:
+        # A column whose effect is slight would fade before the chain had found that effect.
+        return self.replace(scale_spread=share * self.scale_spread)
 
     def _logs(self, params: PyTree) -> _Logs:
         ends = np.cumsum([1, 1, 1, 1, len(self.leanings), len(self.detailed)])

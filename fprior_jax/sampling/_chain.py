@@ -116,7 +116,12 @@ def _advance(
 
     def grad_fns(i: Array) -> Gradient:
         rows = None if batches is None else batches[i]
-        return Gradient(lambda position: problem.replace(prior=prior).log_density(position, rows))
+        # A network's own scales are freed around the same step: from 3/4 of it, to 5/4.
+        share = jnp.clip(2 * (first + i + 1) / jnp.maximum(run.first_gibbs, 1) - 1.5, 0, 1)
+        share = jnp.where(run.first_gibbs > 0, share, 1)
+        network = problem.network if sampler.exact else problem.network._eased(share)
+        own = problem.replace(network=network, prior=prior)
+        return Gradient(lambda position: own.log_density(position, rows))
 
     first = block * _BLOCK
     state, more = sampler._run_counting(
