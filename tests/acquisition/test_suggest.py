@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from helpers import KEY
 from scipy import integrate, stats
+from scipy.spatial import distance
 
 import fprior_jax as fp
 from fprior_jax.acquisition import expected_improvement, log_expected_improvement, suggest
@@ -73,7 +74,13 @@ def test_under_a_stated_belief_it_is_the_peak_of_the_exact_score():
 def test_a_batch_is_distinct_and_awkward_observations_are_no_error():
     batch = (suggest(KEY, X, objective(X), LOW, HIGH, size=3) - LOW) / (HIGH - LOW)
     assert min(np.abs(batch[i] - batch[i - 1]).max() for i in range(3)) > 1e-3
-    for x, y in ((X[:0], []), (X[:1], [3]), (X[[0, 0, 1]], [1, 2, 3]), (X, np.zeros(6))):
+    for x, y in (
+        (X[:0], []),
+        (X[:1], [3]),
+        (X[[0, 0, 1]], [1, 2, 3]),
+        (X, np.zeros(6)),
+        (X, np.full(6, np.nan)),
+    ):
         found = suggest(KEY, x, y, LOW, HIGH)
         assert found.shape == (1, 2)
         assert np.all((found >= LOW) & (found <= HIGH))
@@ -86,7 +93,7 @@ def test_a_batch_is_distinct_and_awkward_observations_are_no_error():
         ({"low": [0, 0, 0]}, "low has 3 entries"),
         ({"high": np.inf}, "high"),
         ({"y": np.ones(5)}, "rows"),
-        ({"y": np.full(6, np.nan)}, "y"),
+        ({"y": np.full(6, np.inf)}, "y"),
         ({"y": X}, "one objective"),
         ({"size": 0}, "size"),
         ({"target": fp.kernels.RBF()}, "target must be"),
@@ -112,3 +119,38 @@ def test_bounds_with_names_are_matched_to_the_columns():
     np.testing.assert_array_equal(suggest(KEY, frame, y, low, high), suggest(KEY, X, y, LOW, HIGH))
     with pytest.raises(ValueError, match="high names"):
         suggest(KEY, frame, y, low, {"a": 1, "c": 2})
+
+
+def bowl(x):
+    return (x[:, 0] - 0.3) ** 2 + 2 * (x[:, 1] - 0.6) ** 2
+
+
+def searched(loss, seed, low=0.0, high=1.0, extra=()):
+    """The twenty suggestions that follow five random points of the unit square."""
+    x = np.vstack([np.random.default_rng(seed).random((5, 2)), *extra])
+    for key in jax.random.split(jax.random.key(seed), 20):
+        x = np.vstack([x, suggest(key, x, loss(x), low, high, minimize=True)])
+    return x[-20:]
+
+
+@pytest.mark.parametrize(("seed", "penalty"), [(0, 1e6), (1, np.nan), (2, np.inf), (3, 500.0)])
+def test_failed_runs_are_avoided_and_do_not_hide_the_minimum(seed, penalty):
+    x = searched(lambda x: np.where(x[:, 0] > 0.85, penalty, bowl(x)), seed, extra=[[0.9, 0.5]])
+    assert bowl(x).min() < 1e-4
+    assert np.mean(x[:, 0] > 0.85) <= 0.15  # the share of a random search
+
+
+def test_a_minimum_next_to_failures_is_approached_from_the_safe_side():
+    x = searched(lambda x: np.where(x[:, 0] < 0.4, np.nan, bowl(x)), 0)
+    assert bowl(x[x[:, 0] >= 0.4]).min() < bowl(np.array([[0.43, 0.6]]))[0]
+
+
+def test_a_better_row_outside_narrowed_bounds_sets_no_mark():
+    x = searched(bowl, 0, [0.5, 0], 1, extra=[[0.3, 0.6]])
+    assert bowl(x).min() < 0.2**2 + 1e-4
+
+
+def test_no_row_is_repeated_on_a_slope_to_a_corner():
+    x = searched(lambda x: x.sum(axis=1), 0)
+    assert x.sum(axis=1).min() == 0
+    assert distance.pdist(x).min() > 1e-4
