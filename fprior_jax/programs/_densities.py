@@ -16,6 +16,7 @@ import numpy as np
 from jax.scipy.special import gammaln, xlog1py, xlogy
 
 from fprior_jax._core import checks
+from fprior_jax._core.precision import precise_rows
 from fprior_jax._core.tracing import float_type, fresh_views, traced
 from fprior_jax.programs._errors import InferenceError
 from fprior_jax.programs._handlers import scaled
@@ -23,6 +24,7 @@ from fprior_jax.programs._runtime import Table
 from fprior_jax.programs._tables import binomial_log_prob, binomial_table, without_zeros
 
 _MAX_JOINT = 10**6
+_LARGE_COUNT = 1e4  # beyond it, float32 cannot take the difference of two log factorials
 
 
 def unwrapped(distribution: Any) -> tuple[Any, Any]:
@@ -39,6 +41,18 @@ def unwrapped(distribution: Any) -> tuple[Any, Any]:
             mask.shape + (1,) * (distribution.event_dim - base.event_dim)
         )
     return base, counted
+
+
+def is_lossy(distribution: Any) -> bool:
+    """Whether it may lose attributes as a pytree, as a user's class does, and NumPyro's Levy."""
+    from numpyro.distributions import Distribution, constraints, transforms
+
+    def is_own(node: Any) -> bool:
+        is_part = isinstance(node, Distribution | constraints.Constraint | transforms.Transform)
+        is_known = type(node).__module__.startswith(("numpyro.", "fprior_jax."))
+        return is_part and (not is_known or type(node).__name__ == "Levy")
+
+    return any(map(is_own, jax.tree.leaves(distribution, is_own)))
 
 
 def check_proper(distribution: Any) -> None:
@@ -153,7 +167,11 @@ def log_probs(distribution: Any, value: Any, scale: Any = None) -> Any:
 def _entry_log_probs(base: Any, value: Any) -> Any:
     parameters = None if traced(base, value) else _parameters(base)
     if parameters is None:
-        return _density(*fresh_views((base, value)), _may_be_at_an_end(base, value))
+        at_an_end = _may_be_at_an_end(base, value)
+        if is_lossy(base):
+            return _density(base, value, at_an_end)
+        density = _precise_density if _has_large_counts(base, value) else _jitted_density
+        return density(*fresh_views((base, value)), at_an_end)
     (count, logs), value = parameters, value.astype(float)
     if count is None:
         found = value[..., None] == np.arange(logs.shape[-1])
@@ -173,20 +191,58 @@ def _may_be_at_an_end(base: Any, value: Any) -> bool:
     return any(traced(end, value) or bool(np.any(value == end)) for end, _ in _ends(base))
 
 
+def _has_large_counts(base: Any, value: Any) -> bool:
+    has_factorials = base.is_discrete or any("concentration" in n for n in base.arg_constraints)
+    known = (leaf for leaf in jax.tree.leaves((base, value)) if not traced(leaf))
+    return has_factorials and any(np.max(leaf, initial=0) > _LARGE_COUNT for leaf in known)
+
+
 @partial(jax.jit, static_argnums=2)
+def _precise_density(base: Any, value: Any, at_an_end: bool) -> Any:
+    """The value is computed in float64. The gradient has no such cancellation."""
+    rough = _density(base, value, at_an_end)
+    parts = jax.lax.stop_gradient((base, value))
+    precise = precise_rows(_one_row, parts, jnp.zeros((1, 1)))[0]
+    return _with_slope_of(rough, precise)
+
+
+@jax.custom_jvp
+def _with_slope_of(rough: Any, value: Any) -> Any:
+    return value
+
+
+_with_slope_of.defjvps(lambda tangent, *_: tangent, None)
+
+
+def _one_row(parts: Any, x: Any) -> Any:
+    def widened(leaf: Any) -> Any:  # or JAX would take the logarithm of an int32 in float32
+        return leaf.astype(np.int64) if jnp.issubdtype(leaf.dtype, np.integer) else leaf
+
+    return _density(*jax.tree.map(widened, parts), True)[None]
+
+
 def _density(base: Any, value: Any, at_an_end: bool) -> Any:
     """At an end of the support it is the limit from inside, as in SciPy."""
     inside, limit, info = base.support(value), jnp.zeros(()), jnp.finfo(float_type())
-    fixed = jax.lax.stop_gradient(base)
-    for end, inward in _ends(fixed) if at_an_end else ():
+
+    def fixed(point: Any) -> Any:
+        return jax.lax.stop_gradient(base.log_prob(point))
+
+    for end, inward in jax.lax.stop_gradient(_ends(base)) if at_an_end else ():
         step = inward * jnp.maximum(info.eps * jnp.abs(end), info.tiny**0.5)
         # Where the formula gives 0 * inf, the density is near some power of the distance.
-        undefined = (value == end) & jnp.isnan(fixed.log_prob(jax.lax.stop_gradient(value)))
-        rise = fixed.log_prob(end + 2 * step) - fixed.log_prob(end + step)
+        undefined = (value == end) & jnp.isnan(fixed(value))
+        rise = fixed(end + 2 * step) - fixed(end + step)
         extreme = jnp.where(rise < 0, jnp.inf, -jnp.inf)
         limit = jnp.where(undefined & ~(jnp.abs(rise) < 1e-4), extreme, limit)
         inside, value = inside | (value == end), jnp.where(undefined, end + step, value)
-    return jnp.where(inside, _formula(base, value) + limit, -jnp.inf)
+    logs = _formula(base, value)
+    # A support may judge each number of an event, such as both ends of an interval.
+    inside = jnp.all(inside, axis=tuple(range(jnp.ndim(logs), jnp.ndim(inside))))
+    return jnp.where(inside, logs + limit, -jnp.inf)
+
+
+_jitted_density = jax.jit(_density, static_argnums=2)
 
 
 def _formula(base: Any, value: Any) -> Any:

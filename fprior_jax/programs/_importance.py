@@ -12,7 +12,7 @@ from fprior_jax._core import checks
 from fprior_jax._core.tracing import fresh_views
 from fprior_jax._core.types import Key
 from fprior_jax.programs import _distribution
-from fprior_jax.programs._densities import check_proper
+from fprior_jax.programs._densities import check_proper, is_lossy
 from fprior_jax.programs._distribution import Samples
 from fprior_jax.programs._errors import Impossible, InferenceError, InferenceWarning
 from fprior_jax.programs._handlers import unweighted
@@ -50,7 +50,10 @@ class _Sampling(Handler):
         self._count()
         check_proper(distribution := unweighted(self._surroundings(), distribution))
         salt = self.random.integers(2**32, size=2, dtype=np.uint32)
-        value = _draw(fresh_views(distribution), self.key, salt)
+        if is_lossy(distribution):
+            value = _draw(distribution, self.key, salt)
+        else:
+            value = _jitted_draw(fresh_views(distribution), self.key, salt)
         return _distribution.plain(np.asarray(value))
 
     def weigh(self, log_weights: Callable[..., Any], *args: Any) -> None:
@@ -58,9 +61,11 @@ class _Sampling(Handler):
         self.weight = self.weight[0] + whole, self.weight[1] + rest
 
 
-@jax.jit
 def _draw(distribution: Any, key: Key, salt: np.ndarray) -> Any:
     return distribution.sample(jax.random.fold_in(jax.random.fold_in(key, salt[0]), salt[1]))
+
+
+_jitted_draw = jax.jit(_draw)
 
 
 def importance(run: Callable[[], Any], *, key: Key, num_samples: int = 10_000) -> Samples:
