@@ -128,6 +128,8 @@ def _likelihood(case: Case, rows: Rows, network: Network | None, is_shaped: bool
             f"classes, for which {type(likelihood).__name__} needs {count}. Build it with that "
             "many."
         )
+    if network and isinstance(likelihood, ClassLikelihood):
+        networks.check_logits(network, network._inputs(rows.x))
     likelihood._offset(rows.exposure, y)
     likelihood._check(count, y)
     values, is_raw = linked(likelihood, rows), rows.scaler.raw or not likelihood.rescale_y

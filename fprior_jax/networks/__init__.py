@@ -10,6 +10,7 @@ from fprior_jax.networks._frame import Framed
 from fprior_jax.networks._frozen import width_of as width_of
 from fprior_jax.networks._layout import Layout, Leaf
 from fprior_jax.networks._linearised import Linearised
+from fprior_jax.networks._logits import check_logits as check_logits
 from fprior_jax.networks._monotone import MonotoneMLP as MonotoneMLP
 from fprior_jax.networks._monotone import monotone
 from fprior_jax.networks._monotone import unconstrained as unconstrained

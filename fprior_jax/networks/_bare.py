@@ -36,6 +36,7 @@ class Bare(Network):
     _numbers: int = static(default=0)
     _num_tokens: int = static(default=0)
     _cuts: bool = static(default=True)
+    _squeezes: bool = static(default=False)  # a batch of one row would lose its first axis
 
     @property
     def layout(self) -> Layout:
@@ -64,14 +65,19 @@ class Bare(Network):
 
     def outputs(self, params: PyTree, features: PyTree) -> Array:
         with precise_products():
-            outputs = _frozen.head_outputs(self._forward, self._layout, params, features)
+            outputs = _frozen.head_outputs(self._on_any_batch, self._layout, params, features)
         return outputs.reshape(len(outputs), -1)
+
+    def _on_any_batch(self, params: PyTree, x: Array) -> Array:
+        if self._squeezes and len(x) == 1:
+            return self._forward(params, jnp.concatenate([x, x]))[:1]
+        return self._forward(params, x)
 
     def _features(self, x: Array) -> PyTree:
         if not self._has_features:
             return x
         with precise_products():
-            return _frozen.encoded(self._forward, self._layout, self._fixed, x)
+            return _frozen.encoded(self._on_any_batch, self._layout, self._fixed, x)
 
     @property
     def _has_features(self) -> bool:
@@ -112,12 +118,12 @@ def _shapes(
     input_shape: tuple[int, ...],
     tokens: int,
 ) -> dict[str, Any]:
-    """Trace the network once, to learn what it takes, gives and needs."""
+    """Trace the network, to learn what it takes, gives and needs."""
     real, own = float_type(), dict(types)
     leaves = {p.path: jax.ShapeDtypeStruct(p.shape, own.get(p.path, real)) for p in layout.leaves}
 
-    def trace(dtype: Any) -> Any:
-        x = jax.ShapeDtypeStruct((_TRIAL_ROWS, *input_shape), dtype)
+    def trace(dtype: Any, rows: int = _TRIAL_ROWS) -> Any:
+        x = jax.ShapeDtypeStruct((rows, *input_shape), dtype)
         return jax.make_jaxpr(forward.value, return_shape=True)(layout.unflatten(leaves), x)
 
     # Unless it is known, a network takes tokens if it has an embedding and refuses floats.
@@ -140,12 +146,24 @@ def _shapes(
             f"The network must return one array (points, outputs), but for {_TRIAL_ROWS} points "
             f"it returns {got}. Pool or flatten its output, and keep the axis of points first."
         )
+    try:
+        single = program if getattr(forward.value, "is_builtin", False) else trace(dtype, 1)[0]
+    except Exception:  # whatever the user's code makes of the missing axis
+        single = None
     return {
+        "_squeezes": single is None or _squeezed(single.jaxpr) != _squeezed(program.jaxpr),
         "_input_shape": input_shape,
         "_num_outputs": math.prod(shape[1:]),
         "_numbers": math.prod(input_shape) + _numbers_per_row(program.jaxpr),
         "_num_tokens": tokens,
     }
+
+
+def _squeezed(program: Jaxpr) -> int:
+    """How many axes it drops for having one entry."""
+    own = (len(e.params["dimensions"]) for e in program.eqns if e.primitive.name == "squeeze")
+    inner = (part for equation in program.eqns for part in jaxprs_in_params(equation.params))
+    return sum(own) + sum(map(_squeezed, inner))
 
 
 def _numbers_per_row(program: Jaxpr) -> int:

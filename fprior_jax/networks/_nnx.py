@@ -1,6 +1,7 @@
 """An NNX module as a function of its state, in evaluation mode. NNX is slow to import."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -28,7 +29,13 @@ class _Attention(nnx.MultiHeadAttention):
         return super().__call__(*inputs, **options)
 
 
-_EVALUATING = {kind.__base__: kind for kind in (_BatchNorm, _Dropout, _Attention)}
+@functools.cache
+def _evaluating(kind: type) -> type:
+    """A subclass keeps its own code, and reaches the layer above by `super()`."""
+    for own in (_BatchNorm, _Dropout, _Attention):
+        if issubclass(kind, own.__bases__) and not issubclass(kind, own):
+            return own if kind is own.__base__ else type(kind.__name__, (kind, own), {})
+    return kind
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +54,7 @@ def split(module: Any, params: PyTree, options: dict[str, Any]) -> tuple[Any, Py
     copy = nnx.clone(module)
     copy.eval()
     for _, layer in nnx.iter_modules(copy):
-        object.__setattr__(layer, "__class__", _EVALUATING.get(type(layer), type(layer)))
+        object.__setattr__(layer, "__class__", _evaluating(type(layer)))
     if params is not None:
         nnx.update(copy, params)
     graph, params, *rest = nnx.split(copy, (nnx.Param, nnx.BatchStat), ...)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -83,9 +84,8 @@ def from_flax(
         **options: Keywords for each call of the module. Arguments such as `train`, `training`
             and `deterministic` are set for evaluation.
     """
-    from flax import nnx  # slow to import
-
-    if not isinstance(module, nn.Module | nnx.Module):
+    # NNX is slow to import, and whoever has one of its modules has imported it.
+    if not isinstance(module, (nn.Module, getattr(sys.modules.get("flax.nnx"), "Module", ()))):
         got = f"the class {module.__name__}" if isinstance(module, type) else type(module).__name__
         raise TypeError(
             f"module must be an instance of a linen or NNX module, but got {got}. "
@@ -123,7 +123,7 @@ def from_function(
 
     | role | names | prior |
     |---|---|---|
-    | weight | kernel, weight, w | mean 0, standard deviation s / sqrt(fan-in) |
+    | weight | kernel, weight, w, lora_a, lora_b | mean 0, standard deviation s / sqrt(fan-in) |
     | bias | bias, b, beta, offset | mean 0, s |
     | gain | scale, gain, gamma | mean 1, s / 4 |
     | embedding | any with "embed" | mean 0, s |

@@ -16,7 +16,7 @@ Roles = Mapping[str, str | tuple[str, int]]
 Shapes = dict[str, tuple[int, ...]]
 
 _CONSTANTS = ("negative_slope", "running_mean", "running_var")
-_WEIGHT, _BIAS = "kernel|weights?|w", "bias(?:es)?|b|beta|offset"
+_WEIGHT, _BIAS = "kernel|weights?|w|lora_[ab]", "bias(?:es)?|b|beta|offset"
 _NAMES = {  # a name may have a prefix or a suffix, as in w1, b_out and head_bias
     "embedding": r"\w*embed(?!\w*(?:kernel|bias))\w*",
     "weight": _WEIGHT,
@@ -49,6 +49,8 @@ def layout(params: PyTree, roles: Roles, traced: Mapping[str, int] | None = None
     def describe(path: str) -> Leaf:
         given = [role for pattern, role in roles.items() if matches(path, pattern)]
         role = given[-1] if given else _role(path, jnp.result_type(flat[path]), shapes)
+        if not given and role == "bias" and path in (traced or {}) and _is_matrix(shapes[path]):
+            role = "weight"  # as the B of a product A B
         role, fan_in = role if isinstance(role, tuple) else (role, None)
         checks.one_of("each role in roles", role, ROLES)
         if fan_in is None:
@@ -56,6 +58,10 @@ def layout(params: PyTree, roles: Roles, traced: Mapping[str, int] | None = None
         return Leaf(path, shapes[path], role, checks.count("each fan-in in roles", fan_in))
 
     return Layout(tuple(map(describe, flat)), structure)
+
+
+def _is_matrix(shape: tuple[int, ...]) -> bool:
+    return sum(size > 1 for size in shape) > 1
 
 
 def _named(name: str, words: str) -> re.Match[str] | None:
@@ -91,6 +97,7 @@ def _fan_in(path: str, shapes: Shapes, traced: Mapping[str, int]) -> int:
         other_layer, _, other_name = other.rpartition("/")
         bias, outputs = _named(other_name, _BIAS), math.prod(bias_shape)
         paired = weight and bias and other_layer == layer and weight.groups() == bias.groups()
+        paired = paired and not _named(other_name, _WEIGHT)
         if paired and size % outputs == 0 and (outputs > 1 or len(shape) < 2 or 1 in shape):
             return size // outputs
     if path in traced:

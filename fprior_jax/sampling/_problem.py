@@ -19,8 +19,8 @@ from fprior_jax._core.types import Array, ArrayLike, Flat, Key, PyTree
 from fprior_jax._data import tables
 from fprior_jax._data.columns import column_names, target_names
 from fprior_jax._run.process import num_cores
-from fprior_jax.likelihoods import Likelihood
-from fprior_jax.networks import Network, checked_network, width_of
+from fprior_jax.likelihoods import ClassLikelihood, Likelihood
+from fprior_jax.networks import Network, check_logits, checked_network, width_of
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import Prior, prior_for
 
@@ -93,6 +93,8 @@ class Problem(Component):
         x, y = tables.without_masked(x, mask), tables.without_masked(y, mask)
         checks.instance("likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian()")
         likelihood._check(network.num_outputs, y)
+        if isinstance(likelihood, ClassLikelihood):
+            check_logits(network, x)
         count = np.array(len(x), np.int32) if mask is None else mask.sum(dtype=np.int32)
         offset = likelihood._offset(exposure, x, mask)
         return cls(network, prior, likelihood, x, y, count, mask, offset, weights, flat, names)

@@ -1,5 +1,8 @@
 """Users' own architectures: their roles and priors, and that they match, sample and learn."""
 
+import subprocess
+import sys
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -335,3 +338,79 @@ def test_only_a_whole_word_marks_an_embedding_of_positions(layer, of_positions):
     params = {layer: {"embedding": np.ones((50, 2))}, "token": {"embedding": np.ones((5, 2))}}
     network = fp.networks.from_function(lambda params, x: x, params)
     assert network.layout.vocabulary == (5 if of_positions else 50)
+
+
+class Doubling(nnx.BatchNorm):
+    def __call__(self, x):
+        return 2 * super().__call__(x, use_running_average=False)
+
+
+class Dropping(nnx.Dropout):
+    def __call__(self, x):
+        return super().__call__(x, deterministic=False)
+
+
+def test_subclasses_of_nnx_layers_are_evaluated_and_keep_their_own_code():
+    rngs = nnx.Rngs(0)
+    module = nnx.Sequential(Doubling(3, rngs=rngs), Dropping(0.5, rngs=rngs))
+    network = fp.networks.from_flax(module, TABLE)
+    outputs = network.apply(nnx.state(module, (nnx.Param, nnx.BatchStat)), TABLE[:5])
+    np.testing.assert_allclose(outputs, 2 * TABLE[:5], rtol=1e-4)
+
+
+def test_both_factors_of_a_low_rank_product_are_weights():
+    lora = fp.networks.from_flax(nnx.LoRA(3, 2, 5, rngs=nnx.Rngs(0)), TABLE)
+    params = {"A": np.ones((3, 2)), "B": np.ones((2, 5))}
+    plain = fp.networks.from_function(
+        lambda p, x: x @ p["A"] @ p["B"], params, TABLE, roles={"A": "weight"}
+    )
+    for network in (lora, plain):
+        found = [(leaf.role, leaf.fan_in) for leaf in network.layout.leaves]
+        assert found == [("weight", 3), ("weight", 2)]
+
+
+class Squeezing(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.Dense(4)(x)[:, None].squeeze()
+        return nn.Dense(1)(x - x.mean(axis=1, keepdims=True)).squeeze()
+
+
+@pytest.mark.parametrize("sample", [None, "Dense_1"])
+def test_a_module_that_squeezes_takes_one_row_and_can_be_frozen(sample):
+    params = Squeezing().init(KEY, TABLE)
+    network = fp.networks.from_flax(Squeezing(), TABLE, params=params, sample=sample)
+    for count in (1, 3):
+        outputs = network.outputs(params, network.features(TABLE[:count]))
+        np.testing.assert_allclose(outputs[:, 0], Squeezing().apply(params, TABLE)[:count], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("last", "count", "name"),
+    [
+        (nn.softmax, 2, "softmax"),
+        (lambda z: jnp.exp(nn.log_softmax(z)), 2, "softmax"),
+        (nn.sigmoid, 1, "sigmoid"),
+        (lambda z: 1 / (1 + jnp.exp(-z)), 2, "sigmoid"),
+    ],
+)
+def test_a_classifier_that_returns_probabilities_is_refused(last, count, name):
+    network = fp.networks.from_flax(nn.Sequential([nn.Dense(count), last]), TABLE)
+    likelihood = fp.likelihoods.Categorical() if count > 1 else fp.likelihoods.Bernoulli()
+    with pytest.raises(ValueError, match=f"end in a {name}.*return the logits"):
+        fp.choose_recipe(TABLE, LABELS, task="classification", network=network)
+    with pytest.raises(ValueError, match=f"end in a {name}"):
+        fp.sample_posterior(KEY, network, fp.priors.gaussian(network), likelihood, TABLE, LABELS)
+
+
+def test_log_probabilities_are_logits():
+    network = fp.networks.from_flax(nn.Sequential([nn.Dense(2), nn.log_softmax]), TABLE)
+    recipe = fp.choose_recipe(TABLE, LABELS, task="classification", network=network)
+    assert isinstance(recipe.likelihood, fp.likelihoods.Categorical)
+
+
+@pytest.mark.slow
+def test_a_linen_module_needs_no_nnx():
+    code = "import sys, flax.linen as nn, fprior_jax as fp; sys.modules['flax.nnx'] = None"
+    code += "; print(fp.networks.from_flax(nn.Dense(3), [[1.0, 2.0]]).num_outputs)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "3\n"
