@@ -1,6 +1,7 @@
 """scikit-learn, joblib, ArviZ and BlackJAX. NumPyro is in test_programs."""
 
 import io
+import pickle
 
 import blackjax
 import jax
@@ -107,3 +108,9 @@ def test_the_log_posterior_is_usable_directly_in_blackjax():
     mean, covariance = exact_posterior()
     assert_mean(draws.mean(axis=1), mean, precision=0.02)
     assert_mean(((draws - mean) ** 2).mean(axis=1), np.diag(covariance), precision=0.01)
+
+
+def test_an_estimator_keeps_numpy_scalars_through_a_pickle():
+    given = {"random_state": np.int64(3), "effort": np.float32(0.5), "hidden": (np.int32(8),)}
+    found = pickle.loads(pickle.dumps(FunctionalPriorRegressor(**given))).get_params()
+    assert repr({name: found[name] for name in given}) == repr(given)

@@ -1,6 +1,7 @@
 """The container of every file that the library writes: an .npz with a JSON header, no pickle."""
 
 import contextlib
+import io
 import json
 import math
 import os
@@ -11,7 +12,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import jax
 import jax.numpy as jnp
@@ -66,7 +67,11 @@ def pack(array: Array) -> tuple[dict[str, Any], np.ndarray]:
     array = np.asarray(array)
     entry |= {"shape": array.shape, "dtype": _name(array.dtype)}
     # NumPy's format has no name for a type such as bfloat16, so its bits go as integers.
-    return entry, array.view(f"u{array.itemsize}") if array.dtype.kind == "V" else array
+    return entry, array.view(f"u{array.itemsize}") if _is_added(array.dtype) else array
+
+
+def _is_added(dtype: np.dtype) -> bool:
+    return dtype.isbuiltin == 2
 
 
 def _name(dtype: np.dtype) -> str:
@@ -75,7 +80,7 @@ def _name(dtype: np.dtype) -> str:
 
 def _unpack(entry: dict[str, Any], array: np.ndarray) -> Array:
     dtype = jnp.dtype(entry["dtype"])
-    array = array.view(dtype) if dtype.kind == "V" else array
+    array = array.view(dtype) if _is_added(dtype) else array
     if list(array.shape) != entry["shape"] or _name(array.dtype) != entry["dtype"]:
         raise ValueError(f"an array is {array.dtype}{list(array.shape)}, and not as listed")
     if "key" in entry:
@@ -143,13 +148,22 @@ def _header(name: str, archive: zipfile.ZipFile, max_bytes: float) -> dict[str, 
     return migrated(header, header["version"])
 
 
-def _declared_bytes(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
+def _opened(archive: zipfile.ZipFile, member: str | zipfile.ZipInfo) -> IO[bytes]:
+    """Version 2 let NumPy write float8_e5m2 as "<f1", which it cannot read."""
     with archive.open(member) as file:
+        is_unreadable = b"'descr': '<f1'" in file.read(32)
+    if is_unreadable:
+        return io.BytesIO(archive.read(member).replace(b"<f1", b"|u1", 1))
+    return archive.open(member)
+
+
+def _declared_bytes(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
+    with _opened(archive, member) as file:
         np.lib.format.read_magic(file)
         shape, _, dtype = np.lib.format.read_array_header_1_0(file)
     return math.prod(shape) * dtype.itemsize
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    with archive.open(name) as file:
+    with _opened(archive, name) as file:
         return np.lib.format.read_array(file, allow_pickle=False)

@@ -52,7 +52,7 @@ def is_builtin(network: Bare) -> bool:
 
 def _is_storable(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "biufcUS" or value.dtype == "bfloat16"
+        return value.dtype.kind in "biufcUS" or jax.dtypes.issubdtype(value.dtype, np.number)
     return isinstance(value, jax.Array)
 
 

@@ -12,6 +12,8 @@ import sys
 import types
 from typing import Any, cast
 
+import numpy as np
+
 from fprior_jax._core.component import Component
 from fprior_jax._core.records import RECORDS
 from fprior_jax.networks import Bare, Network
@@ -92,10 +94,20 @@ def unpacked(data: bytes, carried: list[Any]) -> Any:
 def unpacked_estimator(state: dict[str, Any]) -> dict[str, Any]:
     """Its attributes. Version 1 did not pack them, and kept the columns' names beside the model."""
     state = dict(unpacked(*state["packed"]) if "packed" in state else state)
+    state = {name: _with_scalars(value) for name, value in state.items()}
     columns, model = state.pop("_columns", ()), state.get("model_")
     if columns and model is not None and not model.scaler.columns:
         state["model_"] = model.replace(scaler=model.scaler.replace(columns=columns))
     return state
+
+
+def _with_scalars(value: Any) -> Any:
+    """The format holds a NumPy scalar as an array, which scikit-learn does not take for one."""
+    if type(value) is dict:
+        return {key: _with_scalars(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_with_scalars, value))
+    return value[()] if type(value) is np.ndarray and not value.ndim else value
 
 
 def _restore_fields(component: Component, state: dict[str, Any]) -> None:

@@ -19,6 +19,7 @@ from helpers import (
     LIKELIHOOD,
     LINEAR,
     PRIOR,
+    ROOT,
     SHORT,
     X,
     Y,
@@ -122,6 +123,19 @@ def test_keys_and_unusual_types_survive_and_an_array_is_stored_once(path):
     assert loaded["key"] == KEY
     assert loaded["é"].dtype == jnp.bfloat16
     assert path.stat().st_size < 1.1 * big.nbytes
+
+
+@pytest.mark.parametrize("name", ["float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "int4"])
+def test_each_of_the_narrow_types_survives(path, name):
+    values = np.array([1, -2, 3]).astype(jnp.dtype(name))
+    for loaded in again(path, [values, jnp.asarray(values)]):
+        assert loaded.dtype == values.dtype
+        assert np.asarray(loaded).astype(int).tolist() == [1, -2, 3]
+
+
+def test_the_float8_of_version_2_opens():
+    loaded = fp.load(ROOT / "tests/files/version2/float8.npz")
+    assert (loaded.dtype, loaded.tolist()) == (jnp.float8_e5m2, [1, -2, 0.75])
 
 
 def test_numpy_text_and_keys_survive(path):
