@@ -44,11 +44,15 @@ def fresh_views(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
+def has_cpu() -> bool:
+    """Whether JAX may use the CPU, as callbacks must. `JAX_PLATFORMS=cuda` denies it that."""
+    return "cpu" in (jax.config.values["jax_platforms"] or "cpu")
+
+
 @contextlib.contextmanager
 def host_float64() -> Iterator[None]:
     """Compute in float64, which only the CPU is sure to have, unless JAX was denied the CPU."""
-    platforms = jax.config.values["jax_platforms"] or "cpu"
-    device = jax.local_devices(backend="cpu")[0] if "cpu" in platforms else None
+    device = jax.local_devices(backend="cpu")[0] if has_cpu() else None
     with jax.enable_x64(), jax.default_device(device):
         yield
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core.numerics import least
+from fprior_jax._core.tracing import has_cpu
 from fprior_jax._core.types import Array, PyTree
 
 _POLL_EVERY = 61  # calls of `poll`, on average: asking the host costs as much as a small gradient
@@ -38,6 +39,8 @@ def interruptible() -> Iterator[Array]:
 
 def poll(ticket: Array, position: PyTree) -> None:
     """Call this often from compiled code. The bits of the moving `position` say when to ask."""
+    if not has_cpu():
+        return
     first = jax.lax.stop_gradient(jnp.ravel(jax.tree.leaves(position)[0])[0])
     bits = jax.lax.bitcast_convert_type(first.astype(jnp.float32), jnp.uint32)
     due = least(jnp.isfinite(first) & (bits % _POLL_EVERY > 0)) == 0

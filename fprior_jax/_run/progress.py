@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from tqdm import tqdm  # its text bar: the widget warns in a notebook without ipywidgets
 
+from fprior_jax._core.tracing import has_cpu
 from fprior_jax._core.types import Array
 
 _LOG_SECONDS = 60.0  # between two updates of a bar that goes to a file or a pipe
@@ -24,7 +25,8 @@ def progress_bar(label: str, total: int, done: int = 0, *, show: bool = True) ->
 
 def report_progress(label: str, done: Array, total: int) -> None:
     """Move a bar from compiled code. `done` must not be batched, or every lane would call."""
-    jax.debug.callback(partial(_move, label, total), done)
+    if has_cpu():
+        jax.debug.callback(partial(_move, label, total), done)
 
 
 def _move(label: str, total: int, done: Array) -> None:

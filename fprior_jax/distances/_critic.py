@@ -13,7 +13,7 @@ import optax
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import static
-from fprior_jax._core.numerics import safe_sqrt
+from fprior_jax._core.numerics import precise_products, safe_sqrt
 from fprior_jax._core.products import few_rows_product
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
@@ -75,9 +75,10 @@ _softplus.defjvps(lambda tangent, _, z: tangent * (1 + jnp.tanh(z / 2)) / 2)
 
 
 def _score(layers: Layers, f: Array) -> Array:
-    for kernel, bias in layers[:-1]:
-        f = _softplus(few_rows_product(f, kernel) + bias)
-    return f @ layers[-1][0][:, 0]
+    with precise_products():
+        for kernel, bias in layers[:-1]:
+            f = _softplus(few_rows_product(f, kernel) + bias)
+        return f @ layers[-1][0][:, 0]
 
 
 class CriticState(NamedTuple):

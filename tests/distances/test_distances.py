@@ -67,3 +67,18 @@ def test_cross_entropy_agrees_with_scipy():
 def test_draws_at_different_points_are_refused():
     with pytest.raises(ValueError, match="same points"):
         distances.energy(A, B[:, :2])
+
+
+def test_the_critic_multiplies_at_full_precision():
+    network, target = fp.networks.mlp(1, (3,)), fp.targets.GP(fp.kernels.RBF())
+    critic = fp.distances.Wasserstein(num_critic_steps=1, hidden=(4, 4))
+
+    def matched(key):
+        parts = network, fp.priors.gaussian(network), target, np.linspace(0, 1, 5)
+        return fp.match_prior(key, *parts, distance=critic, num_steps=1, frame=False).prior
+
+    with jax.default_matmul_precision(None):
+        lines = jax.jit(matched).lower(KEY).as_text().splitlines()
+    products = [line for line in lines if "dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)

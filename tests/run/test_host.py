@@ -165,3 +165,13 @@ def test_a_bar_is_redrawn_on_a_terminal_and_not_in_a_log(terminal, monkeypatch):
 def test_progress_needs_no_stderr(monkeypatch):
     monkeypatch.setattr(sys, "stderr", None)
     assert_trees_close(sample(progress=True, **SHORT), sample(**SHORT), 0)
+
+
+@pytest.mark.parametrize("name", ["nuts", "mclmc"])
+def test_nothing_calls_the_host_when_jax_is_denied_the_cpu(name, monkeypatch):
+    for module in (interrupt, progress):
+        monkeypatch.setattr(module, "has_cpu", lambda: False)
+    monkeypatch.delattr(jax.debug, "callback")
+    options = {"num_burnin": 151, "num_draws": 7, "thinning": 1, "progress": True}
+    posterior = sample(sampler=fp.samplers.from_blackjax(name), **options)
+    assert np.isfinite(posterior.predict(X).mean()).all()
