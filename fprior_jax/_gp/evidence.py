@@ -4,7 +4,8 @@ All of it runs in float64 on the host. The unknowns are a vector of N(0, 1) shoc
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -191,11 +192,17 @@ def _chain(keys: Key, evidence: Evidence, mode: Array, root: Array) -> Array:
     def log_ratio(z: Array) -> Array:
         return jnp.nan_to_num(evidence.log_posterior(mode + root @ z), nan=-jnp.inf) + z @ z / 2
 
-    zeros = jnp.zeros_like(mode)
-    sampler = blackjax.elliptical_slice(log_ratio, mean=zeros, cov=zeros + 1)
+    def sampler(function: Callable[[Array], Array]) -> Any:
+        return blackjax.elliptical_slice(function, mean=0 * mode, cov=0 * mode + 1)
 
     def step(state: Any, key: Key) -> tuple[Any, Array]:
-        new = sampler.step(key, state)[0]
+        # BlackJAX shrinks the slice towards the current point until it accepts one. Rounding can
+        # hide even that point from it, and then the loop would never end.
+        def ending(z: Array) -> Array:
+            return jnp.where(jnp.abs(z - state.position).max() > 1e-9, log_ratio(z), jnp.inf)
+
+        new = sampler(ending).step(key, state)[0]
+        new = jax.tree.map(partial(jnp.where, new.logdensity < jnp.inf), new, state)
         return new, mode + root @ new.position
 
-    return jax.lax.scan(step, sampler.init(zeros), keys)[1]
+    return jax.lax.scan(step, sampler(log_ratio).init(0 * mode), keys)[1]

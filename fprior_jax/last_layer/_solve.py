@@ -25,7 +25,7 @@ from fprior_jax.last_layer._whitened import draw_by_chains
 from fprior_jax.networks.basis import RESIDUAL, SHOCKS, WEIGHTS, Basis, KernelBasis
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import GaussianPrior
-from fprior_jax.samplers import SGHMC, StockNUTS
+from fprior_jax.samplers import SGHMC, StockNUTS, scaled_burnin
 from fprior_jax.sampling import Chains, Problem, SamplingState, Solver, digests
 from fprior_jax.storage.checkpoint import Checkpoint
 from fprior_jax.targets import by_path
@@ -95,7 +95,7 @@ class Whitened(Solver):
     def continued(self, posterior: Posterior, effort: float) -> Self:
         """It starts afresh at the new centre, so only its lengths change."""
         chains = self.chains
-        num_burnin = max(min(20, int(chains.num_burnin)), math.ceil(chains.num_burnin * effort))
+        num_burnin = scaled_burnin(chains.sampler, chains.num_burnin, effort)
         thinning = math.ceil(chains.thinning * effort)
         return self.replace(chains=chains.replace(num_burnin=num_burnin, thinning=thinning))
 

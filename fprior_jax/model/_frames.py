@@ -31,7 +31,7 @@ def linked(likelihood: Likelihood, rows: Rows) -> np.ndarray | None:
 
 def target_shift(rows: Rows) -> Any:
     """What was taken from y that a target knows nothing of."""
-    return rows.scaler.y_shift if rows.scaler.raw else 0.0
+    return rows.scaler.y_shift if rows.scaler.raw and np.any(rows.scaler.y_shift) else 0.0
 
 
 def offset_apart(scaler: Scaler, y: np.ndarray) -> Scaler:

@@ -14,7 +14,7 @@ from fprior_jax.last_layer import default_chains
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.model._case import Case
 from fprior_jax.networks import Bare, Network
-from fprior_jax.samplers import StockNUTS
+from fprior_jax.samplers import StockNUTS, scaled_burnin
 from fprior_jax.sampling.agreement import MAX_RHAT
 from fprior_jax.solvers import Chains, Exact, PriorOnly, Solver, Whitened
 
@@ -88,7 +88,7 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
     return Chains(
         sampler,
         num_chains=passed.get("num_chains") or count,
-        num_burnin=_or(passed.get("num_burnin"), math.ceil(burnin * given.effort)),
+        num_burnin=_or(passed.get("num_burnin"), scaled_burnin(sampler, burnin, given.effort)),
         num_draws=passed.get("num_draws") or regime.num_draws,
         thinning=thinning,
         max_thinning=None if "thinning" in passed else thinning * 2**regime.max_doublings,
@@ -121,7 +121,7 @@ def _whitened_chains(case: Case) -> Chains:
     return Chains(
         sampler,
         num_chains=passed.get("num_chains") or usual.num_chains,
-        num_burnin=_or(passed.get("num_burnin"), max(20, math.ceil(burnin * given.effort))),
+        num_burnin=_or(passed.get("num_burnin"), scaled_burnin(sampler, burnin, given.effort)),
         num_draws=passed.get("num_draws") or usual.num_draws,
         thinning=passed.get("thinning", math.ceil(thinning * given.effort)),
         batch_size=passed.get("batch_size", case.regime.batch_size),

@@ -1,6 +1,7 @@
 """What sampling asks of a sampler."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
@@ -36,6 +37,7 @@ class Sampler(Component):
     # An exact sampler sees every row at every step, and spends the burn-in inside `tune`.
     exact: ClassVar[bool] = False
     _counts_divergences: ClassVar[bool] = False
+    _least_burnin: ClassVar[int] = 1
 
     def init(self, key: Key, position: PyTree) -> Any:
         """The state of a chain at `position`."""
@@ -112,3 +114,9 @@ def as_sampler(sampler: Any) -> Sampler:
     if isinstance(sampler, Sampler):
         return sampler
     return _OwnSampler(adopt("sampler", sampler, "init", "step"))
+
+
+def scaled_burnin(sampler: Any, num_burnin: int, effort: float) -> int:
+    """`effort` times the steps, but never cut below what the sampler needs in order to adapt."""
+    least = min(int(num_burnin), as_sampler(sampler)._least_burnin)
+    return max(least, math.ceil(num_burnin * effort))

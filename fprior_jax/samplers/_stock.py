@@ -94,6 +94,7 @@ class _Exact(Sampler):
     """A full-batch kernel. `step_size` is where its adaptation starts."""
 
     exact: ClassVar[bool] = True
+    _least_burnin: ClassVar[int] = 150  # on fewer steps, adaptation can end on one far too large
     step_size: ArrayLike = 0.01
 
     def __post_init__(self) -> None:

@@ -16,7 +16,7 @@ from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Key, PathLike, PyTree
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.posterior import Posterior
-from fprior_jax.samplers import SGHMC, as_sampler
+from fprior_jax.samplers import SGHMC, as_sampler, scaled_burnin
 from fprior_jax.sampling._plan import Plan, SamplingState
 from fprior_jax.sampling._problem import Problem
 from fprior_jax.sampling._run import Stopping, run_until
@@ -119,7 +119,7 @@ class Chains(Solver):
                 max(self.thinning, round(float(reached))), self.max_thinning or self.thinning
             ),
             init=None,
-            warm_burnin=math.ceil(self.num_burnin * share),
+            warm_burnin=scaled_burnin(self.sampler, self.num_burnin, share),
             warm_share=share,
         )
 

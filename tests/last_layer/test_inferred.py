@@ -1,8 +1,9 @@
 """Unknown kernels, and likelihoods that are not Gaussian, against quadrature."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import LEVELS, QUERIES, SMOOTH, TIMES, assert_mean, draws_of, stated
+from helpers import KEY, LEVELS, QUERIES, SMOOTH, TIMES, assert_mean, draws_of, stated
 from scipy import optimize, stats
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
@@ -177,3 +178,45 @@ def test_the_residual_does_not_hide_chains_that_are_stuck():
     assert prediction.rhat()[0] > 1.5
     assert prediction.replace(_sampled=None).rhat()[0] < 1.1
     assert prediction.rhat()[1] < 1.1
+
+
+def test_data_in_other_units_than_the_target_end_with_a_warning():
+    target = HierarchicalGP(k.RBF(), spread={"lengthscale": 0.5})
+    with pytest.warns(fp.FitWarning) as caught:
+        stated(target, y=1e8 * LEVELS, likelihood=likelihoods.Gaussian(0.1))
+    assert "Its units are the likely cause" in str(caught[0].message)
+
+
+@pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
+@pytest.mark.parametrize("effort", [0.01, 0.2])
+def test_counts_get_a_valid_answer_at_any_effort(effort):
+    counts = np.random.default_rng(0).poisson(30, 30)
+    model = stated(
+        GP(k.Constant(1.0), 3.0), y=counts, likelihood=likelihoods.Poisson(), effort=effort
+    )
+    model = model.refit(KEY, TIMES, counts, effort=effort, progress=False)
+    logs, exact_std = draws_of(model.predict(TIMES[:1])), counts.sum() ** -0.5
+    assert logs.mean() == pytest.approx(np.log(counts.mean()), abs=exact_std / 2)
+    assert logs.std() == pytest.approx(exact_std, rel=0.3)  # four standard errors of 100 draws
+
+
+class Survival(likelihoods.Likelihood):
+    """y holds a time, and whether the event came then. The output is the log of its rate."""
+
+    rescale_y = False
+
+    def num_outputs(self, num_targets):
+        return 1
+
+    def log_prob(self, params, outputs, y):
+        return y[..., 1] * outputs[..., 0] - y[..., 0] * jnp.exp(outputs[..., 0])
+
+
+@pytest.mark.filterwarnings("ignore::fprior_jax.FitWarning")
+@pytest.mark.parametrize("kind", [GP, HierarchicalGP])
+def test_a_likelihood_may_take_more_columns_than_the_network_gives(kind):
+    times = np.random.default_rng(0).exponential(2, 400)
+    y, x = np.c_[times.clip(max=3), times < 3], np.linspace(0, 1, 400)
+    model = stated(kind(k.Constant(1.0)), x, y, likelihood=Survival())
+    events, logs = y[:, 1].sum(), draws_of(model.predict([0.5]))
+    assert logs.mean() == pytest.approx(np.log(events / y[:, 0].sum()), abs=events**-0.5 / 2)
