@@ -1,6 +1,6 @@
 """What each of `fit`'s parts contributes, on tables where it uses that part.
 
-Scores are on validation rows cut from the training rows, or on a development table.
+Scores are on validation rows cut from the training rows, or on another split of a raw table.
 """
 
 import argparse
@@ -44,10 +44,10 @@ def one_component(recipe: fp.Recipe, data: _tables.Split) -> fp.Recipe:
 
 # The change that switches each part off, and the tables to try that on.
 PARTS: dict[str, tuple[Change, list[str]]] = {
-    "numbers as labels": (numbers_only, ["power"]),
+    "numbers as labels": (numbers_only, ["power", "concrete", "boston"]),
     "curves of ranks": (no_curves, ["concrete", "boston", "meat"]),
     "shape of y": (plain_noise, ["yacht", "boston", "concrete"]),
-    "mixture": (one_component, ["insurance"]),
+    "mixture": (one_component, ["insurance", "fair"]),
 }
 
 
@@ -70,7 +70,7 @@ def main() -> None:
     for part in args.part:
         change, names = PARTS[part]
         for name in names:
-            if name in _raw.DEVELOPMENT:
+            if name in _raw.TABLES:
                 data = _raw.folds(name, seed=1)[0]
             else:
                 data = _tables.validation(_tables.split(*_tables.load(name, args.data_dir), 0))

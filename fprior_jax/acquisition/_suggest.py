@@ -104,7 +104,7 @@ def _batch(
     y: np.ndarray,
     box: tuple[np.ndarray, np.ndarray],
     size: int,
-    sign: np.float64,
+    sign: Any,
     target: Any,
 ) -> np.ndarray:
     """The rows come best first, and y is NaN where a run failed."""
@@ -122,7 +122,7 @@ def _batch(
     for row in range(first, first + size):
         with host_float64():
             score = Score.of(Surrogate.of(evidence, shocks, trend, first), success, sign, *box)
-            bold, batch = score.replace(best=score.best + margin), evidence.x[first:row]
+            bold, batch = score.replace(best=score.best + margin), np.asarray(evidence.x[first:row])
             point, residual = best_point(random, bold if len(batch) else score, x, batch)
             if is_near(point[None], x, *box).any():
                 point, residual = best_point(random, bold, x, batch, repeats=False)
@@ -131,7 +131,7 @@ def _batch(
 
 
 def _observations(
-    random: np.random.Generator, x: ArrayLike, y: ArrayLike, sign: np.float64
+    random: np.random.Generator, x: ArrayLike, y: ArrayLike, sign: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     tables.same_index(x, y=y)
     x, y = np.asarray(tables.rows("x", x)), np.asarray(tables.numbers("y", y), float)

@@ -62,7 +62,7 @@ class Copula(FromTails):
         below, above = self.cdf(y), self.survival(y)
         scores = _scores(below, above)
         is_mass = present & (self.support.atoms is not None and self.has_mass(y))
-        belief = jnp.zeros_like(scores), self.correlation[..., None, :, :]
+        belief: tuple[Array, Array] = jnp.zeros_like(scores), self.correlation[..., None, :, :]
         total = jnp.zeros(())
         for j in range(scores.shape[-1]):
             mean, variance = belief[0][..., j], belief[1][..., j, j]

@@ -30,6 +30,7 @@ from fprior_jax.targets import KEY_IGNORED, HierarchicalGP, ignores_key
 BY_ROW = "mask", "sample_weight", "exposure"
 _MAX_HELD_OUT = 250
 _LOGIT_SPREAD = 1.5
+_LEAST_DETAIL = 0.005  # smaller curves only stiffen the posterior
 
 
 def choose_recipe(x: ArrayLike, y: ArrayLike, **options: Any) -> Recipe:
@@ -213,7 +214,8 @@ def _scales(case: Case) -> Scales | None:
     if case.has_labels:  # the gains of ReLU layers would only multiply, so the last stands for all
         return Scales(leanings, layer_spread=0.0, output_spread=_LOGIT_SPREAD)
     # Detail can be no larger than what a smooth function leaves unexplained.
-    return Scales(leanings, float(np.clip(case.pilot.roughness, 1e-3, Scales.amplitude)))
+    amplitude = min(case.pilot.roughness, Scales.amplitude)
+    return Scales(leanings, amplitude if amplitude > _LEAST_DETAIL else 0.0)
 
 
 def _calibration(case: Case) -> Calibration | None:

@@ -218,7 +218,8 @@ def _one_row(parts: Any, x: Any) -> Any:
     def widened(leaf: Any) -> Any:  # or JAX would take the logarithm of an int32 in float32
         return leaf.astype(np.int64) if jnp.issubdtype(leaf.dtype, np.integer) else leaf
 
-    return _density(*jax.tree.map(widened, parts), True)[None]
+    base, value = jax.tree.map(widened, parts)
+    return _density(base, value, True)[None]
 
 
 def _density(base: Any, value: Any, at_an_end: bool) -> Any:

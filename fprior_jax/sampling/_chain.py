@@ -20,6 +20,7 @@ LABEL = "sampling"
 # Random numbers are drawn for this many steps at once. They depend only on the key, the chain
 # and the step's number, so draws do not depend on how a run is cut up or spread out.
 _BLOCK = 100
+_MAX_HELD = 2000
 
 
 @saved(sampler="state")
@@ -114,11 +115,12 @@ def _advance(
         stop = jnp.minimum(stop, (step // prior.gibbs_every + 1) * prior.gibbs_every)
         prior = GaussianPrior(prior._layout, prior._fixed, chain.scales or {})
 
+    # A network's own scales are freed gradually, from 3/4 of this step to 5/4.
+    held = jnp.minimum(run.first_gibbs, _MAX_HELD)
+
     def grad_fns(i: Array) -> Gradient:
         rows = None if batches is None else batches[i]
-        # A network's own scales are freed around the same step: from 3/4 of it, to 5/4.
-        share = jnp.clip(2 * (first + i + 1) / jnp.maximum(run.first_gibbs, 1) - 1.5, 0, 1)
-        share = jnp.where(run.first_gibbs > 0, share, 1)
+        share = jnp.where(held > 0, jnp.clip(2 * (first + i + 1) / held.clip(1) - 1.5, 0, 1), 1)
         network = problem.network if sampler.exact else problem.network._eased(share)
         own = problem.replace(network=network, prior=prior)
         return Gradient(lambda position: own.log_density(position, rows))
