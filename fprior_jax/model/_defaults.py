@@ -43,7 +43,7 @@ class Regime:
 _NUMBERS = (
     Regime(
         step_size=0.01,
-        least_step_share=0.7,
+        least_step_share=0.4,
         mixture_step_share=0.5,
         anneal=3.0,
         momentum_decay=0.003,

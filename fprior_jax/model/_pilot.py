@@ -80,7 +80,7 @@ def pilot(data: Dataset, shapes_y: bool) -> Pilot:
     # With many rows for each column, the chains need no help to find those that matter.
     count = len(included)
     found = Pilot(included * np.log(count) / 2 * count / (count + len(whole) / 2))
-    if has_labels or not shapes_y or len(x) < _MIN_ROWS or not _is_shapeable(whole):
+    if has_labels or len(x) < _MIN_ROWS or not _is_shapeable(whole):
         return found
 
     whole = np.transpose([ties.merged(own) for own in whole.T])
@@ -91,13 +91,14 @@ def pilot(data: Dataset, shapes_y: bool) -> Pilot:
     outcomes, outliers, knees, errors, has_modes, roughness = zip(*each, strict=True)
     margins = {"outcomes": _table(outcomes), "outliers": _table(outliers), "knee": np.array(knees)}
     sizes = [np.sqrt(np.nanmean(own**2)) for own in errors if not np.isnan(own).all()]
+    found = dataclasses.replace(found, noise=float(min(sizes, default=1)), roughness=max(roughness))
+    if not shapes_y:
+        return found
     return dataclasses.replace(
         found,
         margins=margins if any(knees) or any(map(len, outcomes + outliers)) else None,
         num_components=_NUM_COMPONENTS if any(has_modes) else 1,
         correlated=len(each) > 1 and _are_correlated(each, whole[rows], x, lengthscales),
-        noise=float(min(sizes, default=1)),
-        roughness=max(roughness),
     )
 
 

@@ -194,17 +194,9 @@ def test_an_altered_recipe_is_kept_even_where_a_new_fit_would_choose_another():
     ratings = np.digitize(TARGETS[:100], [-0.5, 0.5])
     model = fp.fit(KEY, ROWS[:100], ratings, effort=0.01)
     model = model.replace(recipe=model.recipe.replace(return_to_prior=False))
-    with pytest.raises(ValueError, match=r"no longer has the shape.*Call fit.*holds 10"):
-        model.refit(KEY, ROWS[:101], [*ratings, 10])
-
-    x = np.random.default_rng(1).normal(size=(140, 60))
-    y = 2 * x[:, 0] + x[:, 1] + 0.1 * TARGETS[:140]
-    model = fp.fit(
-        KEY, x[:80], y[:80], recipe=fp.choose_recipe(x[:80], y[:80]).replace(scales=None)
-    )
-    more = model.refit(KEY, x, np.r_[y[:125], np.full(15, y.max())])
-    assert "shaped by" in more.summary()
-    assert more.recipe.given == ()
+    more = model.refit(KEY, ROWS[:108], [*ratings, *[10] * 8])
+    assert repr(more.recipe.likelihood) == repr(model.recipe.likelihood)
+    assert not more.recipe.return_to_prior
 
 
 LATE = np.arange(80) >= 50

@@ -151,7 +151,9 @@ def test_a_pile_at_zero_and_ratings_get_honest_probabilities():
     )
     assert prediction.quantile(0.001).min() == 0
     below = stats.norm.cdf(np.r_[-np.inf, 1.5:5, np.inf], 3 + SIGNAL[TEST, None], 0.5)
-    assert_honest(fitted("rating").predict(X[TEST]).probs(), np.diff(below), TARGETS["rating"])
+    prediction = fitted("rating").predict(X[TEST])
+    probs = prediction.probs()[:, np.isin(prediction.outcomes, range(1, 6))]
+    assert_honest(probs, np.diff(below), TARGETS["rating"])
 
 
 @pytest.mark.slow
