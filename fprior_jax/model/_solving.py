@@ -62,8 +62,9 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
     if network.layout.size <= _FEW_WEIGHTS:  # no error averages out, and their steps cost little
         regime = dataclasses.replace(regime, momentum_decay=0.01, rhat_goal=1.01, max_doublings=3)
     # The less noise y has, the stiffer the posterior, and the more a minibatch heats the chains.
-    noise = case.pilot.noise
-    share = 1 if noise is None else float(np.clip(noise / _QUIET_NOISE, regime.least_step_share, 1))
+    # So it is where fine detail explains most of what a smooth function leaves.
+    noise, quiet = case.pilot.noise, max(_QUIET_NOISE, case.pilot.roughness / 2)
+    share = 1 if noise is None else float(np.clip(noise / quiet, regime.least_step_share, 1))
     share = min(share, regime.mixture_step_share) if _has_modes(likelihood) else share
     batch_size = passed.get("batch_size", regime.batch_size)
     is_batched = (batch_size or math.inf) < len(case.data.x)

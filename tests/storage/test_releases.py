@@ -81,7 +81,7 @@ def test_models_of_stated_beliefs_draw_the_functions_that_they_did(folder):
 @pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
 def test_models_of_raw_tables_give_the_intervals_that_they_did(folder):
     saved = fp.load(folder / "tables.npz")
-    assert "cosines" in saved["detail"][0].summary()
+    assert "-2-2, tanh" in saved["detail"][0].summary()
     for name, (model, text, interval) in saved.items():
         found = model.predict(pd.read_csv(io.StringIO(text))).interval()
         np.testing.assert_allclose(found, interval, rtol=1e-3, atol=1e-4, err_msg=name)
