@@ -182,7 +182,7 @@ WRAPPED = {
 def test_an_own_noise_that_is_nearly_gaussian_is_fitted_as_gaussian_noise_is(name):
     wrap, y, shape = WRAPPED[name]
     network = fp.networks.mlp(2, (), num_outputs=wrap(Own()).num_outputs(y.size // len(y)))
-    options = {"y": y, "network": network, "num_burnin": 2000, "num_draws": 200, "thinning": 50}
+    options = {"y": y, "network": network, "num_burnin": 2000, "num_draws": 200, "thinning": 300}
     model, plain = (small_fit(likelihood=wrap(n), **options) for n in (Own(), lk.Gaussian()))
     found, expected = model.predict(X), plain.predict(X)
     assert np.all(abs(found.mean() - expected.mean()) < expected.epistemic_std())
