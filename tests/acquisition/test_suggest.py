@@ -133,6 +133,7 @@ def searched(loss, seed, low=0.0, high=1.0, extra=()):
     return x[-20:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "penalty"), [(0, 1e6), (1, np.nan), (2, np.inf), (3, 500.0)])
 def test_failed_runs_are_avoided_and_do_not_hide_the_minimum(seed, penalty):
     x = searched(lambda x: np.where(x[:, 0] > 0.85, penalty, bowl(x)), seed, extra=[[0.9, 0.5]])
@@ -140,6 +141,7 @@ def test_failed_runs_are_avoided_and_do_not_hide_the_minimum(seed, penalty):
     assert np.mean(x[:, 0] > 0.85) <= 0.15  # the share of a random search
 
 
+@pytest.mark.slow
 def test_a_minimum_next_to_failures_is_approached_from_the_safe_side():
     x = searched(lambda x: np.where(x[:, 0] < 0.4, np.nan, bowl(x)), 0)
     assert bowl(x[x[:, 0] >= 0.4]).min() < bowl(np.array([[0.43, 0.6]]))[0]
