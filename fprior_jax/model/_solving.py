@@ -65,9 +65,11 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
     # So it is where fine detail explains most of what a smooth function leaves.
     noise, quiet = case.pilot.noise, max(_QUIET_NOISE, case.pilot.roughness / 2)
     share = 1 if noise is None else float(np.clip(noise / quiet, regime.least_step_share, 1))
-    share = min(share, regime.mixture_step_share) if _has_modes(likelihood) else share
     batch_size = passed.get("batch_size", regime.batch_size)
     is_batched = (batch_size or math.inf) < len(case.data.x)
+    # The burn-in still begins with large steps, without which fine detail is not found.
+    anneal = regime.anneal / (1 if is_batched else share)
+    share = min(share, regime.mixture_step_share) if _has_modes(likelihood) else share
     shuffle = bool(passed.get("shuffle", True)) and case.data.weights is None
     decay = regime.momentum_decay / (share**2 if is_batched else 1)
     sampler = samplers.SGHMC(
@@ -75,7 +77,7 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
         max(decay, UNSHUFFLED_DECAY) if is_batched and not shuffle else decay,
         regime.temperature,
         clip=10,
-        anneal=regime.anneal,
+        anneal=anneal,
         burnin_decay=0.01,
     )
     sampler = adopt("sampler", passed.get("sampler", sampler), "init", "step")
