@@ -67,8 +67,9 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
     share = 1 if noise is None else float(np.clip(noise / quiet, regime.least_step_share, 1))
     batch_size = passed.get("batch_size", regime.batch_size)
     is_batched = (batch_size or math.inf) < len(case.data.x)
-    # The burn-in still begins with large steps, without which fine detail is not found.
-    anneal = regime.anneal / (1 if is_batched else share)
+    # Fine detail is found only if the burn-in still begins with large steps.
+    has_detail = noise is not None and noise < case.pilot.roughness / 2
+    anneal = regime.anneal / (share if has_detail and not is_batched else 1)
     share = min(share, regime.mixture_step_share) if _has_modes(likelihood) else share
     shuffle = bool(passed.get("shuffle", True)) and case.data.weights is None
     decay = regime.momentum_decay / (share**2 if is_batched else 1)
