@@ -1,7 +1,7 @@
 """Run one pure function for many chains: from threads, under `vmap`, or across a mesh."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from fprior_jax._core.types import Array, PyTree
 from fprior_jax._run.process import num_cores
 
 ChainFn = Callable[[PyTree, PyTree], PyTree]
+_WAKE_SECONDS = 0.1
 
 
 def over_chains(fn: ChainFn, shared: PyTree, chains: PyTree, mesh: Mesh | None = None) -> PyTree:
@@ -81,7 +82,13 @@ def _in_threads(
 
     pool = ThreadPoolExecutor(min(len(jobs), num_cores()))
     try:
-        return list(pool.map(run, jobs))
+        futures = [pool.submit(run, job) for job in jobs]
+        for future in futures:
+            # A signal that comes just before a wait, or to another thread, does not end that wait.
+            while not wait([future], _WAKE_SECONDS).done:
+                pass
+            future.result()
+        return [future.result() for future in futures]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C waits for no chain
 
