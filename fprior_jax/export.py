@@ -11,6 +11,7 @@ from fprior_jax._core.errors import FitWarning
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import tables
 from fprior_jax._data.columns import in_order
+from fprior_jax._data.labels import class_array, encode_labels
 from fprior_jax.model import Model
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import FlatPrior
@@ -38,6 +39,8 @@ def to_arviz(
 
     Given x, `posterior_predictive` holds a new y under each draw, and for a model `prior` and
     `prior_predictive` hold the same under the prior. Their noise is seeded by the draws themselves.
+    Observations are named `y`, or `targets` if a row has several. A label that is not a number is
+    given as its position in `model.classes`.
 
     Args:
         result: A model, whose `f` and `y` are in your own units; a posterior; or what
@@ -84,10 +87,16 @@ def to_arviz(
             f"but got {type(result).__name__}."
         )
     groups = {name: {k: np.asarray(v) for k, v in group.items()} for name, group in groups.items()}
+    # The log likelihood is a whole row's, but ArviZ finds it by the name of the observations.
+    names = {"y": "targets"} if "targets" in groups.get("observed_data", ()) else {}
     from_dict: Any = arviz.from_dict
     if arviz.__version__.startswith("0."):  # the only one for Python 3.11
-        return from_dict(**groups, dims=dims)
-    return from_dict(groups, dims=dims)
+        data = from_dict(**groups, dims=dims)
+        return data.rename_vars(names, groups="log_likelihood") if names else data
+    data = from_dict(groups, dims=dims)
+    if names:
+        data["log_likelihood"] = data["log_likelihood"].to_dataset().rename_vars(names)
+    return data
 
 
 def _of_network(
@@ -108,15 +117,23 @@ def _of_network(
         draws = result._prior_draws(prior_key, posterior.shape)
         groups["prior"] = dict(draws.likelihood_params)
         predictions["prior"] = result.replace(posterior=draws).predict(x, exposure=exposure)
+    classes = result.scaler.classes if isinstance(result, Model) else None
     for name, prediction in predictions.items():
         groups[name]["f"] = prediction.functions
         if (new := prediction._observe(noise_key)) is not None:
-            groups[f"{name}_predictive"] = _named(np.asarray(new), 3)
+            groups[f"{name}_predictive"] = _named(_as_numbers(new, classes), 3)
     if y is not None:
         groups["log_likelihood"] = {"y": result._draw_log_probs(x, y, exposure)}
         columns = result.scaler.y_columns if isinstance(result, Model) else result._y_columns
-        groups["observed_data"] = _named(np.asarray(in_order("y", y, columns)), 1)
+        groups["observed_data"] = _named(_as_numbers(in_order("y", y, columns), classes), 1)
     return groups
+
+
+def _as_numbers(y: ArrayLike, classes: tuple[Any, ...] | None) -> np.ndarray:
+    """ArviZ's plots compute with observations, so other labels become their places."""
+    if classes is None or class_array(classes).dtype.kind in "iuf":
+        return np.asarray(y)
+    return np.reshape(encode_labels(y if np.ndim(y) < 2 else np.ravel(y), classes), np.shape(y))
 
 
 def _named(values: np.ndarray, ndim: int) -> dict[str, np.ndarray]:

@@ -23,8 +23,10 @@ from helpers import (
     design,
     exact_posterior,
     sample,
+    small_fit,
 )
 from scipy import stats
+from scipy.special import expit
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import RobustScaler
@@ -91,6 +93,33 @@ def test_arviz_gives_the_exact_leave_one_out_score():
     scores = found.loo_i if hasattr(found, "loo_i") else found.elpd_i
     np.testing.assert_allclose(scores, expected, atol=4.5 / np.sqrt(2000))
     assert "Dense_0.kernel" in fp.to_arviz(posterior).posterior
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_arviz_plots_the_predictions_of_text_labels():
+    import arviz
+
+    labels = np.where(np.median(Y) < Y, "high", "low")
+    model = small_fit(y=labels, likelihood=fp.likelihoods.Bernoulli(), num_draws=50)
+    data = fp.to_arviz(model, X, labels)
+    np.testing.assert_array_equal(model.classes[data.observed_data["y"].values], labels)
+    new = data.posterior_predictive["y"].values.reshape(-1, 24)
+    assert_mean(new - expit(data.posterior["f"].values.reshape(-1, 24)), 0)
+    (getattr(arviz, "plot_ppc", None) or arviz.plot_ppc_pava)(data)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_arviz_finds_the_log_likelihood_of_several_targets():
+    import arviz
+
+    y = np.column_stack([Y, X[:, 0] - Y])
+    model = small_fit(y=y, network=fp.networks.mlp(2, (), 2), num_draws=100)
+    data = fp.to_arviz(model, X, y)
+    assert data.log_likelihood["targets"].dims == ("chain", "draw", "point")
+    assert np.isfinite(arviz.loo(data, pointwise=True).pareto_k).all()
+    if not arviz.__version__.startswith("0."):  # which takes one target at a time
+        found, within = arviz.loo_pit(data)["targets"], model.predict(X).cdf(y)
+        assert np.corrcoef(found.values.ravel(), np.ravel(within))[0, 1] > 0.95
 
 
 def test_the_log_posterior_is_usable_directly_in_blackjax():
