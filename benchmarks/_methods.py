@@ -14,7 +14,7 @@ import numpy as np
 import fprior_jax as fp
 
 # V adapts as in the paper. Without the clip, chains run away on naval, whose noise is tiny.
-SAMPLER = fp.samplers.SGHMC(0.01, 0.01, noise_every=25, memory=None, clip=10)
+SAMPLER = fp.samplers.SGHMC(0.01, 0.01, noise_every=25, memory=None, clip=10, corrected=False)
 CRITIC = fp.distances.Wasserstein(num_critic_steps=5)  # with 150 steps of matching
 TEMPERATURES = (1.0, 0.1, 0.01)
 Outcome = tuple[fp.RegressionPrediction, dict[str, Any]]  # and anything else worth recording

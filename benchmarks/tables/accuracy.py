@@ -185,3 +185,21 @@ def table_scale() -> str:
 
     header = ["rows", "columns", "levels", "seconds", "GB", "RMSE", "90% intervals cover"]
     return markdown(header, map(row, read("table_scale").rows))
+
+
+@table
+def minibatches() -> str:
+    runs, cases = read("minibatches"), [(0.01, False), (0.1, False), (1.0, False), (0.1, True)]
+
+    def row(call: str, rows: int) -> list[str]:
+        found = (runs.find(call=call, rows=rows, noise=n, weighted=w)[0] for n, w in cases)
+        return [
+            f"`{call}`",
+            f"{rows:,}",
+            *(f"{r['variance']:.2f} ± {r['error']:.2f}" for r in found),
+        ]
+
+    header = ["", "rows", "noise 1%", "10%", "100%", "10%, with weights"]
+    return markdown(
+        header, (row(*pair) for pair in sorted({(r["call"], r["rows"]) for r in runs.rows}))
+    )

@@ -36,8 +36,7 @@ class Case:
         regime = (for_images if self.has_images else for_table)(len(self.data.x), self.has_labels)
         if not on_accelerator():
             return regime
-        batch_size = None if len(self.data.x) <= _ACCELERATOR_BATCH else _ACCELERATOR_BATCH
-        batch_size = regime.batch_size if self.has_images else batch_size
+        batch_size = regime.batch_size if self.has_images else _ACCELERATOR_BATCH
         return dataclasses.replace(regime, num_chains=_ACCELERATOR_CHAINS, batch_size=batch_size)
 
     @functools.cached_property

@@ -5,8 +5,6 @@ import math
 
 import numpy as np
 
-from fprior_jax._core.padding import padded_size
-
 NOISE_DF = 8.0
 FEW_ROWS, MANY_ROWS = 2000, 10_000  # up to the first, full batches are affordable
 _THREE_LAYERS, _WIDEST = 3000, 128
@@ -30,7 +28,7 @@ class Regime:
     anneal: float
     momentum_decay: float
     temperature: float = 1.0
-    batch_size: int | None
+    batch_size: int  # the least
     num_chains: int = 4
     num_burnin: int
     num_draws: int
@@ -57,15 +55,14 @@ _NUMBERS = (
     Regime(
         lengthscale_divisor=3.0,
         sensitivity=0.7,
-        step_size=0.005,
-        least_step_share=0.4,
-        anneal=6.0,
+        step_size=0.01,
+        anneal=3.0,
         momentum_decay=0.002,
         batch_size=128,
         num_burnin=25_000,
         num_draws=50,
         thinning=300,
-        max_doublings=2,
+        max_doublings=1,
         rhat_goal=1.1,
     ),
 )
@@ -122,11 +119,9 @@ def for_table(num_rows: int, has_labels: bool) -> Regime:
     """It changes gradually with the rows, so that one more makes no other model."""
     regime = _between(*(_LABELS if has_labels else _NUMBERS), num_rows)
     width = 8 * round(4 * max(num_rows / FEW_ROWS, 1) ** 0.45)
-    batch_size = padded_size(regime.batch_size or num_rows)
     return dataclasses.replace(
         regime,
         hidden=(min(width, _WIDEST),) * (2 + (num_rows >= _THREE_LAYERS)),
-        batch_size=batch_size if batch_size < num_rows else None,
         num_draws=round(regime.num_draws, -1),
     )
 

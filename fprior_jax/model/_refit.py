@@ -23,11 +23,9 @@ from fprior_jax.model._matching import Matched, Shaping, needed_outputs
 from fprior_jax.model._reading import read
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._scales import following
-from fprior_jax.model._solving import UNSHUFFLED_DECAY
 from fprior_jax.networks import Linearised
 from fprior_jax.posterior import Posterior
-from fprior_jax.samplers import SGHMC
-from fprior_jax.solvers import Chains, PriorOnly
+from fprior_jax.solvers import PriorOnly
 from fprior_jax.storage import check_complete
 from fprior_jax.tables import Rows
 
@@ -124,7 +122,7 @@ def _continued(
     model: Any, key: Key, rows: Rows, effort: float, running: dict[str, Any]
 ) -> tuple[Recipe, Matched, Posterior]:
     """The model's recipe for these rows, and what it gives when it goes on from the model."""
-    recipe = model.recipe.replace(solver=_for_weights(model.recipe, rows))
+    recipe = model.recipe
     if (error := _misfit(recipe, rows)) is not None:
         if "likelihood" in recipe.given:
             raise error
@@ -160,21 +158,6 @@ def _solved(
 ) -> Posterior:
     taken = {k: value for k, value in options.items() if checks.accepts(recipe.solver.solve, k)}
     return recipe.solve(key, matched, rows, **taken)
-
-
-def _for_weights(recipe: Recipe, rows: Rows) -> Any:
-    """Weighted rows are drawn with replacement, and their batches need more friction."""
-    solver = recipe.solver
-    if not (isinstance(solver, Chains) and solver.shuffle and rows.sample_weight is not None):
-        return solver
-    sampler = solver.sampler
-    if (
-        solver.batch_size is not None
-        and isinstance(sampler, SGHMC)
-        and "sampler" not in recipe.given
-    ):
-        sampler = sampler.replace(momentum_decay=max(sampler.momentum_decay, UNSHUFFLED_DECAY))
-    return solver.replace(sampler=sampler, shuffle=False)
 
 
 def _check_rows(model: Any, rows: Rows) -> None:

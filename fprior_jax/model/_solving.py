@@ -8,17 +8,21 @@ import numpy as np
 
 from fprior_jax import likelihoods, samplers
 from fprior_jax._core.errors import warn_unused
+from fprior_jax._core.padding import padded_size
 from fprior_jax._core.records import RECORDS
 from fprior_jax._core.trees import adopt
 from fprior_jax.last_layer import default_chains
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.model._case import Case
+from fprior_jax.model._defaults import FEW_ROWS, Regime
 from fprior_jax.networks import Bare, Network
 from fprior_jax.samplers import StockNUTS, scaled_burnin
+from fprior_jax.sampling import enough_rows
 from fprior_jax.sampling.agreement import MAX_RHAT
 from fprior_jax.solvers import Chains, Exact, PriorOnly, Solver, Whitened
 
-UNSHUFFLED_DECAY = 0.01  # with less friction, batches drawn with replacement heat the chains
+_SHUFFLED_DECAY = 0.01  # the noise of shuffled batches gets no friction but this
+_DRAWS_IN_A_PASS = 4  # through the rows, at most
 _FEW_WEIGHTS = 100
 _QUIET_NOISE = 0.05  # under this share of y's spread, chains need smaller steps, or more
 _SHAPE = "num_chains", "num_draws"
@@ -57,30 +61,43 @@ def _warn_of_unused(case: Case, chains: Chains) -> None:
         warn_unused(["effort"], "the burn-in and the thinning are both set")
 
 
-def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
-    given, passed, regime = case.given, case.given.sampling, case.regime
-    if network.layout.size <= _FEW_WEIGHTS:  # no error averages out, and their steps cost little
-        regime = dataclasses.replace(regime, momentum_decay=0.01, rhat_goal=1.01, max_doublings=3)
-    # The less noise y has, the stiffer the posterior, and the more a minibatch heats the chains.
-    # So it is where fine detail explains most of what a smooth function leaves.
-    noise, quiet = case.pilot.noise, max(_QUIET_NOISE, case.pilot.roughness / 2)
-    share = 1 if noise is None else float(np.clip(noise / quiet, regime.least_step_share, 1))
-    batch_size = passed.get("batch_size", regime.batch_size)
-    is_batched = (batch_size or math.inf) < len(case.data.x)
-    # Fine detail is found only if the burn-in still begins with large steps.
-    has_detail = noise is not None and noise < case.pilot.roughness / 2
-    anneal = regime.anneal / (share if has_detail and not is_batched else 1)
+def _sampler(case: Case, regime: Regime, likelihood: Likelihood, batches: str) -> samplers.SGHMC:
+    # The less noise y has, the stiffer the posterior. So it is where fine detail explains most of
+    # what a smooth function leaves; but that is found only if the burn-in begins with large steps.
+    noise, detail = _or(case.pilot.noise, math.inf), case.pilot.roughness / 2
+    share = float(np.clip(noise / max(_QUIET_NOISE, detail), regime.least_step_share, 1))
+    anneal = regime.anneal / (share if noise < detail else 1)
     share = min(share, regime.mixture_step_share) if _has_modes(likelihood) else share
-    shuffle = bool(passed.get("shuffle", True)) and case.data.weights is None
-    decay = regime.momentum_decay / (share**2 if is_batched else 1)
-    sampler = samplers.SGHMC(
+    count = len(case.data.x) if case.data.weights is None else float(case.data.weights.sum())
+    return samplers.SGHMC(
         regime.step_size * share,
-        max(decay, UNSHUFFLED_DECAY) if is_batched and not shuffle else decay,
+        max(regime.momentum_decay, _SHUFFLED_DECAY * (batches == "shuffled")),
         regime.temperature,
         clip=10,
         anneal=anneal,
         burnin_decay=0.01,
+        # A cold posterior is not exact anyway, and a few rows at once have no heat to remove.
+        corrected=regime.temperature == 1 and (batches != "whole" or count > FEW_ROWS),
     )
+
+
+def _batch_size(case: Case, regime: Regime) -> int | None:
+    if regime.temperature != 1:
+        return regime.batch_size
+    enough = enough_rows(len(case.data.x), case.data.weights, _DRAWS_IN_A_PASS * regime.thinning)
+    size = padded_size(max(regime.batch_size, enough))
+    return size if size < len(case.data.x) else None
+
+
+def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
+    given, passed, regime = case.given, case.given.sampling, case.regime
+    if network.layout.size <= _FEW_WEIGHTS:  # no error averages out, and their steps cost little
+        regime = dataclasses.replace(regime, momentum_decay=0.01, rhat_goal=1.01, max_doublings=3)
+    batch_size = passed.get("batch_size", _batch_size(case, regime))
+    shuffle = bool(passed.get("shuffle", regime.temperature != 1)) and case.data.weights is None
+    is_whole = (batch_size or math.inf) >= len(case.data.x)
+    batches = "whole" if is_whole else "shuffled" if shuffle else "drawn"
+    sampler = _sampler(case, regime, likelihood, batches)
     sampler = adopt("sampler", passed.get("sampler", sampler), "init", "step")
     # One step of NUTS is hundreds of gradients.
     is_nuts = isinstance(sampler, StockNUTS)
@@ -106,7 +123,7 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
     )
 
 
-def _or(value: int | None, default: int) -> int:
+def _or(value: Any, default: Any) -> Any:
     return default if value is None else value
 
 
@@ -128,6 +145,6 @@ def _whitened_chains(case: Case) -> Chains:
         num_burnin=_or(passed.get("num_burnin"), scaled_burnin(sampler, burnin, given.effort)),
         num_draws=passed.get("num_draws") or usual.num_draws,
         thinning=passed.get("thinning", math.ceil(thinning * given.effort)),
-        batch_size=passed.get("batch_size", case.regime.batch_size),
+        batch_size=passed.get("batch_size", _batch_size(case, case.regime)),
         shuffle=bool(passed.get("shuffle")),
     )

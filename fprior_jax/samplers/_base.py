@@ -20,9 +20,16 @@ _STRIDE = 10  # it divides the default lengths, which then waste no step
 
 @dataclasses.dataclass(frozen=True)
 class Gradient:
-    """A `grad_fn` that also carries its log density, which NUTS and MCLMC need."""
+    """A `grad_fn` that carries what some samplers need besides. `Problem.gradient` makes one.
+
+    Attributes:
+        log_density: Of a position, or its estimate. NUTS and MCLMC need it.
+        damped: For a minibatch, `(position, velocity, temperature) -> gradient`, with the
+            friction that balances its noise. `SGHMC` uses it.
+    """
 
     log_density: Callable[[PyTree], Array]
+    damped: Callable[[PyTree, PyTree, Array], PyTree] | None = None
 
     def __call__(self, position: PyTree) -> PyTree:
         return jax.grad(self.log_density)(position)

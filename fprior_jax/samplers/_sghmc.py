@@ -16,9 +16,12 @@ from fprior_jax._core.tracing import on_accelerator
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
 from fprior_jax.samplers._base import GradFn, Sampler
 
+SEARCH_STEPS = 1500  # before so many, a new chain is not taken to have found the posterior
 _MIN_SQUARE = 1e-8  # a floor under V, for coordinates that have no gradient
 _FEW_WEIGHTS = 6000  # for so few, adapting in vain costs less than compiling a second loop
 _MAX_HEAT = 1e5  # minibatch noise alone stays far below this kinetic temperature
+_MAX_KICK = 0.25  # of a gradient on the momentum, in standard deviations
+_SHRINKING = 400  # steps in which that bound may shrink s by a factor of e
 
 
 @saved()
@@ -54,7 +57,7 @@ class SGHMC(Sampler):
     burn-in's length; without it V stays at 1.
 
     Args:
-        step_size: h. Lower it if chains diverge, or if minibatch noise makes them run hot.
+        step_size: h. Lower it if chains diverge.
         momentum_decay: The friction a, between 0 and 1.
         temperature: T. The chain targets the posterior raised to the power 1 / T.
         noise_every: Noise costs more than a gradient, so k steps' friction and noise are applied
@@ -69,6 +72,10 @@ class SGHMC(Sampler):
             Large steps find the posterior quickly, and small ones sample it without extra heat.
         burnin_decay: The friction during burn-in, if it is to differ. Much friction sheds the
             energy of a random start, and little lets the chain travel far afterwards.
+        corrected: Remove the heat that minibatch noise and stiff coordinates cause. The noise gets
+            a friction of its own covariance, if `grad_fn` comes from `Problem.gradient`, and late
+            in the burn-in s shrinks to at most `sqrt(T / V) / 4`. False gives the published
+            sampler, whose draws are too wide on many rows or under little noise.
     """
 
     step_size: ArrayLike = 0.01
@@ -80,6 +87,7 @@ class SGHMC(Sampler):
     clip: ArrayLike | None = None
     anneal: ArrayLike = 1.0
     burnin_decay: ArrayLike | None = None
+    corrected: bool = static(default=True)
 
     def __post_init__(self) -> None:
         low, high = self._gaps()
@@ -114,7 +122,7 @@ class SGHMC(Sampler):
 
     def tune(self, key: Key, state: SGHMCState, grad_fn: GradFn, num_burnin: int) -> SGHMCState:
         # A state may come from a run with another step size; its momentum v / s carries over.
-        scale = _scale(self.step_size, state.moments)
+        scale = self._bounded(_scale(self.step_size, state.moments), state)
         velocity = jax.tree.map(lambda v, s, old: v * (s / old), state.velocity, scale, state.scale)
         state = state._replace(velocity=velocity, scale=scale)
         if num_burnin == 0:
@@ -128,7 +136,8 @@ class SGHMC(Sampler):
         return state._replace(moments=state.moments._replace(square=precisions))
 
     def step(self, key: Key, state: SGHMCState, grad_fn: GradFn) -> SGHMCState:
-        state, gradient = self._refresh(key, state), grad_fn(state.position)
+        state = self._refresh(key, state)
+        gradient = self._gradient(state, grad_fn)
         adapting = state.count < state.num_burnin
         return self._move(_when(adapting, lambda s: self._adapt(s, gradient), state), gradient)
 
@@ -147,12 +156,12 @@ class SGHMC(Sampler):
         # The same as repeating `step`, but the inner loops hold no branch: with one, XLA spreads
         # each step over threads and takes half as long again.
         def adapting(i: Array, state: SGHMCState) -> SGHMCState:
-            gradient, still = grad_fns(i)(state.position), state.count < state.num_burnin
+            gradient, still = self._gradient(state, grad_fns(i)), state.count < state.num_burnin
             adapted = jax.tree.map(partial(jnp.where, still), self._adapt(state, gradient), state)
             return self._move(adapted, gradient)
 
         def frozen(i: Array, state: SGHMCState) -> SGHMCState:
-            return self._move(state, grad_fns(i)(state.position))
+            return self._move(state, self._gradient(state, grad_fns(i)))
 
         is_small = sum(leaf.size for leaf in jax.tree.leaves(state.position)) <= _FEW_WEIGHTS
 
@@ -181,6 +190,25 @@ class SGHMC(Sampler):
         # The velocity is half a step behind. A Gibbs step that saw the position itself would
         # loosen the prior on the way out and tighten it on the way in, and so heat the chain.
         return jax.tree.map(lambda x, v: x - v / 2, state.position, state.velocity)
+
+    def _gradient(self, state: SGHMCState, grad_fn: GradFn) -> PyTree:
+        if (damped := getattr(grad_fn, "damped", None)) is None or not self.corrected:
+            return grad_fn(state.position)
+        return damped(state.position, state.velocity, self.temperature)
+
+    def _bounded(self, scale: PyTree, state: SGHMCState) -> PyTree:
+        """V is also large far from the posterior, so the bound takes hold late and slowly."""
+        if not self.corrected:
+            return scale
+        first = jnp.maximum(state.num_burnin // 2, SEARCH_STEPS)
+        late = jnp.minimum(state.count, state.num_burnin - 1) - first
+        least_share = jnp.exp(-jnp.maximum(late, 0) / _SHRINKING)
+        kick = _MAX_KICK * jnp.sqrt(self.temperature)
+        return jax.tree.map(
+            lambda s, v: jnp.clip(kick * jax.lax.rsqrt(v), least_share * s, s).astype(s.dtype),
+            scale,
+            state.moments.square,
+        )
 
     def _move(self, state: SGHMCState, gradient: PyTree) -> SGHMCState:
         """v <- v + s^2 g, then theta <- theta + v."""
@@ -241,7 +269,8 @@ class SGHMC(Sampler):
         moments = Moments(square, mean, window)
         left = 1 - (state.count + 1) / jnp.maximum(state.num_burnin, 1)
         step_size = self.step_size * (1 + (self.anneal - 1) * left)
-        return state._replace(moments=moments, scale=_scale(step_size, moments))
+        state = state._replace(moments=moments)
+        return state._replace(scale=self._bounded(_scale(step_size, moments), state))
 
 
 def _when(condition: Array, update: Callable[[PyTree], PyTree], value: PyTree) -> PyTree:

@@ -46,6 +46,7 @@ class Run(Component):
     step: Array  # steps taken before this run
     lengths: Array  # steps to take before each draw
     first_gibbs: Array  # until this step, a hierarchical prior keeps its typical scales
+    first_damped: Array  # from this step, minibatch noise gradually gets its friction
     report_total: int | None = static(default=None)  # if set, move a bar from compiled code
 
 
@@ -122,8 +123,10 @@ def _advance(
         rows = None if batches is None else batches[i]
         share = jnp.where(held > 0, jnp.clip(2 * (first + i + 1) / held.clip(1) - 1.5, 0, 1), 1)
         network = problem.network if sampler.exact else problem.network._eased(share)
-        own = problem.replace(network=network, prior=prior)
-        return Gradient(lambda position: own.log_density(position, rows))
+        damping = jnp.clip(
+            (first + i + 1 - run.first_damped) / (0.7 * run.first_damped).clip(1), 0, 1
+        )
+        return problem.replace(network=network, prior=prior).gradient(rows, damping=damping**2)
 
     first = block * _BLOCK
     state, more = sampler._run_counting(

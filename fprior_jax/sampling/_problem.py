@@ -23,10 +23,12 @@ from fprior_jax.likelihoods import ClassLikelihood, Likelihood
 from fprior_jax.networks import Network, check_logits, checked_network, width_of
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import Prior, prior_for
+from fprior_jax.samplers import Gradient
 
 _Kind = TypeVar("_Kind", bound=Posterior)
 _STATE_COPIES = 4  # of the parameters: position, velocity, step size and gradient statistics
 _HOST_OVERHEAD = 1000  # what Python's own objects take for each chain, counted in floats
+_MAX_GAIN = 2.0
 
 
 class Problem(Component):
@@ -115,13 +117,20 @@ class Problem(Component):
         proportion to any weights.
         """
         batch = self if rows is None else self._batch(rows)
-        weight = None if rows is None else self.num_rows / len(rows)
-        if rows is not None and self._kept is not None:  # a batch takes no row twice to fill up
-            weight = jnp.maximum(self.num_rows / len(rows), 1)
-        if rows is not None and self.weights is not None:
-            weight = self.weights.sum() / len(rows)
+        weight = None if rows is None else self._rows_per_row(len(rows))
         log_prior = partial(self.prior._log_density, position["network"])
         return batch._log_joint(self.params(position), position["likelihood"], log_prior, weight)
+
+    def gradient(self, rows: Array | None = None, *, damping: ArrayLike = 1.0) -> Gradient:
+        """The `grad_fn` for one step of a sampler, from row numbers drawn with replacement.
+
+        `damping` is the share to apply of the friction that balances their noise. That friction
+        slows a chain that is still far from the posterior, so raise it from 0 during a burn-in.
+        """
+        log_density = partial(self.log_density, rows=rows)
+        if rows is None or self._shuffle:
+            return Gradient(log_density)
+        return Gradient(log_density, partial(self._damped_gradient, rows, damping))
 
     def posterior(self, positions: PyTree) -> Posterior:
         """The posterior of positions whose leaves are (chains, draws, ...)."""
@@ -221,20 +230,59 @@ class Problem(Component):
         )
         return self.replace(x=x, y=y, mask=mask, offset=offset, _features=features, weights=None)
 
+    def _rows_per_row(self, batch_size: int) -> Array:
+        """How many rows each one of a batch stands for."""
+        if self.weights is not None:
+            return self.weights.sum() / batch_size
+        weight = self.num_rows / batch_size  # under a mask, a batch takes no row twice to fill up
+        return weight if self._kept is None else jnp.maximum(weight, 1)
+
+    def _damped_gradient(
+        self, rows: Array, damping: Array, position: PyTree, velocity: PyTree, temperature: Array
+    ) -> PyTree:
+        """A minibatch's gradient, less `C v / 2T` for the covariance C of its noise.
+
+        That friction takes out just the energy that the noise puts in, in every direction. With
+        the rows' shares g of the gradient, `C v` is the sum of `g (g . v)`, and `g . v` is what a
+        row's term gained in the last step. So it reweights the rows, for one more forward pass.
+        """
+        batch, weight = self._batch(rows), self._rows_per_row(len(rows))
+
+        def terms(position: PyTree) -> Array:
+            return weight * batch._terms(self.params(position), position["likelihood"])
+
+        def log_prior(position: PyTree) -> Array:
+            own = self.likelihood.log_prior(position["likelihood"])
+            return self.prior._log_density(position["network"]) + own
+
+        now, pull_back = jax.vjp(terms, position)
+        before = terms(jax.tree.map(jnp.subtract, position, velocity))
+        gains = (now - before) * (damping / temperature)
+        is_noisy = True if self._kept is None or self.weights is not None else weight > 1
+        gains = jnp.where(is_noisy & jnp.isfinite(gains), gains, 0)
+        # Gains are small in the posterior. Further off, these bounds keep a chain moving.
+        gains /= jnp.maximum(jnp.abs(gains).mean() / _MAX_GAIN, 1)
+        (fit,) = pull_back((1 - jnp.tanh(gains / 2)).astype(now.dtype))
+        return jax.tree.map(jnp.add, fit, jax.grad(log_prior)(position))
+
     def _outputs(self, params: PyTree) -> Array:
         features = self._features
         features = self.network._uncut()._features(self.x) if features is None else features
         outputs = self.network.outputs(params, features)
         return outputs if self.offset is None else outputs + self.offset
 
+    def _terms(self, params: PyTree, own: Flat) -> Array:
+        """Each row's part of the log likelihood."""
+        terms = self.likelihood._row_log_probs(own, self._outputs(params), self.y)
+        terms = terms if self.weights is None else terms * self.weights
+        return terms if self.mask is None else jnp.where(self.mask, terms, 0)
+
     def _log_joint(
         self, params: PyTree, own: Flat, log_prior: Callable[[], Array], weight: Array | None
     ) -> Array:
         """The log likelihood of the rows, each counted `weight` times, plus both log priors."""
         # The order in which terms are traced sets the gradient's rounding, and so a key's draws.
-        terms = self.likelihood._row_log_probs(own, self._outputs(params), self.y)
-        terms = terms if self.weights is None else terms * self.weights
-        fit = jnp.sum(terms if self.mask is None else jnp.where(self.mask, terms, 0))
+        fit = jnp.sum(self._terms(params, own))
         fit = fit if weight is None else fit * weight
         return fit + log_prior() + self.likelihood.log_prior(own)
 

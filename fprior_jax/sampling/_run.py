@@ -17,6 +17,7 @@ from fprior_jax._run.interrupt import interruptible
 from fprior_jax._run.parallel import over_chains
 from fprior_jax.networks import Network
 from fprior_jax.posterior import Posterior
+from fprior_jax.samplers import SEARCH_STEPS
 from fprior_jax.sampling import _chain
 from fprior_jax.sampling._plan import Plan, SamplingState
 from fprior_jax.sampling._problem import Problem
@@ -65,9 +66,11 @@ def run_until(
 
 def _start_and_run(plan: Plan) -> tuple[_chain.Start, _chain.Run]:
     start = jax.device_put(fresh_views(plan.start()))
-    first_gibbs = np.array(2 * plan.num_burnin // 3 if plan.state is None else 0, np.int32)
+    # Chains that go on from a state have found the posterior already.
+    firsts = 2 * plan.num_burnin // 3, max(plan.num_burnin // 2, SEARCH_STEPS)
+    first_gibbs, first_damped = (np.array(step * (plan.state is None), np.int32) for step in firsts)
     parts = start.key, start.problem, start.sampler
-    return start, _chain.Run(*parts, _first_step(plan), plan.lengths, first_gibbs)
+    return start, _chain.Run(*parts, _first_step(plan), plan.lengths, first_gibbs, first_damped)
 
 
 def _first_step(plan: Plan) -> Array:

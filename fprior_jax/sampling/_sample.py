@@ -1,9 +1,10 @@
 """`sample_posterior`: chains of a fixed length, in one call."""
 
-from typing import Any
+from typing import Any, Literal
 
 from jax.sharding import Mesh
 
+from fprior_jax._core import checks
 from fprior_jax._core.errors import warn
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import ArrayLike, Key, PathLike, PyTree
@@ -12,10 +13,12 @@ from fprior_jax.networks import Network
 from fprior_jax.posterior import Posterior, divergence_message
 from fprior_jax.priors import Prior
 from fprior_jax.samplers import SGHMC, Sampler
-from fprior_jax.sampling._chains import Chains, digests
+from fprior_jax.sampling._chains import Chains, digests, enough_rows
 from fprior_jax.sampling._plan import SamplingState
 from fprior_jax.sampling._problem import Problem
 from fprior_jax.storage.checkpoint import Checkpoint
+
+_LEAST_BATCH, _STEPS_IN_A_PASS = 32, 200
 
 
 def sample_posterior(
@@ -31,7 +34,7 @@ def sample_posterior(
     num_burnin: int | None = None,
     num_draws: int = 30,
     thinning: int = 200,
-    batch_size: int | None = 32,
+    batch_size: int | Literal["auto"] | None = "auto",
     shuffle: bool = False,
     mask: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
@@ -57,12 +60,16 @@ def sample_posterior(
         y: Targets, (rows,) or (rows, outputs); likewise. Some of several may be NaN.
         sampler: One of `fp.samplers`; `SGHMC()` by default.
         num_chains: Independent chains: 4, or as many as `state` has.
-        num_burnin: Steps to discard, during which the sampler adapts: 2000, or 0 with `state`.
+        num_burnin: Steps to discard, during which the sampler adapts. By default 5000 on
+            minibatches, 2000 on all the rows, and 0 with `state`.
         num_draws: Draws kept from each chain. No other step is stored.
         thinning: Steps from one draw to the next.
         batch_size: Rows for each gradient. None, or at least all the rows, uses each row once.
+            "auto" is 32, or a 200th of the rows if that is more, since a chain needs about
+            one pass through them for each independent draw. Heavy weights raise it, up to 2,048.
         shuffle: Go through the rows in a new order at each pass, in place of drawing them with
-            replacement. The noise of one pass then cancels. It does not apply to weighted rows.
+            replacement. The noise of one pass then cancels, but what is left of it gets no
+            friction, and widens the posterior. It does not apply to weighted rows.
         mask: Booleans (rows,). Rows marked False are left out, whatever they hold.
         sample_weight: How many times each row counts. Minibatches draw rows in proportion.
         exposure: For counts, a number or one for each row, which multiplies the rate.
@@ -94,20 +101,20 @@ def sample_posterior(
         - Springenberg, Klein, Falkner and Hutter (2016), *Bayesian Optimization with Robust
           Bayesian Neural Networks*.
     """
-    if num_burnin is None:
-        num_burnin = 2000 if state is None else 0
+    by_row: dict[str, Any] = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
+    problem = Problem.of(network, prior, likelihood, x, y, **by_row)
+    saver = Checkpoint(checkpoint, checkpoint_seconds, lambda: arguments())
     options: dict[str, Any] = {
         "sampler": SGHMC() if sampler is None else sampler,
         "num_chains": num_chains,
-        "num_burnin": num_burnin,
+        "num_burnin": 0 if num_burnin is None and state is not None else num_burnin,
         "num_draws": num_draws,
         "thinning": thinning,
         "batch_size": batch_size,
         "init": init,
     }
-    chains = Chains(**options, shuffle=bool(shuffle), warm_burnin=num_burnin)
-    by_row: dict[str, Any] = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
-    problem = Problem.of(network, prior, likelihood, x, y, **by_row)
+    options = _with_defaults(saver.sampled_as(options), problem)
+    chains = Chains(**options, shuffle=bool(shuffle), warm_burnin=options["num_burnin"])
 
     def arguments() -> dict[str, Any]:
         plan = chains._plan(key, problem, state, mesh)
@@ -115,10 +122,22 @@ def sample_posterior(
         parts |= {"num_chains": plan.num_chains, "state": plan.state, "shuffle": shuffle or None}
         return options | parts | digests(problem)
 
-    saver = Checkpoint(checkpoint, checkpoint_seconds, arguments)
     posterior = chains.solve(
         key, problem, state=state, checkpoint=saver, mesh=mesh, progress=progress
     )
     if not traced(posterior.diverged) and (count := posterior._num_divergent()):
         warn(divergence_message(count))
     return posterior
+
+
+def _with_defaults(options: dict[str, Any], problem: Problem) -> dict[str, Any]:
+    size = options["batch_size"]
+    if isinstance(size, str):
+        checks.one_of("batch_size", size, ["auto"])
+        size = max(_LEAST_BATCH, enough_rows(len(problem.x), problem.weights, _STEPS_IN_A_PASS))
+    is_batched = size is not None and checks.count("batch_size", size) < len(problem.x)
+    is_batched &= not getattr(options["sampler"], "exact", False)
+    burnin = (
+        (5000 if is_batched else 2000) if options["num_burnin"] is None else options["num_burnin"]
+    )
+    return options | {"batch_size": size, "num_burnin": burnin}

@@ -55,6 +55,7 @@ MIGRATIONS: list[dict[str, list[Step]]] = [
         "Scaler": [gain("raw", False)],
         "Recipe": [gain("options", None)],
         "Mixture": [gain("noise", None)],
+        "SGHMC": [gain("corrected", False)],
         **{kind: [gain("report", None)] for kind in ("Posterior", "LastLayerPosterior")},
         **{f"{kind}Prior": [gain("source", None)] for kind in _PRIORS},
     },

@@ -166,7 +166,7 @@ def _input_factors(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _chains(given: dict[str, Any], regime: _Regime, labels: bool) -> dict[str, Any]:
     temperature, effort = 0.1 if labels and regime is _IMAGES else 1.0, given.get("effort", 1.0)
-    settings = {"clip": 10, "anneal": regime.anneal, "burnin_decay": None}
+    settings = {"clip": 10, "anneal": regime.anneal, "burnin_decay": None, "corrected": False}
     sampler = given.get("sampler") or kind_named("SGHMC")(
         regime.step_size, 0.01, temperature, **settings
     )

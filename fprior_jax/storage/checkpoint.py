@@ -11,6 +11,7 @@ import numpy as np
 
 from fprior_jax import priors
 from fprior_jax._core import checks
+from fprior_jax._core.records import kind_named
 from fprior_jax._core.tracing import float_type
 from fprior_jax._core.types import ArrayLike, PathLike, PyTree
 from fprior_jax.storage import _archive, _version1, _version2
@@ -73,6 +74,10 @@ class Checkpoint:
     def is_resumed(self) -> bool:
         return bool(self._file[0])
 
+    @property
+    def _is_earlier(self) -> bool:
+        return self._file[0].get("began", VERSION) < 3
+
     def refuse(self, where: str) -> None:
         if self.path is not None:
             raise ValueError(f"checkpoint cannot be used {where}. Use state= and fp.save there.")
@@ -89,6 +94,8 @@ class Checkpoint:
             return
         _archive.check_writable(self.path)
         self._given = (self._arguments or arguments)() | {"precision": float_type().name}
+        if self._is_earlier and "sampler" in self._given:
+            self._given["sampler"] = _uncorrected(self._given["sampler"])
         self._identity["call"], self._has_own_code = identity(self._given)
         self.supply(self._given)
         self.done = self._file[0].get("done", 0)
@@ -167,6 +174,17 @@ class Checkpoint:
             return {"target": _version1.unsorted(target), "frame": False}
         return {"frame": False} if began == 2 and not isinstance(prior, priors.Prior) else {}
 
+    def sampled_as(self, options: dict[str, Any]) -> dict[str, Any]:
+        """`sample_posterior`'s options, as the release in which this run began understood them."""
+        if not self._is_earlier:
+            return options
+        size, burnin = options["batch_size"], options["num_burnin"]
+        return options | {
+            "sampler": _uncorrected(options["sampler"]),
+            "batch_size": 32 if isinstance(size, str) else size,
+            "num_burnin": 2000 if burnin is None else burnin,
+        }
+
     def progress(self, begun: Callable[[], tuple[PyTree, PyTree]]) -> PyTree:
         """The last snapshot.
 
@@ -211,6 +229,10 @@ class Checkpoint:
             }
             _archive.write(self.path, {"checkpoint": self._identity | stored}, encoder.arrays)
         self._unsaved, self._saved_at = None, time.monotonic()
+
+
+def _uncorrected(sampler: Any) -> Any:
+    return sampler.replace(corrected=False) if isinstance(sampler, kind_named("SGHMC")) else sampler
 
 
 def _sums(tree: PyTree) -> list[float]:

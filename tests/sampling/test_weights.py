@@ -30,13 +30,7 @@ def repeated(*arrays, weights=WEIGHTS):
 @pytest.mark.optimised
 @pytest.mark.parametrize(
     "options",
-    [
-        {"batch_size": None},
-        pytest.param(  # minibatch noise would heat longer steps
-            {"batch_size": 20, "sampler": fp.samplers.SGHMC(0.004), "thinning": 500},
-            marks=pytest.mark.slow,
-        ),
-    ],
+    [{"batch_size": None}, pytest.param({"batch_size": 20}, marks=pytest.mark.slow)],
     ids=["every row", "minibatches"],
 )
 def test_the_posterior_is_the_exact_one_of_the_repeated_rows(options):
