@@ -37,11 +37,8 @@ class Pilot:
 
     def adds_to(self, likelihood: Any, y: np.ndarray, weights: np.ndarray | None) -> bool:
         """Whether it has found something in y that an earlier default likelihood lacks."""
-        parts = [likelihood]
-        while hasattr(parts[-1], "noise"):
-            parts.append(parts[-1].noise)
         asked = {Mixture: self.num_components > 1, Correlated: self.correlated}
-        if any(is_asked and kind not in map(type, parts) for kind, is_asked in asked.items()):
+        if any(is_asked and not has_part(likelihood, kind) for kind, is_asked in asked.items()):
             return True
         margins = self.margins or {}
         if not isinstance(likelihood, Semicontinuous):
@@ -57,6 +54,12 @@ class Pilot:
         return bool(is_under or np.any(shifts < -1))
 
 
+def has_part(likelihood: Any, kind: type) -> bool:
+    """Whether it is of this kind, or wraps a noise that has such a part."""
+    inner = getattr(likelihood, "noise", None)
+    return isinstance(likelihood, kind) or (inner is not None and has_part(inner, kind))
+
+
 class _Target(NamedTuple):
     outcomes: np.ndarray
     outliers: np.ndarray
@@ -64,6 +67,22 @@ class _Target(NamedTuple):
     errors: np.ndarray  # NaN outside the continuous part
     has_modes: bool = False
     roughness: float = 1.0
+
+
+class _Sample(NamedTuple):
+    """The rows that are surveyed, with their standardised inputs."""
+
+    rows: np.ndarray
+    x: np.ndarray
+    lengthscales: np.ndarray
+
+    def survey(self, y: np.ndarray) -> tuple[Survey, np.ndarray] | None:
+        """Of those whose y is not NaN, with their mask; or None if they can show nothing."""
+        inside = ~np.isnan(y[self.rows])
+        x, y = self.x[inside], y[self.rows][inside]
+        if len(y) < _MIN_ROWS or not np.ptp(y) or not np.ptp(x, axis=0).any():
+            return None
+        return Survey.of(x, self.lengthscales), inside
 
 
 def pilot(data: Dataset, shapes_y: bool) -> Pilot:
@@ -87,7 +106,7 @@ def pilot(data: Dataset, shapes_y: bool) -> Pilot:
     # A copied row's left-out error would pass for no error.
     first = np.unique(np.c_[x, np.nan_to_num(whole[rows])], axis=0, return_index=True)[1]
     rows, x = rows[np.sort(first)], x[np.sort(first)]
-    each = [_of_target(data, own, rows, x, lengthscales) for own in whole.T]
+    each = [_of_target(data, own, _Sample(rows, x, lengthscales), shapes_y) for own in whole.T]
     outcomes, outliers, knees, errors, has_modes, roughness = zip(*each, strict=True)
     margins = {"outcomes": _table(outcomes), "outliers": _table(outliers), "knee": np.array(knees)}
     sizes = [np.sqrt(np.nanmean(own**2)) for own in errors if not np.isnan(own).all()]
@@ -130,51 +149,57 @@ def _is_shapeable(y: np.ndarray) -> bool:
     return y.shape[1] <= _MAX_TARGETS and all(map(suits, y.T))
 
 
-def _of_target(
-    data: Dataset, y: np.ndarray, rows: np.ndarray, x: np.ndarray, lengthscales: np.ndarray
-) -> _Target:
-    """Of every row's y. The survey takes only `rows`, whose standardised inputs are x."""
+def _of_target(data: Dataset, y: np.ndarray, sample: _Sample, seeks_modes: bool) -> _Target:
+    outcomes, is_outlier = _outcomes_and_outliers(data, y)
+    y = np.where(np.isin(y, outcomes), np.nan, y)
+    body, errors = np.where(is_outlier, np.nan, y), np.full(len(sample.rows), np.nan)
+    if np.isnan(body).all():
+        return _Target(outcomes, y[is_outlier], 0.0, errors)
+
+    size, is_refund, knee, look = np.nanmax(np.abs(body)), body <= 0, 0.0, None
+    if np.all(outcomes >= 0) and is_refund.sum() <= _MAX_REFUNDS * np.sum(body > 0):
+        look = sample.survey(np.where(is_refund, np.nan, body))
+        knee = _knee(body, outcomes, sample.rows, look)
+    if knee:  # the rare part takes the refunds
+        is_outlier, body = is_outlier | is_refund, np.where(is_refund, np.nan, body)
+    elif look is None or is_refund.any():
+        look = sample.survey(body)
+    found = _Target(outcomes, y[is_outlier], knee, errors)
+    if look is None:
+        return found
+    (survey, inside), z = look, body[sample.rows][look[1]]
+    z = np.asarray(Warping(softness=knee / size).to_latent(z / size)[0])
+    plain, errors[inside] = survey.errors(z / z.std(), data.quantities)
+    # On tied values, a component would become a spike.
+    can_mix = seeks_modes and len(z) >= _MIN_MIXED and not ties.is_tied(z)
+    has_modes = can_mix and survey.has_modes(errors[inside])
+    return found._replace(has_modes=has_modes, roughness=float(plain.std()))
+
+
+def _outcomes_and_outliers(data: Dataset, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values that get point masses, and the mask of the rows that the rare part takes."""
     # A typo must not pass for an outcome, nor a pile for an outlier.
     is_outlier = wild.outliers(y, data.cells) & wild.wild(y) & ~ties.is_repeated(y)
     usual = ~np.isnan(y) & ~is_outlier
     outcomes = ties.outcomes_of(data.x[usual], y[usual])
-    y = np.where(np.isin(y, outcomes), np.nan, y)
-    if np.any(usual & ~np.isnan(y)):
-        is_outlier |= wild.outliers(y, data.cells)
-    body, errors = np.where(is_outlier, np.nan, y), np.full(len(rows), np.nan)
-    if np.isnan(body).all():
-        return _Target(outcomes, y[is_outlier], 0.0, errors)
+    rest = np.where(np.isin(y, outcomes), np.nan, y)
+    if np.any(usual & ~np.isnan(rest)):
+        is_outlier |= wild.outliers(rest, data.cells)
+    return outcomes, is_outlier
 
-    def surveyed(values: np.ndarray) -> tuple[Survey, np.ndarray] | None:
-        inside = ~np.isnan(values[rows])
-        if inside.sum() < _MIN_ROWS or not np.ptp(values[rows][inside]):
-            return None
-        return (Survey.of(x[inside], lengthscales), inside) if np.ptp(x[inside], 0).any() else None
 
-    size, is_refund, knee, look = np.nanmax(np.abs(body)), body <= 0, 0.0, None
-    if np.all(outcomes >= 0) and is_refund.sum() <= _MAX_REFUNDS * np.sum(body > 0):
-        amounts = np.where(is_refund, np.nan, body)
-        if (look := surveyed(amounts)) is None:
-            knee = float(np.nanmedian(amounts)) * (not is_refund.any())
-        else:
-            z = amounts[rows][look[1]] / size
-            # Where y comes near zero and never passes it, a floor is wanted whatever it gains.
-            needs_floor = 0 <= np.nanmin(np.r_[body, outcomes]) <= size * z.std()
-            cost = 5 + 0.02 * len(z) + 3 * is_refund[rows].sum()
-            knee = size * look[0].knee(z, -np.inf if needs_floor else cost)
-    if knee:  # the rare part takes the refunds
-        is_outlier, body = is_outlier | is_refund, np.where(is_refund, np.nan, body)
-    elif look is None or is_refund.any():
-        look = surveyed(body)
-    found = _Target(outcomes, y[is_outlier], knee, errors)
+def _knee(
+    body: np.ndarray, outcomes: np.ndarray, rows: np.ndarray, look: tuple[Survey, np.ndarray] | None
+) -> float:
+    """That of an amount's warping, or 0 for none. `look` surveys its positive rows."""
+    size, is_refund = np.nanmax(np.abs(body)), body <= 0
     if look is None:
-        return found
-    (survey, inside), z = look, body[rows][look[1]]
-    z = np.asarray(Warping(softness=knee / size).to_latent(z / size)[0])
-    plain, errors[inside] = survey.errors(z / z.std(), data.quantities)
-    # On tied values, a component would become a spike.
-    has_modes = len(z) >= _MIN_MIXED and not ties.is_tied(z) and survey.has_modes(errors[inside])
-    return found._replace(has_modes=has_modes, roughness=float(plain.std()))
+        return 0.0 if is_refund.any() else float(np.nanmedian(body))
+    z = body[rows][look[1]] / size
+    # Where y comes near zero and never passes it, a floor is wanted whatever it gains.
+    needs_floor = 0 <= np.nanmin(np.r_[body, outcomes]) <= size * z.std()
+    cost = 5 + 0.02 * len(z) + 3 * is_refund[rows].sum()
+    return size * look[0].knee(z, -np.inf if needs_floor else cost)
 
 
 def _table(columns: tuple[np.ndarray, ...]) -> np.ndarray:
