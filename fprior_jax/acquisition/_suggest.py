@@ -58,7 +58,7 @@ def suggest(
         x: The inputs tried so far, (rows, inputs) or (rows,), in their own units. With no rows,
             the suggestions are random.
         y: Their results, (rows,). NaN marks a failed run. So does a penalty such as 1e6: a worst
-            result that is 100 times as far from the best as any other.
+            result that is 100 times as far from the best as any other, or 10,000 if it varies.
         low, high: The bounds: a vector each, a number that holds for every input, or if x is a
             DataFrame a dictionary or a Series by column.
         size: How many points to suggest.
@@ -143,20 +143,25 @@ def _observations(
             f"x has shape {x.shape} and y {y.shape}, but one objective of a vector of inputs can "
             "be optimised. Pass (rows, inputs) and (rows,)."
         )
-    losses = _without_penalties(np.where(failed.ravel(), np.nan, -sign * y[:, 0]))
+    losses = _without_penalties(x, np.where(failed.ravel(), np.nan, -sign * y[:, 0]))
     best, others = np.split(np.argsort(losses), [_MAX_ROWS // 2])
     kept = np.concatenate([best, random.permutation(others)[: _MAX_ROWS // 2]])
     return x[kept], -sign * losses[kept, None]
 
 
-def _without_penalties(losses: np.ndarray) -> np.ndarray:
-    """With NaN for the worst, and any within 1% of it, for as long as they stand far apart."""
+def _without_penalties(x: np.ndarray, losses: np.ndarray) -> np.ndarray:
+    """With NaN for those above the highest jump in their sizes, for as long as there is one."""
     gaps = losses - np.fmin.reduce(losses)
-    reach = np.fmax.reduce(gaps)
-    is_real = gaps < 0.99 * reach
-    if not 0 < np.max(gaps[is_real], initial=0) < reach / _PENALTY:
-        return losses
-    return _without_penalties(np.where(is_real, losses, np.nan))
+    sizes = np.unique(gaps[gaps > 0])
+    for below, above in zip(sizes[-2::-1], sizes[:0:-1], strict=True):
+        # A search that has closed in on a minimum leaves jumps too, but its best rows lie together.
+        is_spread = np.mean(x[gaps <= below].std(axis=0) > x.std(axis=0) / 2) > 0.5
+        is_constant = above > 0.99 * sizes[-1]
+        if above > _PENALTY * below and (
+            is_constant or (is_spread and above > _PENALTY**2 * below)
+        ):
+            return _without_penalties(x, np.where(gaps <= below, losses, np.nan))
+    return losses
 
 
 def _by_name(name: str, bound: Any, columns: tuple[Any, ...]) -> ArrayLike:

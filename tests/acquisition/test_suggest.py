@@ -134,9 +134,16 @@ def searched(loss, seed, low=0.0, high=1.0, extra=()):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "penalty"), [(0, 1e6), (1, np.nan), (2, np.inf), (3, 500.0)])
+@pytest.mark.parametrize(
+    ("seed", "penalty"), [(0, 1e6), (1, np.nan), (2, np.inf), (3, 500.0), (4, "a")]
+)
 def test_failed_runs_are_avoided_and_do_not_hide_the_minimum(seed, penalty):
-    x = searched(lambda x: np.where(x[:, 0] > 0.85, penalty, bowl(x)), seed, extra=[[0.9, 0.5]])
+    def objective(x):
+        return np.where(x[:, 0] > 0.85, 1e6 * x[:, 0] if penalty == "a" else penalty, bowl(x))
+
+    x = searched(
+        objective, seed, extra=[[0.9, 0.5], [0.99, 0.1]] if penalty == "a" else [[0.9, 0.5]]
+    )
     assert bowl(x).min() < 1e-4
     assert np.mean(x[:, 0] > 0.85) <= 0.15  # the share of a random search
 
