@@ -23,7 +23,7 @@ def check_logits(network: Network, x: Array) -> None:
     }
     outputs = np.concatenate([_outputs(network._uncut(), leaves, sign, x) for sign in (1, -1)])
     outputs = outputs[np.isfinite(outputs).all(axis=1)]
-    if not (outputs.size and np.ptp(outputs) > 0 and 0 <= outputs.min() <= outputs.max() <= 1):
+    if not (outputs.size and np.ptp(outputs) > 0 and 0 <= outputs.min() <= outputs.max() < 1.001):
         return
     is_softmax = np.allclose(outputs.sum(axis=1), 1, atol=0.01)
     if is_softmax or outputs.max() > 0.99:

@@ -238,8 +238,8 @@ def _density(base: Any, value: Any, at_an_end: bool) -> Any:
         limit = jnp.where(undefined & ~(jnp.abs(rise) < 1e-4), extreme, limit)
         inside, value = inside | (value == end), jnp.where(undefined, end + step, value)
     logs = _formula(base, value)
-    # A support may judge each number of an event, such as both ends of an interval.
-    inside = jnp.all(inside, axis=tuple(range(jnp.ndim(logs), jnp.ndim(inside))))
+    if jnp.ndim(inside) > jnp.ndim(logs):  # it judged an interval's ends, which may lie outside
+        inside = ~jnp.isnan(logs)
     return jnp.where(inside, logs + limit, -jnp.inf)
 
 

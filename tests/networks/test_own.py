@@ -388,7 +388,7 @@ def test_a_module_that_squeezes_takes_one_row_and_can_be_frozen(sample):
 @pytest.mark.parametrize(
     ("last", "count", "name"),
     [
-        (nn.softmax, 2, "softmax"),
+        (lambda z: nn.softmax(z) + 1e-7, 2, "softmax"),
         (lambda z: jnp.exp(nn.log_softmax(z)), 2, "softmax"),
         (nn.sigmoid, 1, "sigmoid"),
         (lambda z: 1 / (1 + jnp.exp(-z)), 2, "sigmoid"),

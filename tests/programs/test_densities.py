@@ -83,13 +83,16 @@ def test_every_family_has_its_own_log_prob(name):
     assert evidence(distribution, values) == pytest.approx(expected.sum(), rel=1e-4, abs=1e-4)
 
 
-def test_an_interval_counts_once():
+@pytest.mark.parametrize(("ends", "is_left"), [([3.0, 4], 0), ([0.0, 1], 0), ([-np.inf, 1], 1)])
+def test_an_interval_has_its_probability(ends, is_left):
     def program():
         rate = choice([0.2, 2.0])
-        observe(dist.IntervalCensoredDistribution(dist.Exponential(rate), 0, 0), np.array([3.0, 4]))
+        observe(
+            dist.IntervalCensoredDistribution(dist.Exponential(rate), is_left, 0), np.array(ends)
+        )
         return rate
 
-    slow, fast = (np.diff(stats.expon.cdf([3, 4], scale=1 / rate))[0] for rate in (0.2, 2))
+    slow, fast = (np.diff(stats.expon.cdf(ends, scale=1 / rate))[0] for rate in (0.2, 2))
     assert infer(program).prob(2.0) == pytest.approx(fast / (slow + fast), rel=1e-3)
 
 
