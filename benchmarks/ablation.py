@@ -42,12 +42,21 @@ def one_component(recipe: fp.Recipe, data: _tables.Split) -> fp.Recipe:
     return fp.choose_recipe(data.x, data.y, likelihood=recipe.likelihood.replace(noise=noise))
 
 
+def _vega(name: str, columns: list[str]) -> _raw.Table:
+    """The last column is the target. What would tell its groups apart is left out."""
+    return _raw.Table(_raw.csv("vega_datasets", f"_data/{name}.csv", usecols=columns), columns[-1])
+
+
+RAW = _raw.TABLES | {
+    "stocks": _vega("stocks", ["date", "price"]),
+    "airports": _vega("airports", ["latitude", "longitude"]),
+}
 # The change that switches each part off, and the tables to try that on.
 PARTS: dict[str, tuple[Change, list[str]]] = {
     "numbers as labels": (numbers_only, ["power", "concrete", "boston"]),
     "curves of ranks": (no_curves, ["concrete", "boston", "meat"]),
     "shape of y": (plain_noise, ["yacht", "boston", "concrete"]),
-    "mixture": (one_component, ["insurance", "fair"]),
+    "mixture": (one_component, ["insurance", "fair", "stocks", "airports"]),
 }
 
 
@@ -70,8 +79,8 @@ def main() -> None:
     for part in args.part:
         change, names = PARTS[part]
         for name in names:
-            if name in _raw.TABLES:
-                data = _raw.folds(name, seed=1)[0]
+            if name in RAW:
+                data = _raw.folds_of(RAW[name], seed=1)[0]
             else:
                 data = _tables.validation(_tables.split(*_tables.load(name, args.data_dir), 0))
             results.ensure({"dataset": name, "without": "nothing"}, measure, data, as_chosen)

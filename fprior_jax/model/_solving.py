@@ -15,6 +15,7 @@ from fprior_jax.last_layer import default_chains
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.model._case import Case
 from fprior_jax.model._defaults import FEW_ROWS, Regime
+from fprior_jax.model._pilot import has_part
 from fprior_jax.networks import Bare, Network
 from fprior_jax.samplers import StockNUTS, scaled_burnin
 from fprior_jax.sampling import enough_rows
@@ -67,7 +68,8 @@ def _sampler(case: Case, regime: Regime, likelihood: Likelihood, batches: str) -
     noise, detail = _or(case.pilot.noise, math.inf), case.pilot.roughness / 2
     share = float(np.clip(noise / max(_QUIET_NOISE, detail), regime.least_step_share, 1))
     anneal = regime.anneal / (share if noise < detail else 1)
-    share = min(share, regime.mixture_step_share) if _has_modes(likelihood) else share
+    if has_part(likelihood, likelihoods.Mixture):
+        share = min(share, regime.mixture_step_share)
     count = len(case.data.x) if case.data.weights is None else float(case.data.weights.sum())
     return samplers.SGHMC(
         regime.step_size * share,
@@ -81,10 +83,11 @@ def _sampler(case: Case, regime: Regime, likelihood: Likelihood, batches: str) -
     )
 
 
-def _batch_size(case: Case, regime: Regime) -> int | None:
+def _batch_size(case: Case, regime: Regime, network: Network | None) -> int | None:
     if regime.temperature != 1:
         return regime.batch_size
-    enough = enough_rows(len(case.data.x), case.data.weights, _DRAWS_IN_A_PASS * regime.thinning)
+    steps = _DRAWS_IN_A_PASS * regime.thinning
+    enough = enough_rows(network, len(case.data.x), case.data.weights, steps)
     size = padded_size(max(regime.batch_size, enough))
     return size if size < len(case.data.x) else None
 
@@ -93,7 +96,7 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
     given, passed, regime = case.given, case.given.sampling, case.regime
     if network.layout.size <= _FEW_WEIGHTS:  # no error averages out, and their steps cost little
         regime = dataclasses.replace(regime, momentum_decay=0.01, rhat_goal=1.01, max_doublings=3)
-    batch_size = passed.get("batch_size", _batch_size(case, regime))
+    batch_size = passed.get("batch_size", _batch_size(case, regime, network))
     shuffle = bool(passed.get("shuffle", regime.temperature != 1)) and case.data.weights is None
     is_whole = (batch_size or math.inf) >= len(case.data.x)
     batches = "whole" if is_whole else "shuffled" if shuffle else "drawn"
@@ -127,11 +130,6 @@ def _or(value: Any, default: Any) -> Any:
     return default if value is None else value
 
 
-def _has_modes(likelihood: Any) -> bool:
-    inner = getattr(likelihood, "noise", None)
-    return isinstance(likelihood, likelihoods.Mixture) or (inner is not None and _has_modes(inner))
-
-
 def _whitened_chains(case: Case) -> Chains:
     """Whitened weights have no slow directions, so their chains have a fixed length."""
     given, passed, usual = case.given, case.given.sampling, default_chains()
@@ -145,6 +143,6 @@ def _whitened_chains(case: Case) -> Chains:
         num_burnin=_or(passed.get("num_burnin"), scaled_burnin(sampler, burnin, given.effort)),
         num_draws=passed.get("num_draws") or usual.num_draws,
         thinning=passed.get("thinning", math.ceil(thinning * given.effort)),
-        batch_size=passed.get("batch_size", _batch_size(case, case.regime)),
+        batch_size=passed.get("batch_size", _batch_size(case, case.regime, None)),
         shuffle=bool(passed.get("shuffle")),
     )

@@ -44,7 +44,10 @@ class Sampler(Component):
     # An exact sampler sees every row at every step, and spends the burn-in inside `tune`.
     exact: ClassVar[bool] = False
     _counts_divergences: ClassVar[bool] = False
-    _least_burnin: ClassVar[int] = 1
+
+    @property
+    def _least_burnin(self) -> int:
+        return 1
 
     def init(self, key: Key, position: PyTree) -> Any:
         """The state of a chain at `position`."""

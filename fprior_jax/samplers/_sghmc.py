@@ -74,8 +74,8 @@ class SGHMC(Sampler):
             energy of a random start, and little lets the chain travel far afterwards.
         corrected: Remove the heat that minibatch noise and stiff coordinates cause. The noise gets
             a friction of its own covariance, if `grad_fn` comes from `Problem.gradient`, and late
-            in the burn-in s shrinks to at most `sqrt(T / V) / 4`. False gives the published
-            sampler, whose draws are too wide on many rows or under little noise.
+            in a burn-in of over 1,500 steps, s shrinks to at most `sqrt(T / V) / 4`. False gives
+            the published sampler, which is too wide on many rows or under little noise.
     """
 
     step_size: ArrayLike = 0.01
@@ -104,6 +104,10 @@ class SGHMC(Sampler):
             self._set(clip=checks.positive("clip", self.clip))
         if self.burnin_decay is not None:
             self._set(burnin_decay=checks.real("burnin_decay", self.burnin_decay, 0, 1))
+
+    @property
+    def _least_burnin(self) -> int:
+        return SEARCH_STEPS + 1000 if self.corrected else 1
 
     def _gaps(self) -> tuple[int, int]:
         every = self.noise_every

@@ -94,11 +94,14 @@ class _Exact(Sampler):
     """A full-batch kernel. `step_size` is where its adaptation starts."""
 
     exact: ClassVar[bool] = True
-    _least_burnin: ClassVar[int] = 150  # on fewer steps, adaptation can end on one far too large
     step_size: ArrayLike = 0.01
 
     def __post_init__(self) -> None:
         self._set(step_size=checks.positive("step_size", self.step_size))
+
+    @property
+    def _least_burnin(self) -> int:
+        return 150  # on fewer steps, adaptation can end on one far too large
 
     def _algorithm(self, log_density: Callable[[PyTree], Array], settings: dict[str, Array]) -> Any:
         raise NotImplementedError

@@ -1,8 +1,8 @@
 """Sample a network's posterior with several chains."""
 
+from fprior_jax.sampling._batches import enough_rows as enough_rows
 from fprior_jax.sampling._chains import Chains as Chains
 from fprior_jax.sampling._chains import digests as digests
-from fprior_jax.sampling._chains import enough_rows as enough_rows
 from fprior_jax.sampling._plan import SamplingState
 from fprior_jax.sampling._problem import Problem, log_posterior
 from fprior_jax.sampling._sample import sample_posterior

@@ -13,7 +13,7 @@ from fprior_jax._core import checks
 from fprior_jax._core.component import static
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import float_type, traced
-from fprior_jax._core.types import Array, Key, PathLike, PyTree
+from fprior_jax._core.types import Key, PathLike, PyTree
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.posterior import Posterior
 from fprior_jax.samplers import SGHMC, as_sampler, scaled_burnin
@@ -26,7 +26,6 @@ from fprior_jax.storage.checkpoint import Checkpoint, digest
 
 _LEAST = {"num_burnin": 0, "num_draws": 1, "thinning": 1, "warm_burnin": 0}
 _REFIT_SHARE = 0.2  # of the burn-in and the thinning, when chains go on with more rows
-_MAX_FOR_WEIGHTS = 2048
 _OPTIONAL = "num_chains", "batch_size", "max_thinning"
 
 
@@ -135,6 +134,7 @@ class Chains(Solver):
         is_whole = sampler.exact or (self.batch_size or 0) >= len(problem.x)
         problem = problem._padded() if self.pads_rows else problem
         problem = problem._prepared(None if is_whole else self.batch_size, self.shuffle)
+        problem = problem._evened() if getattr(sampler, "corrected", False) else problem
         counts = self.num_chains or count, lengths[0], self.num_draws, lengths[1]
         return Plan(key, problem, sampler, *counts, self.init, state, mesh).checked()
 
@@ -143,15 +143,6 @@ class Chains(Solver):
         exposure = None if problem.offset is None else np.exp(np.asarray(problem.offset))[kept, 0]
         x = np.asarray(problem._points())[kept]
         return has_converged(posterior, x, exposure, self.pads_rows, goal)
-
-
-def enough_rows(num_rows: int, weights: Array | None, num_steps: int) -> int:
-    """The batch that makes a pass in so many steps: an independent draw takes about a pass.
-
-    Weights count as rows, up to a batch that is still affordable.
-    """
-    total = 0.0 if weights is None or traced(weights) else float(np.sum(weights))
-    return math.ceil(max(num_rows / num_steps, min(total / num_steps, _MAX_FOR_WEIGHTS)))
 
 
 def digests(problem: Problem) -> dict[str, Any]:

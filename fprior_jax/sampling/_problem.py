@@ -24,6 +24,7 @@ from fprior_jax.networks import Network, check_logits, checked_network, width_of
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import Prior, prior_for
 from fprior_jax.samplers import Gradient
+from fprior_jax.sampling._batches import Slots, slots
 
 _Kind = TypeVar("_Kind", bound=Posterior)
 _STATE_COPIES = 4  # of the parameters: position, velocity, step size and gradient statistics
@@ -60,6 +61,7 @@ class Problem(Component):
     _features: PyTree = None
     _batch_size: int | None = static(default=None)  # None for every row at once
     _shuffle: bool = static(default=False)
+    _slots: Slots | None = None  # if set, a batch holds numbers of these, and not of rows
 
     @classmethod
     def of(
@@ -176,6 +178,14 @@ class Problem(Component):
             _shuffle=bool(shuffle and batch_size and self.weights is None),
         )
 
+    def _evened(self) -> "Problem":
+        """With batches that take influential rows more often, and count them for less."""
+        if self._batch_size is None or self._shuffle:
+            return self
+        kept = np.ones(len(self.x), bool) if self.mask is None else self.mask
+        weights = kept.astype(float_type()) if self.weights is None else self.weights
+        return self.replace(_slots=slots(self.x, weights, self._batch_size))
+
     def _with_prior(self, prior: Any) -> "Problem":
         prior = prior_for(self.network, prior)
         return self.replace(network=self.network.with_fixed(prior._fixed), prior=prior)
@@ -201,6 +211,9 @@ class Problem(Component):
         if self._batch_size is None:
             return None
         shape = num_batches, self._batch_size
+        if self._slots is not None:  # a batch that can hold them all takes each once
+            drawn = jax.random.randint(key, shape, 0, self._slots.size, jnp.int32)
+            return jnp.where(self._slots.size > shape[1], drawn, jnp.arange(shape[1]))
         if self.weights is not None:
             return jax.random.choice(key, len(self.x), shape, p=self.weights).astype(jnp.int32)
         return self._among_kept(jax.random.randint(key, shape, 0, self.num_rows, jnp.int32))
@@ -224,17 +237,23 @@ class Problem(Component):
         return self._kept[jnp.where(self.num_rows > size, rows, jnp.arange(size))]
 
     def _batch(self, rows: Array) -> "Problem":
-        x, y, mask, offset, features = jax.tree.map(
-            lambda a: jnp.asarray(a).at[rows].get(mode="promise_in_bounds"),
-            (self.x, self.y, self.mask, self.offset, self._features),
-        )
-        return self.replace(x=x, y=y, mask=mask, offset=offset, _features=features, weights=None)
+        def taken(tree: PyTree, rows: Array) -> PyTree:
+            return jax.tree.map(
+                lambda a: jnp.asarray(a).at[rows].get(mode="promise_in_bounds"), tree
+            )
+
+        rows, weights = (rows, None) if self._slots is None else taken(self._slots[:2], rows)
+        parts = self.x, self.y, self.mask, self.offset, self._features
+        x, y, mask, offset, features = taken(parts, rows)
+        return self.replace(x=x, y=y, mask=mask, offset=offset, _features=features, weights=weights)
 
     def _rows_per_row(self, batch_size: int) -> Array:
-        """How many rows each one of a batch stands for."""
+        """How many rows each one of a batch stands for. None is taken twice to fill a batch up."""
+        if self._slots is not None:
+            return jnp.maximum(self._slots.size / batch_size, 1)
         if self.weights is not None:
             return self.weights.sum() / batch_size
-        weight = self.num_rows / batch_size  # under a mask, a batch takes no row twice to fill up
+        weight = self.num_rows / batch_size
         return weight if self._kept is None else jnp.maximum(weight, 1)
 
     def _damped_gradient(
@@ -258,7 +277,7 @@ class Problem(Component):
         now, pull_back = jax.vjp(terms, position)
         before = terms(jax.tree.map(jnp.subtract, position, velocity))
         gains = (now - before) * (damping / temperature)
-        is_noisy = True if self._kept is None or self.weights is not None else weight > 1
+        is_noisy = True if self._slots is None else weight > 1
         gains = jnp.where(is_noisy & jnp.isfinite(gains), gains, 0)
         # Gains are small in the posterior. Further off, these bounds keep a chain moving.
         gains /= jnp.maximum(jnp.abs(gains).mean() / _MAX_GAIN, 1)

@@ -13,7 +13,8 @@ from fprior_jax.networks import Network
 from fprior_jax.posterior import Posterior, divergence_message
 from fprior_jax.priors import Prior
 from fprior_jax.samplers import SGHMC, Sampler
-from fprior_jax.sampling._chains import Chains, digests, enough_rows
+from fprior_jax.sampling._batches import enough_rows
+from fprior_jax.sampling._chains import Chains, digests
 from fprior_jax.sampling._plan import SamplingState
 from fprior_jax.sampling._problem import Problem
 from fprior_jax.storage.checkpoint import Checkpoint
@@ -65,8 +66,8 @@ def sample_posterior(
         num_draws: Draws kept from each chain. No other step is stored.
         thinning: Steps from one draw to the next.
         batch_size: Rows for each gradient. None, or at least all the rows, uses each row once.
-            "auto" is 32, or a 200th of the rows if that is more, since a chain needs about
-            one pass through them for each independent draw. Heavy weights raise it, up to 2,048.
+            "auto" is from 32 for a large network to 1,024 for a small one, and at least a 200th of
+            the rows: an independent draw takes about one pass. Heavy weights raise it to 2,048.
         shuffle: Go through the rows in a new order at each pass, in place of drawing them with
             replacement. The noise of one pass then cancels, but what is left of it gets no
             friction, and widens the posterior. It does not apply to weighted rows.
@@ -134,7 +135,8 @@ def _with_defaults(options: dict[str, Any], problem: Problem) -> dict[str, Any]:
     size = options["batch_size"]
     if isinstance(size, str):
         checks.one_of("batch_size", size, ["auto"])
-        size = max(_LEAST_BATCH, enough_rows(len(problem.x), problem.weights, _STEPS_IN_A_PASS))
+        enough = enough_rows(problem.network, len(problem.x), problem.weights, _STEPS_IN_A_PASS)
+        size = max(_LEAST_BATCH, enough)
     is_batched = size is not None and checks.count("batch_size", size) < len(problem.x)
     is_batched &= not getattr(options["sampler"], "exact", False)
     burnin = (

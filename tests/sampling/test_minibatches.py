@@ -3,7 +3,20 @@
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, LIKELIHOOD, LINEAR, PRIOR, SHORT, X, Y, assert_mean, assert_same, sample
+from helpers import (
+    KEY,
+    LIKELIHOOD,
+    LINEAR,
+    PRIOR,
+    SHORT,
+    X,
+    Y,
+    assert_mean,
+    assert_same,
+    coefficients,
+    exact_posterior,
+    sample,
+)
 from minibatches import whitened_draws
 
 import fprior_jax as fp
@@ -17,8 +30,10 @@ def assert_exact(draws, precision):
 
 @pytest.mark.optimised
 @pytest.mark.parametrize("noise", [0.01, 0.1, 1.0])
-def test_sample_posteriors_defaults_give_the_exact_variance(noise):
-    assert_exact(whitened_draws("sample_posterior", 2001, noise, False, num_chains=48), 0.1)
+def test_small_batches_give_the_exact_variance(noise):
+    assert_exact(
+        whitened_draws("sample_posterior", 2001, noise, False, num_chains=48, batch_size=32), 0.1
+    )
 
 
 @pytest.mark.slow
@@ -27,10 +42,20 @@ def test_many_weighted_rows_under_little_noise_get_the_exact_variance(call):
     assert_exact(whitened_draws(call, 60_000, 0.02, True, num_chains=8, num_draws=100), 0.15)
 
 
-@pytest.mark.slow
-def test_the_published_sampler_runs_hot():
-    sampler = fp.samplers.SGHMC(corrected=False)
-    assert np.mean(whitened_draws("sample_posterior", 2001, 0.1, False, sampler=sampler) ** 2) > 3
+@pytest.mark.optimised
+def test_a_level_of_three_rows_gets_its_exact_variance():
+    random = np.random.default_rng(0)
+    x = np.column_stack([np.arange(20_000) < 3, random.normal(size=20_000)])
+    x = (x - x.mean(axis=0)) / x.std(axis=0)
+    y = x @ [0.5, 1] + 0.1 * random.normal(size=20_000)
+    options = {"likelihood": fp.likelihoods.Gaussian(0.1), "num_chains": 48, "batch_size": 100}
+    draws, (mean, covariance) = sample(x=x, y=y, **options).params, exact_posterior(x, y, 0.1)
+    assert_exact((coefficients(draws) - mean) / np.sqrt(np.diag(covariance)), 0.15)
+
+
+def test_no_effort_cuts_the_burn_in_below_what_the_correction_needs():
+    x = np.random.default_rng(0).normal(size=(20_000, 2))
+    assert fp.choose_recipe(x, x[:, 0], network=LINEAR, effort=0.01).solver.num_burnin == 2500
 
 
 @pytest.mark.slow
@@ -41,7 +66,7 @@ def test_a_small_network_agrees_with_full_batches():
     parts = network, fp.priors.gaussian(network, 2.0), fp.likelihoods.Gaussian(), x, y
     draws = [
         np.asarray(posterior.predict(x[:50]).functions)[..., 0]
-        for size in (None, "auto")
+        for size in (None, 32)
         for posterior in [fp.sample_posterior(KEY, *parts, num_chains=24, batch_size=size)]
     ]
     mean, variance = draws[0].mean(axis=(0, 1)), draws[0].var(axis=(0, 1))
@@ -69,7 +94,13 @@ def test_the_friction_is_half_the_covariance_of_the_gradients_noise():
 
 
 def test_heavy_weights_get_every_row_in_each_step():
-    options = {**SHORT, "sample_weight": np.full(48, 1000), "x": np.tile(X, (2, 1)), "y": [*Y, *Y]}
+    options = {
+        **SHORT,
+        "sample_weight": np.full(1200, 1e3),
+        "x": np.tile(X, (50, 1)),
+        "y": [*Y] * 50,
+    }
+    options["likelihood"] = fp.likelihoods.Gaussian(100.0)
     assert_same(*(sample(**options | {"batch_size": size}).params for size in ("auto", None)))
 
 

@@ -63,7 +63,8 @@ def test_default_models_predict_and_a_posterior_continues_as_they_did(folder):
     np.testing.assert_allclose(saved["classifier"].predict(X[:5]).probs(), saved["probs"], 1e-4)
     assert "-32-32-2, tanh" in regressor.summary()
     assert (regressor.recipe is None) == (folder.name == "version1")
-    options = BRIEF | {"sampler": fp.samplers.SGHMC(corrected=folder.name > "version2")}
+    published = {"sampler": fp.samplers.SGHMC(corrected=False), "batch_size": 32}
+    options = BRIEF | (published if folder.name < "version3" else {})
     continued = fp.sample_posterior(KEY, *PARTS, state=saved["posterior"].state, **options)
     np.testing.assert_allclose(continued.predict(X[:5]).mean(), saved["continued"], atol=1e-4)
     assert saved["nuts"].state.sampler.settings["step_size"].shape == (2,)
