@@ -2,13 +2,15 @@
 
 import warnings
 import zlib
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from fprior_jax._core.errors import FitWarning
-from fprior_jax._core.types import ArrayLike
+from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax._data import tables
 from fprior_jax._data.columns import in_order
 from fprior_jax._data.labels import class_array, encode_labels
@@ -39,7 +41,8 @@ def to_arviz(
 
     Given x, `posterior_predictive` holds a new y under each draw, and for a model `prior` and
     `prior_predictive` hold the same under the prior. Their noise is seeded by the draws themselves.
-    Observations are named `y`, or `targets` if a row has several. A label that is not a number is
+    Observations are named `y`, or `targets` if a row has several. Each of those is scored given
+    the rest of its row, unless the likelihood cannot take gaps. A label that is not a number is
     given as its position in `model.classes`.
 
     Args:
@@ -87,16 +90,10 @@ def to_arviz(
             f"but got {type(result).__name__}."
         )
     groups = {name: {k: np.asarray(v) for k, v in group.items()} for name, group in groups.items()}
-    # The log likelihood is a whole row's, but ArviZ finds it by the name of the observations.
-    names = {"y": "targets"} if "targets" in groups.get("observed_data", ()) else {}
     from_dict: Any = arviz.from_dict
     if arviz.__version__.startswith("0."):  # the only one for Python 3.11
-        data = from_dict(**groups, dims=dims)
-        return data.rename_vars(names, groups="log_likelihood") if names else data
-    data = from_dict(groups, dims=dims)
-    if names:
-        data["log_likelihood"] = data["log_likelihood"].to_dataset().rename_vars(names)
-    return data
+        return from_dict(**groups, dims=dims)
+    return from_dict(groups, dims=dims)
 
 
 def _of_network(
@@ -123,10 +120,28 @@ def _of_network(
         if (new := prediction._observe(noise_key)) is not None:
             groups[f"{name}_predictive"] = _named(_as_numbers(new, classes), 3)
     if y is not None:
-        groups["log_likelihood"] = {"y": result._draw_log_probs(x, y, exposure)}
         columns = result.scaler.y_columns if isinstance(result, Model) else result._y_columns
         groups["observed_data"] = _named(_as_numbers(in_order("y", y, columns), classes), 1)
+        rows, targets = (
+            result._draw_log_probs(x, y, exposure),
+            groups["observed_data"].get("targets"),
+        )
+        groups["log_likelihood"] = {"y": rows}
+        if targets is not None and posterior.likelihood._takes_gaps:
+            score = partial(result._draw_log_probs, x, exposure=exposure)
+            groups["log_likelihood"] = {"targets": _by_target(score, targets.astype(float), rows)}
     return groups
+
+
+def _by_target(score: Callable[[np.ndarray], Array], y: np.ndarray, rows: Array) -> np.ndarray:
+    """Each value's log density given the rest of its row. ArviZ leaves out one value at a time."""
+
+    def given_the_rest(is_target: np.ndarray) -> np.ndarray:
+        rest = np.where(is_target, np.nan, y)
+        is_alone = np.isnan(rest).all(axis=1)
+        return rows - np.where(is_alone, 0, score(np.where(is_alone[:, None], y, rest)))
+
+    return np.stack([given_the_rest(each) for each in np.eye(y.shape[1], dtype=bool)], axis=-1)
 
 
 def _as_numbers(y: ArrayLike, classes: tuple[Any, ...] | None) -> np.ndarray:

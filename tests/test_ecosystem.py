@@ -115,11 +115,12 @@ def test_arviz_finds_the_log_likelihood_of_several_targets():
     y = np.column_stack([Y, X[:, 0] - Y])
     model = small_fit(y=y, network=fp.networks.mlp(2, (), 2), num_draws=100)
     data = fp.to_arviz(model, X, y)
-    assert data.log_likelihood["targets"].dims == ("chain", "draw", "point")
-    assert np.isfinite(arviz.loo(data, pointwise=True).pareto_k).all()
-    if not arviz.__version__.startswith("0."):  # which takes one target at a time
-        found, within = arviz.loo_pit(data)["targets"], model.predict(X).cdf(y)
-        assert np.corrcoef(found.values.ravel(), np.ravel(within))[0, 1] > 0.95
+    scale, functions = NOISE * model.scaler.y_scale, data.posterior["f"].values
+    expected = stats.norm(functions, scale).logpdf(y)
+    np.testing.assert_allclose(data.log_likelihood["targets"], expected, rtol=1e-4, atol=1e-4)
+    found = arviz.loo_pit(data, "targets" if arviz.__version__.startswith("0.") else ["targets"])
+    found = found if hasattr(found, "shape") else found["targets"]
+    assert np.corrcoef(np.ravel(found), np.ravel(model.predict(X).cdf(y)))[0, 1] > 0.95
 
 
 def test_the_log_posterior_is_usable_directly_in_blackjax():

@@ -123,9 +123,7 @@ def _advance(
         rows = None if batches is None else batches[i]
         share = jnp.where(held > 0, jnp.clip(2 * (first + i + 1) / held.clip(1) - 1.5, 0, 1), 1)
         network = problem.network if sampler.exact else problem.network._eased(share)
-        damping = jnp.clip(
-            (first + i + 1 - run.first_damped) / (0.7 * run.first_damped).clip(1), 0, 1
-        )
+        damping = jnp.clip(((first + i + 1) / run.first_damped - 1) / 0.7, 0, 1)
         return problem.replace(network=network, prior=prior).gradient(rows, damping=damping**2)
 
     first = block * _BLOCK

@@ -14,7 +14,7 @@ from fprior_jax._core.memory import check_fits, fits
 from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.padding import padded
 from fprior_jax._core.random import permuted
-from fprior_jax._core.tracing import float_type
+from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Array, ArrayLike, Flat, Key, PyTree
 from fprior_jax._data import tables
 from fprior_jax._data.columns import column_names, target_names
@@ -184,7 +184,8 @@ class Problem(Component):
             return self
         kept = np.ones(len(self.x), bool) if self.mask is None else self.mask
         weights = kept.astype(float_type()) if self.weights is None else self.weights
-        return self.replace(_slots=slots(self.x, weights, self._batch_size))
+        found = slots(self.x, weights, self._batch_size)
+        return self.replace(_slots=found if traced(found) else jax.device_get(found))  # on no mesh
 
     def _with_prior(self, prior: Any) -> "Problem":
         prior = prior_for(self.network, prior)

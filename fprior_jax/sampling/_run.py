@@ -66,11 +66,12 @@ def run_until(
 
 def _start_and_run(plan: Plan) -> tuple[_chain.Start, _chain.Run]:
     start = jax.device_put(fresh_views(plan.start()))
-    # Chains that go on from a state have found the posterior already.
-    firsts = 2 * plan.num_burnin // 3, max(plan.num_burnin // 2, SEARCH_STEPS)
-    first_gibbs, first_damped = (np.array(step * (plan.state is None), np.int32) for step in firsts)
+    burnin = plan.num_burnin if plan.state is None else 0  # or they are in the posterior
+    firsts = (
+        np.array(step, np.int32) for step in (2 * burnin // 3, max(burnin // 2, SEARCH_STEPS))
+    )
     parts = start.key, start.problem, start.sampler
-    return start, _chain.Run(*parts, _first_step(plan), plan.lengths, first_gibbs, first_damped)
+    return start, _chain.Run(*parts, _first_step(plan), plan.lengths, *firsts)
 
 
 def _first_step(plan: Plan) -> Array:

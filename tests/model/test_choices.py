@@ -41,13 +41,11 @@ def test_many_rows_get_a_larger_network_batches_and_calibration_and_images_a_cnn
     assert small.given == large.given == images.given == ()
 
 
-def test_batches_that_are_drawn_with_replacement_get_more_friction():
-    weights, usual = np.arange(len(LARGE)) % 2 + 1, chosen(LARGE).solver
-    assert usual.shuffle
-    for options in ({"shuffle": False}, {"sample_weight": weights}):
-        chains = chosen(LARGE, **options).solver
-        assert not chains.shuffle
-        assert chains.sampler.momentum_decay > usual.sampler.momentum_decay
+def test_shuffled_batches_get_more_friction_and_heavy_weights_get_larger_batches():
+    usual, shuffled = chosen(LARGE).solver, chosen(LARGE, shuffle=True).solver
+    assert (usual.shuffle, usual.sampler.corrected, shuffled.shuffle) == (False, True, True)
+    assert shuffled.sampler.momentum_decay > usual.sampler.momentum_decay
+    assert chosen(LARGE, sample_weight=np.full(len(LARGE), 1e6)).solver.batch_size == 2048
 
 
 def test_little_noise_or_a_mixture_gets_smaller_steps():
@@ -253,7 +251,7 @@ def test_the_recipe_tells_of_choices_that_a_user_would_not_expect():
     text = words(chosen(LARGE, y))
     assert "the targets' noise is correlated; the noise is Student's t" in text
     assert "250 rows, to calibrate" in text
-    assert "from shuffled passes; they stop at an R-hat of 1.1" in text
+    assert "128 rows in each step; they stop at an R-hat of 1.1" in text
     assert "ties" not in words(chosen(SMALL))
     assert "image of 6 x 4 pixels; for sequences of (time, features)" in words(chosen(IMAGES))
 

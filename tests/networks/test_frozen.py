@@ -37,8 +37,9 @@ def test_a_head_has_the_draws_that_it_has_on_the_embeddings():
         lambda params, z: finish(params, z[:, :3], z[:, 3:]), PARAMS, sample="head"
     )
     z = np.hstack([embed(PARAMS, X), X])
-    ours = fp.sample_posterior(KEY, NETWORK, PRIOR, LIKELIHOOD, X, Y, **SHORT)
-    theirs = fp.sample_posterior(KEY, head, fp.priors.gaussian(head), LIKELIHOOD, z, Y, **SHORT)
+    options = SHORT | {"shuffle": True}  # or the batches would follow the inputs' leverages
+    ours = fp.sample_posterior(KEY, NETWORK, PRIOR, LIKELIHOOD, X, Y, **options)
+    theirs = fp.sample_posterior(KEY, head, fp.priors.gaussian(head), LIKELIHOOD, z, Y, **options)
     np.testing.assert_allclose(ours.predict(X).functions, theirs.predict(z).functions, atol=1e-3)
     np.testing.assert_allclose(ours.predict(X).functions[0, -1], whole(ours.draw(), X), atol=1e-5)
 

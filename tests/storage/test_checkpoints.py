@@ -87,6 +87,7 @@ def test_another_runs_checkpoint_is_refused_and_left_alone(tmp_path):
     fp.save(path, PRIOR)
     with pytest.raises(fp.FileError, match="holds a saved result"):
         draw(checkpoint=path)
+    path.unlink()
     with pytest.raises(ValueError, match="checkpoint cannot be used under jit"):
         jax.jit(lambda: draw(checkpoint=path))()
 

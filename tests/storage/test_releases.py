@@ -59,7 +59,8 @@ def test_every_kind_of_result_opens_whole_and_predicts_what_it_did(folder, tmp_p
 def test_default_models_predict_and_a_posterior_continues_as_they_did(folder):
     saved = fp.load(folder / "defaults.npz")
     regressor = saved["regressor"]
-    np.testing.assert_allclose(regressor.predict(FRAME[:5]).interval(), saved["interval"], 1e-4)
+    found = regressor.predict(FRAME[:5]).interval()
+    np.testing.assert_allclose(found, saved["interval"], 1e-4, 1e-6)  # an end lies near zero
     np.testing.assert_allclose(saved["classifier"].predict(X[:5]).probs(), saved["probs"], 1e-4)
     assert "-32-32-2, tanh" in regressor.summary()
     assert (regressor.recipe is None) == (folder.name == "version1")
