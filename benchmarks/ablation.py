@@ -42,13 +42,14 @@ def one_component(recipe: fp.Recipe, data: _tables.Split) -> fp.Recipe:
     return fp.choose_recipe(data.x, data.y, likelihood=recipe.likelihood.replace(noise=noise))
 
 
-def _vega(name: str, columns: list[str]) -> _raw.Table:
+def _vega(name: str, columns: list[str], **options: object) -> _raw.Table:
     """The last column is the target. What would tell its groups apart is left out."""
-    return _raw.Table(_raw.csv("vega_datasets", f"_data/{name}.csv", usecols=columns), columns[-1])
+    read = _raw.csv("vega_datasets", f"_data/{name}.csv", usecols=columns, **options)
+    return _raw.Table(read, columns[-1])
 
 
 RAW = _raw.TABLES | {
-    "stocks": _vega("stocks", ["date", "price"]),
+    "stocks": _vega("stocks", ["date", "price"], parse_dates=["date"]),
     "airports": _vega("airports", ["latitude", "longitude"]),
 }
 # The change that switches each part off, and the tables to try that on.
