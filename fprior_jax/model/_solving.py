@@ -62,7 +62,9 @@ def _warn_of_unused(case: Case, chains: Chains) -> None:
         warn_unused(["effort"], "the burn-in and the thinning are both set")
 
 
-def _sampler(case: Case, regime: Regime, likelihood: Likelihood, batches: str) -> samplers.SGHMC:
+def _sampler(
+    case: Case, regime: Regime, likelihood: Likelihood, is_batched: bool, shuffle: bool
+) -> samplers.SGHMC:
     # The less noise y has, the stiffer the posterior. So it is where fine detail explains most of
     # what a smooth function leaves; but that is found only if the burn-in begins with large steps.
     noise, detail = _or(case.pilot.noise, math.inf), case.pilot.roughness / 2
@@ -73,13 +75,13 @@ def _sampler(case: Case, regime: Regime, likelihood: Likelihood, batches: str) -
     count = len(case.data.x) if case.data.weights is None else float(case.data.weights.sum())
     return samplers.SGHMC(
         regime.step_size * share,
-        max(regime.momentum_decay, _SHUFFLED_DECAY * (batches == "shuffled")),
+        max(regime.momentum_decay, _SHUFFLED_DECAY * (is_batched and shuffle)),
         regime.temperature,
         clip=10,
         anneal=anneal,
         burnin_decay=0.01,
         # A cold posterior is not exact anyway, and a few rows at once have no heat to remove.
-        corrected=regime.temperature == 1 and (batches != "whole" or count > FEW_ROWS),
+        corrected=regime.temperature == 1 and (is_batched or count > FEW_ROWS),
     )
 
 
@@ -98,9 +100,8 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
         regime = dataclasses.replace(regime, momentum_decay=0.01, rhat_goal=1.01, max_doublings=3)
     batch_size = passed.get("batch_size", _batch_size(case, regime, network))
     shuffle = bool(passed.get("shuffle", regime.temperature != 1)) and case.data.weights is None
-    is_whole = (batch_size or math.inf) >= len(case.data.x)
-    batches = "whole" if is_whole else "shuffled" if shuffle else "drawn"
-    sampler = _sampler(case, regime, likelihood, batches)
+    is_batched = (batch_size or math.inf) < len(case.data.x)
+    sampler = _sampler(case, regime, likelihood, is_batched, shuffle)
     sampler = adopt("sampler", passed.get("sampler", sampler), "init", "step")
     # One step of NUTS is hundreds of gradients.
     is_nuts = isinstance(sampler, StockNUTS)

@@ -1,6 +1,7 @@
-"""How many rows a minibatch has, and how often it takes each."""
+"""Minibatches: how many rows they have, how often they take each, and their noise's friction."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core.tracing import traced
-from fprior_jax._core.types import Array
+from fprior_jax._core.types import Array, PyTree
 from fprior_jax.networks import Network
 
 _CHEAP_STEP = 2**20  # multiplications in a forward pass, beside which a step's overhead counts
 _MAX_CHEAP, _MAX_FOR_WEIGHTS = 1024, 2048
+_MAX_GAIN = 2.0
 
 
 def enough_rows(
@@ -53,3 +55,20 @@ def slots(x: Array, weights: Array, batch_size: Array) -> Slots:
     rows = jnp.repeat(places[: len(x)], counts, total_repeat_length=len(places))
     count = jnp.minimum(counts.sum(dtype=jnp.int32), len(places))
     return Slots(rows, jnp.where(places < count, (weights / parts)[rows], 0), count)
+
+
+def damped_gradient(
+    terms: Callable[[PyTree], Array], position: PyTree, velocity: PyTree, coldness: Array
+) -> PyTree:
+    """The gradient of the sum of the rows' terms, less `coldness * C v / 2` for its covariance C.
+
+    At a coldness of 1 / T, that friction takes out just the energy that the noise puts in, in every
+    direction. With the terms' gradients g, `C v` is the sum of `g (g . v)`, and `g . v` is what a
+    term gained in the last step. So it reweights the rows, for one more forward pass.
+    """
+    now, pull_back = jax.vjp(terms, position)
+    gains = coldness * (now - terms(jax.tree.map(jnp.subtract, position, velocity)))
+    gains = jnp.where(jnp.isfinite(gains), gains, 0)
+    # Gains are small in the posterior. Further off, these bounds keep a chain moving.
+    gains /= jnp.maximum(jnp.abs(gains).mean() / _MAX_GAIN, 1)
+    return pull_back((1 - jnp.tanh(gains / 2)).astype(now.dtype))[0]

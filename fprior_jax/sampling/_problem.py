@@ -24,12 +24,11 @@ from fprior_jax.networks import Network, check_logits, checked_network, width_of
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import Prior, prior_for
 from fprior_jax.samplers import Gradient
-from fprior_jax.sampling._batches import Slots, slots
+from fprior_jax.sampling._batches import Slots, damped_gradient, slots
 
 _Kind = TypeVar("_Kind", bound=Posterior)
 _STATE_COPIES = 4  # of the parameters: position, velocity, step size and gradient statistics
 _HOST_OVERHEAD = 1000  # what Python's own objects take for each chain, counted in floats
-_MAX_GAIN = 2.0
 
 
 class Problem(Component):
@@ -260,12 +259,6 @@ class Problem(Component):
     def _damped_gradient(
         self, rows: Array, damping: Array, position: PyTree, velocity: PyTree, temperature: Array
     ) -> PyTree:
-        """A minibatch's gradient, less `C v / 2T` for the covariance C of its noise.
-
-        That friction takes out just the energy that the noise puts in, in every direction. With
-        the rows' shares g of the gradient, `C v` is the sum of `g (g . v)`, and `g . v` is what a
-        row's term gained in the last step. So it reweights the rows, for one more forward pass.
-        """
         batch, weight = self._batch(rows), self._rows_per_row(len(rows))
 
         def terms(position: PyTree) -> Array:
@@ -275,14 +268,8 @@ class Problem(Component):
             own = self.likelihood.log_prior(position["likelihood"])
             return self.prior._log_density(position["network"]) + own
 
-        now, pull_back = jax.vjp(terms, position)
-        before = terms(jax.tree.map(jnp.subtract, position, velocity))
-        gains = (now - before) * (damping / temperature)
         is_noisy = True if self._slots is None else weight > 1
-        gains = jnp.where(is_noisy & jnp.isfinite(gains), gains, 0)
-        # Gains are small in the posterior. Further off, these bounds keep a chain moving.
-        gains /= jnp.maximum(jnp.abs(gains).mean() / _MAX_GAIN, 1)
-        (fit,) = pull_back((1 - jnp.tanh(gains / 2)).astype(now.dtype))
+        fit = damped_gradient(terms, position, velocity, is_noisy * damping / temperature)
         return jax.tree.map(jnp.add, fit, jax.grad(log_prior)(position))
 
     def _outputs(self, params: PyTree) -> Array:
@@ -323,41 +310,3 @@ def _precomputed(network: Network, x: Array) -> PyTree:
 @jax.jit
 def _features(network: Network, x: Array) -> PyTree:
     return in_pieces(network._features, x, network._width)
-
-
-def log_posterior(
-    network: Network, prior: Prior, likelihood: Likelihood, num_rows: ArrayLike
-) -> Callable[[PyTree, tuple[ArrayLike, ArrayLike]], Array]:
-    """The unnormalised log posterior as a function `(params, (x, y)) -> scalar`, for any sampler.
-
-    The batch's log likelihood is scaled up to `num_rows`, so a minibatch gives an unbiased
-    estimate. `params` is the network's parameter tree. If the likelihood has parameters too,
-    as inferred noise does, pass `{"network": tree, "likelihood": likelihood.init(num_targets)}`.
-
-    Returns:
-        A function that `jit` and `grad` can transform.
-
-    Example:
-        ```python
-        log_density = fp.log_posterior(network, prior, fp.likelihoods.Gaussian(0.1), len(x))
-        gradient = jax.grad(log_density)(prior.sample(key), (x[:32], y[:32]))
-        ```
-    """
-    prior, num_rows = prior_for(network, prior), checks.positive("num_rows", num_rows)
-    checks.instance("likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian()")
-
-    def log_density(params: PyTree, batch: tuple[ArrayLike, ArrayLike]) -> Array:
-        problem = Problem.of(network, prior, likelihood, *batch)._prepared(None)
-        own = likelihood.init(problem.y.shape[1])
-        if isinstance(params, dict) and params.keys() == {"network", "likelihood"}:
-            params, own = params["network"], params["likelihood"]
-        elif own:
-            raise ValueError(
-                f"params lacks the likelihood's own parameters {list(own)}. Fix the noise, or pass "
-                "{'network': params, 'likelihood': likelihood.init(num_targets)}."
-            )
-        network.layout.flatten(params)
-        log_prior = partial(prior.log_prob, params)
-        return problem._log_joint(params, own, log_prior, num_rows / len(problem.x))
-
-    return log_density
