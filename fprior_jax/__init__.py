@@ -22,11 +22,12 @@ from fprior_jax._core.errors import DivergenceError
 from fprior_jax._far.reversion import Reversion
 from fprior_jax.classification import ClassPrediction
 from fprior_jax.comparison import compare_priors
+from fprior_jax.coverage import check_prior
 from fprior_jax.estimation import deep_ensemble, map_estimate
 from fprior_jax.export import to_arviz
 from fprior_jax.laplace import laplace_posterior
 from fprior_jax.last_layer import last_layer_posterior
-from fprior_jax.matching import Matcher, match_prior
+from fprior_jax.matching import Matcher, correct_prior, match_prior
 from fprior_jax.model import FitWarning, Model, Recipe, choose_recipe, fit
 from fprior_jax.posterior import Posterior
 from fprior_jax.prediction import Prediction, RegressionPrediction
@@ -54,9 +55,11 @@ __all__ = [
     "RegressionPrediction",
     "Reversion",
     "acquisition",
+    "check_prior",
     "choose_recipe",
     "choose_temperature",
     "compare_priors",
+    "correct_prior",
     "deep_ensemble",
     "distances",
     "distributions",

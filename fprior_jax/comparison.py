@@ -61,12 +61,26 @@ class Comparison(Component):
     def __repr__(self) -> str:
         if traced(self) or np.ndim(self._scores[0]["energy"]):
             return f"<Comparison of {list(self.names[:-1])}>"
-        width = max(map(len, self.names))
-        lines = ["  ".join([" " * width, *_HEADINGS.values()])]
-        for name, scores in zip(self.names, self._scores, strict=True):
-            cells = (f"{scores[key]:{len(heading)}.3f}" for key, heading in _HEADINGS.items())
-            lines.append("  ".join([name.ljust(width), *cells]))
-        return "\n".join(lines)
+        rows = ([name, *(f"{self[name][key]:.3f}" for key in _HEADINGS)] for name in self.names)
+        return tabulated([["", *_HEADINGS.values()], *rows])
+
+
+def tabulated(rows: list[list[str]]) -> str:
+    """With the first column to the left, and the others to the right."""
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in rows
+    )
+
+
+def named_pairs(network: Network, priors: Any, reserved: str) -> dict[str, Any]:
+    """A network and a prior for each name."""
+    given = dict(priors) if isinstance(priors, Mapping) else {"prior": priors}
+    if not given or reserved in given:
+        raise ValueError(f"priors must hold at least one prior, and none named {reserved!r}.")
+    return {
+        str(k): value if type(value) is tuple else (network, value) for k, value in given.items()
+    }
 
 
 def compare_priors(
@@ -100,12 +114,7 @@ def compare_priors(
         print(fp.compare_priors(key, network, priors, target, points))
         ```
     """
-    given = dict(priors) if isinstance(priors, Mapping) else {"prior": priors}
-    if not given or _ITSELF in given:
-        raise ValueError(f"priors must hold at least one prior, and none named {_ITSELF!r}.")
-    pairs: list[Any] = [
-        value if type(value) is tuple else (network, value) for value in given.values()
-    ]
+    names, pairs = zip(*named_pairs(network, priors, _ITSELF).items(), strict=True)
     network, target, points, num_outputs = checked_parts(network, target, points, num_outputs)
     num_samples = checks.count("num_samples", num_samples, 2)
 
@@ -122,7 +131,7 @@ def compare_priors(
     sets = [on_one_set(key) for key in keys]
     scores = [[score for score, _ in rows] for rows in sets]
     means = jax.tree.map(lambda *values: sum(values) / num_sets, *scores)
-    return Comparison((*map(str, given), _ITSELF), means, [matrix for _, matrix in sets[0]])
+    return Comparison((*names, _ITSELF), means, [matrix for _, matrix in sets[0]])
 
 
 @jax.jit

@@ -138,7 +138,7 @@ def _by_target(score: Callable[[np.ndarray], Array], y: np.ndarray, rows: Array)
 
     def given_the_rest(is_target: np.ndarray) -> np.ndarray:
         rest = np.where(is_target, np.nan, y)
-        is_alone = np.isnan(rest).all(axis=1)
+        is_alone = np.asarray(np.isnan(rest).all(axis=1))
         return rows - np.where(is_alone, 0, score(np.where(is_alone[:, None], y, rest)))
 
     return np.stack([given_the_rest(each) for each in np.eye(y.shape[1], dtype=bool)], axis=-1)

@@ -126,3 +126,20 @@ def typical(points: Any) -> Array:
         shares = np.random.default_rng(0).random((200, *(np.shape(points.low) or (1,))))
         return checks.numeric("points", points.low + shares * (points.high - points.low))
     return checks.numeric("points", tables.rows("points", points.sample(jax.random.key(0))))
+
+
+def spread(key: Key, points: Any, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that `points` was made from, or else a sample; and a sample of at least `size`."""
+    if isinstance(points, Shifted):
+        rows, sample = spread(key, points.points, size)
+        return rows + np.asarray(points.origin), sample + np.asarray(points.origin)
+    each = len(jax.eval_shape(lambda: tables.rows("points", points.sample(key))))
+    sets = np.asarray(_sets(points, jax.random.split(key, -(-size // each))), float)
+    sample = np.asarray(tables.rows("points", sets.reshape(-1, *sets.shape[2:])))
+    has_rows = isinstance(points, _Fixed | _AroundData)
+    return np.asarray(points.x, float) if has_rows else sample, sample
+
+
+@jax.jit
+def _sets(points: Any, keys: Key) -> Array:
+    return jax.lax.map(points.sample, keys)

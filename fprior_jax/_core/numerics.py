@@ -119,6 +119,11 @@ def gaussian_log_prob(covariance: Array, residuals: Array) -> Array:
     return -0.5 * jnp.sum(solve_lower(factor, residuals) ** 2, axis=0) - normaliser
 
 
+def followed_by(values: Array, others: Array) -> Array:
+    """Joining an empty array can cost a program its LAPACK calls in jaxlib 0.10."""
+    return jnp.hstack([values, others]) if others.size else values
+
+
 def widened(values: Array, num_outputs: int) -> Array:
     """(points, targets) as (points, outputs), with zeros for outputs such as the noise's."""
     return jnp.pad(values, ((0, 0), (0, num_outputs - values.shape[1])))

@@ -22,7 +22,7 @@ from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data.encoder import Encoder
 from fprior_jax._far.extent import Extent
 from fprior_jax.kernels import Kernel
-from fprior_jax.networks import Framed, Network
+from fprior_jax.networks import Corrected, Framed, Network
 from fprior_jax.networks.basis import Basis, fourier_features
 from fprior_jax.tables import Rows
 from fprior_jax.targets import Belief, is_vague
@@ -63,8 +63,8 @@ class Reversion(Component):
         """The return of a network that was matched to `target`, and is fitted to these rows.
 
         It is None unless the target is a GP whose kernel fades with distance. It is None too for a
-        network of tokens, for one that is monotonic in every input, and for a shaped network, which
-        returns by itself.
+        network of tokens, for one that is monotonic in every input, and for a shaped or a corrected
+        one, which returns by itself.
 
         Example:
             ```python
@@ -75,7 +75,7 @@ class Reversion(Component):
         """
         belief: Any = Belief.of(target)
         has_distances = not (network._tokens or network.layout.vocabulary) and _free(network).any()
-        if not (belief and has_distances) or network.find(Basis):
+        if not (belief and has_distances) or network.find(Basis) or network.find(Corrected):
             return None
         if type(kernel := belief.process.kernel) not in _FADING:
             return None

@@ -1,8 +1,18 @@
 """Tune a prior over weights until the network's functions look like a target's."""
 
+from fprior_jax.matching._correction import Correction, correct_prior
+from fprior_jax.matching._correction import correction as correction
 from fprior_jax.matching._fidelity import Fidelity
 from fprior_jax.matching._match import MatchResult, match_prior
 from fprior_jax.matching._matcher import Matcher, MatchState
 from fprior_jax.matching._matcher import checked_parts as checked_parts
 
-__all__ = ["Fidelity", "MatchResult", "MatchState", "Matcher", "match_prior"]
+__all__ = [
+    "Correction",
+    "Fidelity",
+    "MatchResult",
+    "MatchState",
+    "Matcher",
+    "correct_prior",
+    "match_prior",
+]

@@ -26,7 +26,7 @@ from fprior_jax.matching._matcher import Matcher, MatchState, _Best
 from fprior_jax.networks import Network
 from fprior_jax.priors import Prior, as_given, prior_for
 from fprior_jax.storage.checkpoint import Checkpoint
-from fprior_jax.targets import Target
+from fprior_jax.targets import Target, is_vague
 
 _LABEL = "matching"
 _DEEP = 6  # layers of weights from which a prior can lose its input
@@ -61,6 +61,7 @@ def match_prior(
     learning_rate: ArrayLike = 0.4,
     optimizer: optax.GradientTransformation | None = None,
     frame: bool = True,
+    check: bool = True,
     state: MatchState | None = None,
     checkpoint: PathLike | None = None,
     checkpoint_seconds: float = 10.0,
@@ -84,6 +85,8 @@ def match_prior(
         learning_rate: Where the prior's Adam starts; it decays to zero over `num_steps`.
         optimizer: An Optax optimiser to use in place of that Adam and its decay.
         frame: False sets up no frame, and leaves the mean and the units to `network` and `prior`.
+        check: Whether to compare the result with the target on fresh points. If it is clearly
+            further from the target's mean and covariance than at the start, the start is kept.
         state: Continue from an earlier result's `state`.
         checkpoint: A file in which to keep progress. After Ctrl-C or a kill, the same call
             carries on from it, to the result of an unbroken run. Any other call is refused.
@@ -94,6 +97,7 @@ def match_prior(
         A `MatchResult`, with the tuned `prior`, the distance's `history` and the `state`.
 
     Warns:
+        FitWarning: If the result misses a target other than `vague_gp`; see `correct_prior`.
         RuntimeWarning: If a deep network's functions end up ignoring their input.
 
     Raises:
@@ -102,6 +106,7 @@ def match_prior(
     Example:
         ```python
         target, points = fp.targets.GP(fp.kernels.RBF(0.5)), fp.measurement.around_data(x)
+        network = fp.networks.mlp(1, (100,), activation="sin")
         matched = fp.match_prior(key, network, fp.priors.gaussian(network), target, points)
         draws = fp.sample_functions(key, network, matched.prior, x, 100)
         ```
@@ -137,7 +142,13 @@ def match_prior(
     if saver.path is not None and (used := matcher._frame) is not None:
         x = measurement.typical(matcher.points).reshape(-1, *matcher.network.input_shape)
         saver.note_computed(lambda: used._mean(rounded(x[:8] - used.origin)))
-    return _run(matcher, key, num_steps, state, saver, progress)
+    result = _run(matcher, key, num_steps, state, saver, progress)
+    if not check:
+        return result
+    state, fidelity = matcher.nearer(key, result.state, state)
+    if fidelity is not None and fidelity.misses and not is_vague(target):
+        warn(fidelity.complaint())
+    return result.replace(prior=matcher.tuned_prior(state), state=state)
 
 
 def _run(

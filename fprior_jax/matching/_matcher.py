@@ -1,6 +1,7 @@
 """Matching as a pure `init` and `step`."""
 
 import dataclasses
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -19,14 +20,13 @@ from fprior_jax._core.types import Array, ArrayLike, Key, PyTree, Scalar
 from fprior_jax._data import tables
 from fprior_jax.distances import Distance, Wasserstein, energy
 from fprior_jax.kernels import Periodic
-from fprior_jax.matching._fidelity import Fidelity
+from fprior_jax.matching._fidelity import NUM_COMPARED, Fidelity, clearly_further
 from fprior_jax.matching.framing import StandardPoints, frame_for, limits_for, standard_target
 from fprior_jax.networks import FREQUENCY, Framed, Network, checked_network
 from fprior_jax.networks.basis import Basis
-from fprior_jax.priors import Prior, as_given, prior_for, sample_functions
+from fprior_jax.priors import Prior, as_given, prior_for, sample_functions, uncorrected
 from fprior_jax.targets import KEY_IGNORED, Target, ignores_key
 
-_NUM_COMPARED = 1024
 _ANY_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 
 saved()(optax.ScaleByAdamState)
@@ -52,6 +52,10 @@ class MatchState(Component):
     _optimizer: PyTree
     _distance: PyTree
     _best: _Best | None
+
+    @property
+    def _chosen(self) -> PyTree:
+        return self._best.free if self._best else self._free
 
 
 def checked_parts(
@@ -95,12 +99,13 @@ class Matcher(Component):
     _in_float64: bool | None = static(default=None)
 
     def __post_init__(self) -> None:
-        prior = prior_for(self.network, self.prior)
+        network, prior = uncorrected(self.network, self.prior)
+        prior = prior_for(network, prior)
         prior._layout.check_fits()
         checks.instance("distance", self.distance, Distance, "fp.distances.Wasserstein()")
         checks.count("num_samples", self.num_samples, 2)
         network, target, points, num_outputs = checked_parts(
-            self.network, self.target, self.points, self.num_outputs
+            network, self.target, self.points, self.num_outputs
         )
         network = prior.framed(network) if isinstance(prior._frame, Basis) else network
         if not jax.tree.leaves(jax.eval_shape(type(prior)._tunable, prior)):
@@ -137,10 +142,7 @@ class Matcher(Component):
         distance_key, best_key = jax.random.split(key)
         x = jax.eval_shape(self._sample_points, key)
         jax.eval_shape(lambda x: self._aim.sample(key, x, 2, self.num_outputs), x)  # fail early
-        free = jax.tree.map(
-            lambda value: jnp.asarray(value, float) + jnp.zeros(()), self._first_prior()._tunable()
-        )
-        step, best = jnp.zeros((), jnp.int32), None
+        free, step, best = self._first_free(), jnp.zeros((), jnp.int32), None
         if getattr(self.distance, "patience", None):
             best = _Best(free, self._validate(best_key, free), step, best_key)
         distance = self.distance.init(distance_key, self._aim, x.shape[0] * self.num_outputs)
@@ -168,14 +170,28 @@ class Matcher(Component):
 
     def tuned_prior(self, state: MatchState) -> Any:
         """The prior that a state stands for."""
-        return as_given(self.prior._tuned(state._best.free if state._best else state._free))
+        return as_given(self.prior._tuned(state._chosen))
 
     def fidelity(self, key: Key, state: MatchState) -> Fidelity:
         """How near a state's prior is to the target, by 1,024 draws of each on fresh points."""
-        free = state._best.free if state._best else state._free
-        many = assembled(type(self), vars(self) | {"num_samples": _NUM_COMPARED})
-        draws = _compared_draws(fresh_views(many), key, free)
-        return Fidelity.of(*(np.asarray(part, float).reshape(_NUM_COMPARED, -1) for part in draws))
+        return cast(Fidelity, self.nearer(key, state, state)[1])
+
+    def nearer(
+        self, key: Key, state: MatchState, first: MatchState | None = None
+    ) -> tuple[MatchState, Fidelity | None]:
+        """`state`, unless its mean and covariance are clearly further off than those of `first`.
+
+        Then it has the prior of `first`, which by default is the starting one. The `fidelity` of
+        the result comes with it, or under `jit` None.
+        """
+        state, draws = _nearer(fresh_views(self), key, state, first)
+        if traced(draws):
+            return state, None
+        return state, Fidelity.of(*(np.asarray(part, float) for part in draws))
+
+    def _first_free(self) -> PyTree:
+        tunable = self._first_prior()._tunable()
+        return jax.tree.map(lambda value: jnp.asarray(value, float) + jnp.zeros(()), tunable)
 
     def _first_prior(self) -> Prior:
         """A learned activation starts at the target's period, which descent alone would miss."""
@@ -255,5 +271,22 @@ class Matcher(Component):
 
 
 @jax.jit
-def _compared_draws(matcher: Matcher, key: Key, free: PyTree) -> tuple[Array, Array]:
-    return matcher._both_draws(jax.random.fold_in(key, 2**31 - 1), free)
+def _nearer(
+    matcher: Matcher, key: Key, state: MatchState, first: MatchState | None
+) -> tuple[MatchState, tuple[Array, Array]]:
+    """With draws (draws, values) of its prior and of the target."""
+    many = assembled(type(matcher), vars(matcher) | {"num_samples": NUM_COMPARED})
+    points_key, target_key, prior_key = jax.random.split(jax.random.fold_in(key, 2**31 - 1), 3)
+    x, began = many._sample_points(points_key), first._chosen if first else many._first_free()
+    wanted = many._aim.sample(target_key, x, NUM_COMPARED, many.num_outputs)
+    both = jax.tree.map(lambda *leaves: jnp.stack(leaves), state._chosen, began)
+    draws = jax.lax.map(lambda free: many._draws(prior_key, free, x), both)
+    draws, wanted = draws.reshape(2, NUM_COMPARED, -1), wanted.reshape(NUM_COMPARED, -1)
+    is_worse = clearly_further(draws[0], draws[1], wanted)
+
+    def kept(free: PyTree) -> PyTree:
+        return jax.tree.map(partial(jnp.where, is_worse), began, free)
+
+    best = state._best and state._best._replace(free=kept(state._best.free))
+    state = state.replace(_free=kept(state._free), _best=best)
+    return state, (jnp.where(is_worse, draws[1], draws[0]), wanted)

@@ -41,6 +41,7 @@ class Arguments:
     monotonic: Any = None
     columns: Any = None
     match: bool = True
+    correct: bool | None = None
     prior_only: bool = False
     standardize: bool | None = None
     return_to_prior: bool = True

@@ -12,7 +12,8 @@ from fprior_jax._data.dataset import Dataset
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._defaults import Regime, for_images, for_table
 from fprior_jax.model._pilot import Pilot, pilot
-from fprior_jax.networks import Tabular
+from fprior_jax.networks import Tabular, has_correction
+from fprior_jax.targets import is_vague
 
 # There a step takes about as long with more chains and more rows, up to these many.
 _ACCELERATOR_CHAINS, _ACCELERATOR_BATCH = 16, 16_384
@@ -74,6 +75,19 @@ class Case:
             found = pilot(self.data, shapes_y)
             return dataclasses.replace(found, leanings=None, margins=found.margins or {})
         return Pilot()
+
+    @property
+    def corrects(self) -> bool:
+        """Whether a correction follows matching."""
+        given = self.given
+        is_stated = given.match and given.target is not None and not is_vague(given.target)
+        if not is_stated or self.directions:
+            return False
+        if given.correct is not None:
+            return bool(given.correct)
+        # A cold posterior favours the kernel's remainder, though a CNN's predicts better.
+        is_continued = given.state is None or has_correction(given.state)
+        return given.return_to_prior and self.regime.temperature == 1 and is_continued
 
     @property
     def belief(self) -> Any:

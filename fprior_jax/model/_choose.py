@@ -22,10 +22,11 @@ from fprior_jax.model._reading import default_scaler, read
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._scales import Scales
 from fprior_jax.model._solving import default_solver
-from fprior_jax.networks import Network
+from fprior_jax.networks import Corrected, Network
 from fprior_jax.networks.basis import Basis, can_shape
+from fprior_jax.priors import CorrectedPrior
 from fprior_jax.tables import Rows
-from fprior_jax.targets import KEY_IGNORED, HierarchicalGP, ignores_key
+from fprior_jax.targets import KEY_IGNORED, Belief, HierarchicalGP, ignores_key
 
 BY_ROW = "mask", "sample_weight", "exposure"
 _MAX_HELD_OUT = 250
@@ -76,6 +77,8 @@ def choose(
     matching: Any = _shaping(case) if is_shaped else None
     if given.match and not is_shaped:
         matching = _matching(case, getattr(solver, "pads_rows", False))
+    if given.correct and not getattr(matching, "correct", False):
+        warn_unused(["correct"], "only a free network that is matched to a stated target has that")
     returns = given.return_to_prior
     if returns and not given.match and given.source is not None:
         returns = given.source.reversion or False
@@ -110,6 +113,9 @@ def _check_directions(case: Case) -> None:
 def _given_network(case: Case) -> Network | None:
     """The user's, or else the one that their prior was made for, if it knows."""
     given, network = case.given, case.given.network
+    if isinstance(given.prior, CorrectedPrior):
+        network = given.prior.network if network is None else given.prior.framed(network)
+        return network.network if given.match and isinstance(network, Corrected) else network
     if network is None and isinstance(basis := getattr(given.prior, "_frame", None), Basis):
         return basis
     if network is None and (earlier := getattr(given.source, "network", None)) is not None:
@@ -183,12 +189,18 @@ def _shaping(case: Case) -> Shaping:
 
 def _matching(case: Case, pads_rows: bool) -> Matching:
     given, regime = case.given, case.regime
+    target = _vague_target(case) if given.target is None else _stated_target(case)
+    # Two moments say all about a GP, and matching them gives the better posterior.
+    is_gaussian = isinstance(getattr(Belief.of(target), "process", None), targets.GP)
+    usual = distances.GaussianWasserstein() if is_gaussian else distances.Energy()
     return Matching(
-        _vague_target(case) if given.target is None else _stated_target(case),
-        distances.Energy() if given.distance is None else given.distance,
+        target,
+        usual if given.distance is None else given.distance,
+        num_steps=300 if is_gaussian and given.distance is None and not case.has_images else 100,
         points=as_points(given.points),
         num_points=regime.num_points,
         uniform_share=regime.uniform_share,
+        correct=case.corrects,
         pads_rows=pads_rows,
     )
 

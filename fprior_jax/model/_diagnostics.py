@@ -61,11 +61,7 @@ class Diagnostics(Component):
         """What is wrong, each with its remedy."""
         found = []
         if self.fidelity is not None and self.fidelity.misses:
-            found.append(
-                f"The prior misses the target: {self.fidelity}. To get a GP, stored curves or a "
-                "simulator exactly, pass no network, hidden, prior or distance. Otherwise use a "
-                'wider network, with activation="learned" or a prior with per_input=True.'
-            )
+            found.append(self.fidelity.complaint())
         if (self.missed_variance or 0) > _MAX_MISSED:
             found.append(
                 "The inducing points ran out, so the prior misses the target's finest detail: "

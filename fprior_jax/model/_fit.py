@@ -48,6 +48,7 @@ def fit(
     exposure: ArrayLike | None = None,
     prior_only: bool = False,
     match: bool = True,
+    correct: bool | None = None,
     standardize: bool | None = None,
     return_to_prior: bool = True,
     calibrate: bool | None = None,
@@ -89,7 +90,8 @@ def fit(
         target: The prior over functions; by default `targets.vague_gp(inputs)`, adapted to many
             rows, to labels and to images.
         points: Where to match; `measurement.around_data(x)` by default.
-        distance: What to match by; `distances.Energy()` by default, which needs no critic.
+        distance: What to match by. By default `distances.GaussianWasserstein()` for a `GP`, and
+            otherwise `distances.Energy()`. Neither needs a critic.
         likelihood: By default `Heteroscedastic`, with `Semicontinuous`, `Mixture` and
             `Correlated` where y calls for them; `Gaussian()` for a shaped network, or if yours has
             only as many outputs as `y`. For labels, `Bernoulli` or `Categorical`.
@@ -101,6 +103,9 @@ def fit(
         exposure: For counts, a number or one for each row, which multiplies the rate.
         prior_only: Stop before sampling, so that the model predicts from its prior.
         match: False uses `prior` as it is.
+        correct: Whether `correct_prior` follows matching, which gives the network a stated target's
+            mean and covariance. By default it does, but not for a classifier of images, nor with
+            `monotonic` or `return_to_prior=False`.
         standardize: Whether to standardise x and, if the likelihood allows it, y. By default, not
             under a stated target, nor for a prior from such a fit.
         return_to_prior: Whether a matched network's draws give way to the target's as inputs leave
@@ -164,6 +169,7 @@ def fit(
         "columns": columns,
         "prior_only": prior_only,
         "match": match,
+        "correct": correct,
         "standardize": standardize,
         "return_to_prior": return_to_prior,
         "calibrate": calibrate,

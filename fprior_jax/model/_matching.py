@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 
 from fprior_jax import measurement, priors
@@ -17,11 +18,17 @@ from fprior_jax._far.reversion import Reversion
 from fprior_jax._gp import pilot
 from fprior_jax.distances import Energy
 from fprior_jax.likelihoods import Bernoulli, ClassLikelihood, Likelihood
-from fprior_jax.matching import Fidelity, Matcher, match_prior
+from fprior_jax.matching import Fidelity, Matcher, correction, match_prior
 from fprior_jax.matching.framing import StandardPoints
 from fprior_jax.model._frames import in_data_frame, in_target_frame, target_shift
-from fprior_jax.networks import Framed, Network, unconstrained
-from fprior_jax.networks.basis import MAX_SIZE, kernel_basis, sample_basis, with_inducing_points
+from fprior_jax.networks import Framed, MonotoneMLP, Network, unconstrained
+from fprior_jax.networks.basis import (
+    MAX_SIZE,
+    Basis,
+    kernel_basis,
+    sample_basis,
+    with_inducing_points,
+)
 from fprior_jax.tables import Rows, Scaler
 from fprior_jax.targets import Belief, is_vague
 
@@ -69,6 +76,8 @@ class Matching(Component):
         points: The measurement points. By default each step draws `num_points`, of which
             `uniform_share` are uniform and the others rows of x.
         num_steps: Updates of the prior. With 0 it stays as it is, in the target's frame.
+        correct: Whether `correct_prior` follows. It never does for a vague target, or for a
+            monotone network.
         frame: False adds no frame.
         pads_rows: Whether to repeat rows up to one of a few sizes, which share their programs.
     """
@@ -80,6 +89,7 @@ class Matching(Component):
     num_steps: int = 100
     num_points: int = 100
     uniform_share: float = 0.3
+    correct: bool = static(default=True)
     frame: bool = static(default=True)
     pads_rows: bool = static(default=False)
 
@@ -97,14 +107,49 @@ class Matching(Component):
         if network is None:
             raise ValueError("Matching needs a network, but the recipe has none. Give it one.")
         target = adopt("target", self.target, "sample")
+        matched = self.unmatched(network, prior, likelihood, rows)
+        if int(self.num_steps):
+            matched = self._matched(key, matched, target, rows, progress)
+        return self.corrected(key, matched, rows) if self.corrects(network) else matched
+
+    def unmatched(
+        self, network: Network, prior: Any, likelihood: Likelihood, rows: Rows
+    ) -> Matched:
+        """Where it starts: the network in its frame, and the prior."""
+        network, prior = priors.uncorrected(network, prior)
+        target = adopt("target", self.target, "sample")
         if self.frame and is_vague(target):
             network = in_data_frame(network, prior, likelihood, rows)
         elif self.frame:
             network = in_target_frame(network, prior, target, rows)
         prior = priors.gaussian(network) if prior is None else prior
-        prior = prior.replace(_frame=None) if isinstance(prior, priors.Prior) else prior
-        if not int(self.num_steps):
-            return Matched(network, prior)
+        return Matched(
+            network, prior.replace(_frame=None) if isinstance(prior, priors.Prior) else prior
+        )
+
+    def corrects(self, network: Network) -> bool:
+        """Whether matching this network ends in a correction."""
+        is_exempt = isinstance(network.module, MonotoneMLP) or network.find(Basis)
+        return self.correct and not is_vague(self.target) and not is_exempt
+
+    def corrected(self, key: Key, matched: Matched, rows: Rows) -> Matched:
+        """The same with a correction for these rows, in place of any that it had."""
+        network, prior = priors.uncorrected(matched.network, matched.prior)
+        target, count = (
+            adopt("target", self.target, "sample"),
+            rows.num_functions(network.num_outputs),
+        )
+        points, shift = self._points(network, rows.x), target_shift(rows)
+        key, check_key = jax.random.split(jax.random.fold_in(key, 2**31 - 2))
+        found = correction(key, network, prior, target, points, count, y_shift=shift)
+        parts = found.network, found.prior, target, points, count, shift
+        fidelity = Fidelity.measured(check_key, *parts)
+        return matched.replace(network=found.network, prior=found.prior, fidelity=fidelity)
+
+    def _matched(
+        self, key: Key, start: Matched, target: Any, rows: Rows, progress: bool
+    ) -> Matched:
+        network, prior = start.network, start.prior
         # Directions are imposed on the matched prior, as no target has them.
         free, points = unconstrained(network), self._points(network, rows.x)
         if isinstance(free, Framed) and is_vague(target):
@@ -113,13 +158,15 @@ class Matching(Component):
         count = rows.num_functions(network.num_outputs)
         options: dict[str, Any] = {"distance": self.distance, "num_outputs": count, "frame": False}
         parts = free, prior, target, points
+        steps = int(self.num_steps)
         result = match_prior(
-            key, *parts, **options, num_steps=int(self.num_steps), progress=progress
+            key, *parts, **options, num_steps=steps, check=False, progress=progress
         )
-        fidelity = (
-            None if is_vague(target) else Matcher(*parts, **options).fidelity(key, result.state)
-        )
-        return Matched(network, result.prior, result.history, fidelity)
+        if is_vague(target):
+            return Matched(network, result.prior, result.history)
+        matcher = Matcher(*parts, **options)
+        state, fidelity = matcher.nearer(key, result.state)
+        return Matched(network, matcher.tuned_prior(state), result.history, fidelity)
 
     def _points(self, network: Network, x: np.ndarray) -> Any:
         if self.points is not None:

@@ -17,9 +17,9 @@ from fprior_jax.model import _summary
 from fprior_jax.model._calibration import Calibration, check_can_calibrate
 from fprior_jax.model._frames import offset_apart, unframed
 from fprior_jax.model._improbable import warn_if_improbable, warn_if_prior_improbable
-from fprior_jax.model._matching import Matched, Source, needed_outputs
+from fprior_jax.model._matching import Matched, Matching, Source, needed_outputs
 from fprior_jax.model._scales import Scales
-from fprior_jax.networks import Network, checked_network, unconstrained
+from fprior_jax.networks import Network, checked_network, has_correction, unconstrained
 from fprior_jax.networks.basis import Basis
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import as_given, prior_for
@@ -133,9 +133,8 @@ class Recipe(Component):
         source = getattr(self.prior, "_source", None)
         if self.matching is not None or reversion is not None:
             is_own = "network" in self.given or network.find(Basis)
-            source = Source(
-                rows.scaler, None if is_own else unconstrained(unframed(network)), reversion
-            )
+            bare = unconstrained(unframed(priors.uncorrected(network, None)[0]))
+            source = Source(rows.scaler, None if is_own else bare, reversion)
         prior = as_given(prior_for(network, prior).replace(_source=source))
         return matched.replace(prior=prior, reversion=reversion)
 
@@ -183,9 +182,14 @@ class Recipe(Component):
         if self.calibration is not None:
             check_can_calibrate("calibrate", prediction)
         if self.matching is not None and self.network is not None:
-            unmatched = self._scaled(Matched(*self._unmatched()), rows)  # for the matched prior
+            unmatched = Matched(*self._unmatched())  # which stands for the matched prior
+            if isinstance(self.matching, Matching):
+                unmatched = self.matching.unmatched(self.network, self.prior, likelihood, rows)
+            unmatched = self._scaled(unmatched, rows)
             problem = self._problem(unmatched, rows[~self.held_out(rows)])
-            if hasattr(self.solver, "check"):
+            # Where its chains begin can be checked only against the corrected network.
+            is_later = has_correction((state, getattr(self.solver, "init", None)))
+            if hasattr(self.solver, "check") and not is_later:
                 self.solver.check(problem, state)
 
     def __repr__(self) -> str:

@@ -19,13 +19,13 @@ from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._case import Case
 from fprior_jax.model._choose import choose
 from fprior_jax.model._diagnostics import checked_rows
-from fprior_jax.model._matching import Matched, Shaping, needed_outputs
+from fprior_jax.model._matching import Matched, Matching, Shaping, needed_outputs
 from fprior_jax.model._reading import read
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._scales import following
 from fprior_jax.networks import Linearised
 from fprior_jax.posterior import Posterior
-from fprior_jax.solvers import PriorOnly
+from fprior_jax.solvers import Chains, PriorOnly
 from fprior_jax.storage import check_complete
 from fprior_jax.tables import Rows
 
@@ -145,6 +145,18 @@ def _continued(
             model.diagnostics.fidelity,
             reversion,
         )
+        if isinstance(recipe.matching, Matching) and recipe.matching.corrects(network):
+            check_complete(recipe.matching.target)  # its basis must follow the rows too
+            matched = recipe.matching.replace(points=None).corrected(key, matched, rows)
+            matched = matched.replace(prior=matched.prior.replace(_source=model.prior._source))
+            solver = recipe.solver
+            solver = solver.replace(init=None) if isinstance(solver, Chains) else solver
+            check_complete(solver)
+            return (
+                recipe,
+                matched,
+                _solved(recipe.replace(solver=solver), key, matched, rows, running),
+            )
     solver = recipe.solver
     solver = solver.continued(model.posterior, effort) if hasattr(solver, "continued") else solver
     check_complete(solver)

@@ -78,7 +78,8 @@ def kept_match(saver: Checkpoint, key: Key, recipe: Recipe, rows: Rows, progress
         if not saver.is_resumed:
             return np.asarray(matched.history)[0]
         parts = recipe.network, recipe.prior, recipe.likelihood, rows
-        return np.asarray(recipe.matching.replace(num_steps=1).run(key, *parts).history)[0]
+        matching = recipe.matching.replace(num_steps=1, correct=False)
+        return np.asarray(matching.run(key, *parts).history)[0]
 
     if isinstance(recipe.matching, Matching) and matched.history is not None:
         saver.note_computed(first_distance)

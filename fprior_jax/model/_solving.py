@@ -16,7 +16,7 @@ from fprior_jax.likelihoods import Likelihood
 from fprior_jax.model._case import Case
 from fprior_jax.model._defaults import FEW_ROWS, Regime
 from fprior_jax.model._pilot import has_part
-from fprior_jax.networks import Bare, Network
+from fprior_jax.networks import Bare, Corrected, Network
 from fprior_jax.samplers import StockNUTS, scaled_burnin
 from fprior_jax.sampling import enough_rows
 from fprior_jax.sampling.agreement import MAX_RHAT
@@ -63,7 +63,7 @@ def _warn_of_unused(case: Case, chains: Chains) -> None:
 
 
 def _sampler(
-    case: Case, regime: Regime, likelihood: Likelihood, is_batched: bool, shuffle: bool
+    case: Case, regime: Regime, likelihood: Likelihood, is_batched: bool, shuffle: bool, soft: bool
 ) -> samplers.SGHMC:
     # The less noise y has, the stiffer the posterior. So it is where fine detail explains most of
     # what a smooth function leaves; but that is found only if the burn-in begins with large steps.
@@ -81,7 +81,7 @@ def _sampler(
         anneal=anneal,
         burnin_decay=0.01,
         # A cold posterior is not exact anyway, and a few rows at once have no heat to remove.
-        corrected=regime.temperature == 1 and (is_batched or count > FEW_ROWS),
+        corrected=regime.temperature == 1 and (soft or is_batched or count > FEW_ROWS),
     )
 
 
@@ -98,10 +98,14 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
     given, passed, regime = case.given, case.given.sampling, case.regime
     if network.layout.size <= _FEW_WEIGHTS:  # no error averages out, and their steps cost little
         regime = dataclasses.replace(regime, momentum_decay=0.01, rhat_goal=1.01, max_doublings=3)
+    is_soft = case.corrects or network.find(Corrected) is not None
+    if is_soft:  # the data hardly stiffen a corrected network, so its steps need not shrink
+        steps: dict[str, Any] = {"step_size": regime.step_size * regime.anneal, "anneal": 1.0}
+        regime = dataclasses.replace(regime, **steps, momentum_decay=0.01)
     batch_size = passed.get("batch_size", _batch_size(case, regime, network))
     shuffle = bool(passed.get("shuffle", regime.temperature != 1)) and case.data.weights is None
     is_batched = (batch_size or math.inf) < len(case.data.x)
-    sampler = _sampler(case, regime, likelihood, is_batched, shuffle)
+    sampler = _sampler(case, regime, likelihood, is_batched, shuffle, is_soft)
     sampler = adopt("sampler", passed.get("sampler", sampler), "init", "step")
     # One step of NUTS is hundreds of gradients.
     is_nuts = isinstance(sampler, StockNUTS)

@@ -14,11 +14,12 @@ from fprior_jax._data.reading import in_words
 from fprior_jax.matching.framing import needed
 from fprior_jax.model._matching import Matching, Shaping
 from fprior_jax.model._scales import Scales
-from fprior_jax.networks import CNN, MLP, Framed, Network, Tabular
+from fprior_jax.networks import CNN, MLP, Corrected, Framed, Network, Tabular
 from fprior_jax.networks.basis import Basis, KernelBasis, SimulatorBasis
 from fprior_jax.networks.trend import Formula
 from fprior_jax.posterior import Posterior
 from fprior_jax.prediction import Conformal, RegressionPrediction
+from fprior_jax.priors import CorrectedPrior, uncorrected
 from fprior_jax.sampling.agreement import prediction_at
 from fprior_jax.solvers import Chains, Exact, PriorOnly, Whitened
 from fprior_jax.storage import Omitted, class_name
@@ -97,14 +98,11 @@ def outcome_lines(model: Any) -> Lines:
     prediction = prediction_at(
         model.posterior, model._x, None, pads_rows(model.posterior, model.recipe)
     )
-    lines = [
-        (
-            "prior",
-            f"{class_name(getattr(model.prior, 'own', model.prior))}, {_match_in_words(model)}",
-        )
-    ]
+    prior = uncorrected(None, model.prior)[1]
+    lines = [("prior", f"{class_name(getattr(prior, 'own', prior))}, {_match_in_words(model)}")]
     for path, scale in getattr(model.prior, "scales", {}).items():
         lines += [("", f"  {path:<16} scale {_numbers(scale)}")] * (not path.startswith("Columns/"))
+    lines += _correction(model)
     if model.diagnostics.fidelity is not None:
         lines.append(("fidelity", f"on fresh points, {model.diagnostics.fidelity}"))
     for name, values in getattr(model.posterior, "kernel_params", {}).items():
@@ -133,6 +131,17 @@ def outcome_lines(model: Any) -> Lines:
             text = f"conformal, on {count:,} held-out rows"
         lines.append(("calibration", text))
     return lines + [("warning", problem) for problem in model.diagnostics.problems()]
+
+
+def _correction(model: Any) -> Lines:
+    if not isinstance(model.prior, CorrectedPrior):
+        return []
+    weight = np.median(model.prior.network.trust(model.posterior.params))
+    text = (
+        f"to the target's mean and covariance. The network carries {model.prior.share:.0%} of "
+        f"the variance, and the data give its own fine detail a weight of {weight:.2f}"
+    )
+    return [("corrected", text)]
 
 
 def _match_in_words(model: Any) -> str:
@@ -179,6 +188,7 @@ def named(part: Any) -> str:
 
 
 def outline(network: Network) -> str:
+    network = uncorrected(network, None)[0]
     module, size = network.module, f"{network.layout.size:,} parameters"
     if (basis := network.find(Basis)) is not None:
         source = {KernelBasis: "kernel", SimulatorBasis: "simulator"}.get(type(basis), "curves")
@@ -303,11 +313,18 @@ def _matching(recipe: Any) -> Lines:
     if matching.points is None:
         points = f"{matching.num_points} points, {matching.uniform_share:.0%} of them uniform"
     steps = f"{matching.num_steps} steps of {named(matching.distance)}, on {points}"
+    steps += ", and then a correction" * _is_corrected(recipe)
     return [("target", named(matching.target)), ("matching", steps)]
 
 
+def _is_corrected(recipe: Any) -> bool:
+    matching, network = recipe.matching, recipe.network
+    return isinstance(matching, Matching) and network is not None and matching.corrects(network)
+
+
 def _far_away(recipe: Any, posterior: Posterior | None) -> str:
-    if isinstance(recipe.matching, Shaping):
+    network = recipe.network if posterior is None else posterior.network
+    if network is None or _is_corrected(recipe) or network.find(Basis) or network.find(Corrected):
         return "the network returns to the target by itself"
     if (
         posterior is None

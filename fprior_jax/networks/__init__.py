@@ -6,6 +6,11 @@ from fprior_jax.networks._builtin import CNN as CNN
 from fprior_jax.networks._builtin import MLP as MLP
 from fprior_jax.networks._builtin import cnn, mlp
 from fprior_jax.networks._builtin import describe as describe
+from fprior_jax.networks._corrected import TRUST as TRUST
+from fprior_jax.networks._corrected import WEIGHTS as WEIGHTS
+from fprior_jax.networks._corrected import Corrected
+from fprior_jax.networks._corrected import design as design
+from fprior_jax.networks._corrected import has_correction as has_correction
 from fprior_jax.networks._frame import Framed
 from fprior_jax.networks._frozen import width_of as width_of
 from fprior_jax.networks._layout import Layout, Leaf
@@ -21,6 +26,7 @@ from fprior_jax.networks._tabular import Tabular
 from fprior_jax.networks.basis import from_target
 
 __all__ = [
+    "Corrected",
     "Framed",
     "Layout",
     "Leaf",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from fprior_jax._core.component import static
-from fprior_jax._core.numerics import cholesky, matmul, solve_lower
+from fprior_jax._core.numerics import cholesky, followed_by, matmul, solve_lower
 from fprior_jax._core.precision import precise_rows
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array, PyTree
@@ -57,7 +57,7 @@ class Framed(Wrapper):
                 values = known.y + (values - found)
             else:
                 values = values + matmul(features.shares, known.y - found)
-        return jnp.hstack([values, others])
+        return followed_by(values, others)
 
     @property
     def _origin(self) -> Array:

@@ -143,6 +143,10 @@ class Network(Component):
         """`features`, from what `_inputs` returns."""
         return self.features(x)
 
+    def _trimmed(self, features: PyTree) -> PyTree:
+        """A solver's features, without any part that has no effect at these rows."""
+        return features
+
     def _outputs_of_each(self, params_of: Callable[..., PyTree], draws: PyTree, x: Array) -> Array:
         """(draws, points, outputs), in bounded memory. `params_of` makes one draw a whole tree."""
 

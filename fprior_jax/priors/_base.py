@@ -56,6 +56,9 @@ class Prior(Component):
         jacobian = sum(leaf.size * jnp.log(leaf.unit) for leaf in self._layout.sampled)
         return self._log_density(self._layout.to_units(params)) - jacobian
 
+    def _suits(self, network: Network) -> bool:
+        return self._layout == network.layout
+
     # The rest works in the layout's units.
 
     def _draw(self, key: Key) -> Flat:
@@ -76,6 +79,11 @@ class Prior(Component):
             )
             for leaf in self._layout.sampled
         }
+
+    def _start_at(self, key: Key, params: PyTree, name: str = "params") -> Flat:
+        """Where one begins that is given this parameter tree."""
+        self._layout.flatten(params, name)
+        return self._layout.to_units(params)
 
     def _free(self) -> PyTree:
         """What matching tunes, as unconstrained numbers."""
@@ -129,7 +137,7 @@ def prior_for(network: Network, prior: Any) -> Prior:
         prior = _OwnPrior(
             network.layout, network.fixed, adopt("prior", prior, "sample", "log_prob")
         )
-    if prior._layout != network.layout:
+    if not prior._suits(network):
         raise ValueError(
             f"prior was made for another network: it has {prior._layout}, and this network "
             f"{network.layout}. Make it from this one, as in fp.priors.gaussian(network)."

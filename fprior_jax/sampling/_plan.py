@@ -81,7 +81,7 @@ class Plan:
             example = "jax.make_mesh((jax.device_count(),), ('chains',))"
             checks.instance("mesh", self.mesh, Mesh, example)
         if self.init is not None:
-            network.layout.flatten(self.init, "init")
+            jax.eval_shape(lambda: problem.prior._start_at(self.key, self.init, "init"))
         size = network.layout.size
         remedy = "Lower num_draws or num_chains, use fewer hidden units, or freeze layers."
         check_fits("The draws", num_chains * num_draws * size, remedy)

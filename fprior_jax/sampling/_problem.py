@@ -104,7 +104,7 @@ class Problem(Component):
 
     def start(self, key: Key, params: PyTree | None = None) -> PyTree:
         """The position of these parameters; or of a draw of the prior, with no layer saturated."""
-        units = self.prior._start(key) if params is None else self.prior._layout.to_units(params)
+        units = self.prior._start(key) if params is None else self.prior._start_at(key, params)
         return {"network": units, "likelihood": self.likelihood.init(self.y.shape[1])}
 
     def params(self, position: PyTree) -> PyTree:
@@ -304,7 +304,7 @@ def _precomputed(network: Network, x: Array) -> PyTree:
     if not cut._has_features:
         return None
     check_fits("The network's features", size(cut), "Use fp.last_layer_posterior, or fewer rows.")
-    return _features(cut, x)
+    return cut._trimmed(_features(cut, x))
 
 
 @jax.jit

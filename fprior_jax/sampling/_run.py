@@ -67,11 +67,10 @@ def run_until(
 def _start_and_run(plan: Plan) -> tuple[_chain.Start, _chain.Run]:
     start = jax.device_put(fresh_views(plan.start()))
     burnin = plan.num_burnin if plan.state is None else 0  # or they are in the posterior
-    firsts = (
-        np.array(step, np.int32) for step in (2 * burnin // 3, max(burnin // 2, SEARCH_STEPS))
-    )
+    first_gibbs = np.array(2 * burnin // 3, np.int32)
+    first_damped = np.array(max(burnin // 2, SEARCH_STEPS), np.int32)
     parts = start.key, start.problem, start.sampler
-    return start, _chain.Run(*parts, _first_step(plan), plan.lengths, *firsts)
+    return start, _chain.Run(*parts, _first_step(plan), plan.lengths, first_gibbs, first_damped)
 
 
 def _first_step(plan: Plan) -> Array:

@@ -120,6 +120,7 @@ def recipe_fields(old: Fields) -> Fields:
     if old["matching_steps"]:
         has_frame = not ("target" in given and is_vague(target))
         steps = {"target": target, "num_steps": old["matching_steps"], "frame": has_frame}
+        steps["correct"] = False
         matching = built("Matching", **old | steps)
     calibration = None
     if old["num_held_out"]:

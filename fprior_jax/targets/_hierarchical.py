@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import ndtri
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
@@ -16,6 +17,8 @@ from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax.kernels import RBF, Kernel
 from fprior_jax.targets._base import Target
 from fprior_jax.targets._gp import GP, ConditionedGP, KernelTarget, correlate
+
+_NUM_AVERAGED = 64
 
 
 def perturbed(kernel: Kernel, logs: Array) -> Kernel:
@@ -42,6 +45,17 @@ def are_lengthscales(kernel: Kernel) -> np.ndarray:
     """1 or 0 for each of the kernel's numbers, in that same order."""
     leaves = by_path(kernel).items()
     return np.array([float("lengthscale" in _name(p)) for p, v in leaves for _ in np.ravel(v)])
+
+
+@saved(kernel="part")
+class _AveragedKernel(Kernel):
+    """The mean of a kernel over these `logs` (kernels, numbers), as `perturbed` takes them."""
+
+    kernel: Kernel
+    logs: Array
+
+    def evaluate(self, x: Array, z: Array) -> Array:
+        return jax.vmap(lambda logs: perturbed(self.kernel, logs).evaluate(x, z))(self.logs).mean()
 
 
 @saved()
@@ -160,6 +174,16 @@ class Belief(Component):
         if isinstance(target, ConditionedGP):
             return cls(target.prior, target)
         return cls(target, None) if isinstance(target, KernelTarget) else None
+
+    def averaged(self) -> "Belief":
+        """With a plain GP of the same mean and covariance."""
+        process = self.process
+        if not (isinstance(process, HierarchicalGP) and jax.tree.leaves(process.kernel)):
+            return self
+        spreads = np.asarray(process._spreads())
+        ranks = np.random.default_rng(0).random((_NUM_AVERAGED, len(spreads))).argsort(axis=0)
+        kernel = _AveragedKernel(process.kernel, spreads * ndtri((ranks + 0.5) / _NUM_AVERAGED))
+        return self.replace(process=GP(kernel, process.mean))
 
 
 def is_vague(target: object) -> bool:

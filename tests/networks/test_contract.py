@@ -46,6 +46,11 @@ def shaped(target):
     return networks.from_target(target, X, noise_std=1.0)
 
 
+def corrected(network):
+    prior, target = fp.priors.gaussian(network), fp.targets.GP(fp.kernels.RBF(3.0), 1.0)
+    return fp.correct_prior(KEY, network, prior, target, X, num_samples=100).network
+
+
 CASES = {
     "bare": lambda: PLAIN,
     "frozen": lambda: networks.freeze(
@@ -55,6 +60,7 @@ CASES = {
     "tabular": lambda: networks.Tabular.of(PLAIN, X),
     "framed": lambda: framed(PLAIN),
     "linearised": lambda: linearised(framed(PLAIN)),
+    "corrected": lambda: corrected(framed(PLAIN)),
     "own": lambda: Odd(PLAIN),
     "own inside": lambda: framed(Odd(PLAIN)),
     "own outside": lambda: Odd(framed(PLAIN)),

@@ -5,6 +5,7 @@ from fprior_jax.networks.basis._curves import CurveBasis, SimulatorBasis
 from fprior_jax.networks.basis._fourier import fourier_features
 from fprior_jax.networks.basis._inducing import reach_of, with_inducing_points
 from fprior_jax.networks.basis._kernel import KernelBasis
+from fprior_jax.networks.basis._moments import bases_of
 from fprior_jax.networks.basis._shaping import (
     MAX_SIZE,
     can_shape,
@@ -24,6 +25,7 @@ __all__ = [
     "Design",
     "KernelBasis",
     "SimulatorBasis",
+    "bases_of",
     "can_shape",
     "formula_and_known",
     "fourier_features",

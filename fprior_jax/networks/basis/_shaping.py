@@ -191,7 +191,7 @@ def _curve_basis(curves: Curves, num_targets: int, num_outputs: int) -> CurveBas
     mean = values.mean(axis=1, keepdims=True)
     deviations = (values - mean) / np.sqrt(values.shape[1] - 1)
     size = float(np.sqrt(np.mean(np.sum(deviations**2, axis=1))))
-    reach = _correlation_length(grid, deviations)
+    reach = correlation_length(grid, deviations)
     basis = np.hstack([deviations, _remainder(grid, deviations, reach)])
     patterns, sizes, _ = np.linalg.svd(basis, full_matrices=False)
     basis = (patterns * sizes)[:, sizes > 1e-7 * sizes[0]]
@@ -200,7 +200,7 @@ def _curve_basis(curves: Curves, num_targets: int, num_outputs: int) -> CurveBas
     return rounded(CurveBasis(table.origin, gains, None, num_targets, table, reach, np.array(size)))
 
 
-def _correlation_length(grid: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+def correlation_length(grid: np.ndarray, deviations: np.ndarray) -> np.ndarray:
     """That of an RBF kernel whose functions change as fast between neighbouring points."""
     widths = np.where(np.ptp(grid, axis=0) > 0, np.ptp(grid, axis=0), 1)
     distances, neighbours = scipy.spatial.KDTree(grid / widths).query(grid / widths, [2])
