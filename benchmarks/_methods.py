@@ -140,7 +140,9 @@ def _matched_prior(first: Run) -> fp.priors.Prior:
     x = fp.tables.Scaler.of(x[rows], y[rows]).transform_x(x[rows])
     network, target = first.network(), fp.targets.vague_gp(x.shape[1])
     parts = network, fp.priors.gaussian(network), target, fp.measurement.around_data(x)
-    return fp.match_prior(first.key, *parts, distance=CRITIC, num_steps=first.steps(150)).prior
+    return fp.match_prior(
+        first.key, *parts, distance=CRITIC, num_steps=first.steps(150), check=False
+    ).prior
 
 
 def matched_gaussian(run: Run) -> Outcome:

@@ -62,7 +62,7 @@ def prior(num_inputs: int, kind: str) -> tuple[fp.networks.Network, fp.priors.Pr
     parts = fp.targets.vague_gp(num_inputs), fp.measurement.uniform(-(3**0.5), 3**0.5)
     distance = fp.distances.Energy()
     return network, fp.match_prior(
-        jax.random.key(0), network, fixed, *parts, distance=distance
+        jax.random.key(0), network, fixed, *parts, distance=distance, check=False
     ).prior
 
 

@@ -42,7 +42,7 @@ def main() -> None:
         }
         priors = {"N(0, 1)": fixed} | {
             f"matched to {name}": fp.match_prior(
-                match_key, network, start, target, points, **options
+                match_key, network, start, target, points, **options, check=False
             ).prior
             for name, target in targets.items()
         }

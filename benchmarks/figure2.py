@@ -52,7 +52,7 @@ def measure(run: _methods.Run, results: Results) -> None:
             )
     stopping = fp.distances.KL()
     matched = fp.match_prior(
-        run.key, *parts, distance=stopping, num_steps=NUM_STEPS, learning_rate=0.1
+        run.key, *parts, distance=stopping, num_steps=NUM_STEPS, learning_rate=0.1, check=False
     )
     record(STOPPED, max(int(matched.state.step) - stopping.patience, 0), matched.prior)
 

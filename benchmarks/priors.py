@@ -51,8 +51,10 @@ def one_pair(prior_name: str, distance_name: str) -> dict[str, float]:
     prior, seconds = make(network), 0.0
     if distance is not None:
         parts = KEY, network, prior, TARGET, POINTS
-        fp.match_prior(*parts, distance=distance, num_steps=10)  # compiles
-        seconds, matched = _timing.timed(lambda: fp.match_prior(*parts, distance=distance))
+        fp.match_prior(*parts, distance=distance, num_steps=10, check=False)  # compiles
+        seconds, matched = _timing.timed(
+            lambda: fp.match_prior(*parts, distance=distance, check=False)
+        )
         prior = matched.prior
     scores = fp.compare_priors(jax.random.key(1), network, prior, TARGET, POINTS)["prior"]
     found = {name: float(scores[name]) for name in ("energy", "covariance_error")}

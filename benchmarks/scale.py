@@ -31,7 +31,7 @@ def matching(steps: int, width: int = 100, size: int = 100) -> Work:
     network = fp.networks.mlp(13, (width, width))
     points = fp.measurement.around_data(_loops.table(10_000, 13)[0], size=size)
     parts = network, fp.priors.gaussian(network), fp.targets.vague_gp(13), points
-    return lambda: fp.match_prior(jax.random.key(0), *parts, num_steps=steps), steps
+    return lambda: fp.match_prior(jax.random.key(0), *parts, num_steps=steps, check=False), steps
 
 
 def prediction(num_points: int) -> Work:

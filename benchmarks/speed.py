@@ -123,7 +123,7 @@ def matching(scale: float) -> Rows:
     def row(name: str, seed: int, **options: Any) -> dict[str, Any]:
         options["num_steps"] = max(1, round(options["num_steps"] * scale))
         match = functools.partial(
-            fp.match_prior, jax.random.key(seed), network, prior, target, points
+            fp.match_prior, jax.random.key(seed), network, prior, target, points, check=False
         )
         match(**options | {"num_steps": min(10, options["num_steps"])})  # compiles
         found = []

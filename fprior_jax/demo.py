@@ -5,6 +5,7 @@ import importlib.util
 from pathlib import Path
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import numpy as np
 
@@ -16,7 +17,7 @@ __all__ = ["main"]
 _NOISE = 0.1
 _GAP = 1.0  # there are no data between -_GAP and _GAP
 _GRID = np.linspace(-3, 3, 121)
-_EXACT = "exact GP"
+_FIXED, _CORRECTED, _EXACT = "network, N(0, 1)", "network, GP prior", "exact GP"
 
 
 class _Column(NamedTuple):
@@ -30,29 +31,33 @@ def _data() -> tuple[np.ndarray, np.ndarray]:
     return x, np.sin(2.5 * x) + 0.4 * np.cos(1.3 * x) + _NOISE * random.normal(size=len(x))
 
 
-def _compare(x: np.ndarray, y: np.ndarray, progress: bool) -> dict[str, _Column]:
-    match_key, draw_key, sample_key = jax.random.split(jax.random.key(0), 3)
-    target = fp.targets.GP(fp.kernels.RBF(lengthscale=0.5))
-    network = fp.networks.mlp(1, hidden=(100,), activation="sin")
-    fixed, points = fp.priors.gaussian(network), fp.measurement.fixed(_GRID[::3])
-    matched = fp.match_prior(match_key, network, fixed, target, points, progress=progress)
+class _Residual(nn.Module):
+    """A network such as a user might bring, which is nothing like a GP."""
 
-    columns = {}
-    for name, prior in (("fixed N(0, 1) prior", fixed), ("matched prior", matched.prior)):
-        posterior = fp.sample_posterior(
-            sample_key,
-            network,
-            prior,
-            fp.likelihoods.Gaussian(_NOISE),
-            x,
-            y,
-            num_burnin=4000,
-            num_draws=100,
-            batch_size=None,
-            progress=progress,
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        h = nn.Dense(32)(x)
+        for _ in range(2):
+            h = h + nn.Dense(32)(nn.gelu(nn.Dense(32)(nn.LayerNorm()(h))))
+        return nn.Dense(1)(nn.LayerNorm()(h))
+
+
+def _compare(x: np.ndarray, y: np.ndarray, progress: bool) -> dict[str, _Column]:
+    fit_key, draw_key = jax.random.split(jax.random.key(0))
+    target = fp.targets.GP(fp.kernels.RBF(lengthscale=0.5))
+    network, noise = fp.networks.from_flax(_Residual(), x[:, None]), fp.likelihoods.Gaussian(_NOISE)
+    fixed = fp.priors.gaussian(network)
+    plain = fp.sample_posterior(fit_key, network, fixed, noise, x, y, progress=progress)
+    model = fp.fit(
+        fit_key, x, y, network=network, target=target, likelihood=noise, progress=progress
+    )
+
+    columns = {
+        name: _Column(
+            fp.sample_functions(draw_key, network, prior, _GRID, 1000), own.predict(_GRID)
         )
-        draws = fp.sample_functions(draw_key, network, prior, _GRID, 1000)
-        columns[name] = _Column(draws, posterior.predict(_GRID))
+        for name, prior, own in ((_FIXED, fixed, plain), (_CORRECTED, model.prior, model))
+    }
     exact = target.condition(x, y, _NOISE).predict(_GRID)
     return columns | {_EXACT: _Column(target.sample(draw_key, _GRID, 1000), exact)}
 
@@ -94,7 +99,7 @@ def _draw(columns: dict[str, _Column], x: np.ndarray, y: np.ndarray, path: Path)
 
 
 def main(argv: list[str] | None = None) -> None:
-    """Match a prior, sample with it and with N(0, 1), and compare both with the exact GP."""
+    """Fit a network under N(0, 1) and under a GP's prior, and compare both with the exact GP."""
     parser = argparse.ArgumentParser("python -m fprior_jax.demo", description=main.__doc__)
     parser.add_argument("--output", type=Path, default=Path("demo.png"), help="default: demo.png")
     parser.add_argument("--quiet", action="store_true", help="no progress bars")
@@ -102,7 +107,7 @@ def main(argv: list[str] | None = None) -> None:
     if not args.output.parent.is_dir():
         parser.error(f"--output: the folder {args.output.parent} does not exist; create it first")
 
-    print("A network of 100 sine units, and a GP with an RBF kernel, on 40 points with a gap.")
+    print("A residual network with LayerNorm, and an RBF kernel, on 40 points with a gap.")
     x, y = _data()
     columns = _compare(x, y, progress=not args.quiet)
     print(f"\n{_table(columns)}\n")

@@ -194,8 +194,7 @@ print(runpy.run_module("fprior_jax.demo", run_name="__main__")["__file__"])
     numbers = re.findall(r"(\d+\.\d+) +(\d+\.\d+) +(\d+\.\d+)", output)
     fixed, matched, exact = ([float(number) for number in row] for row in numbers)
     assert matched[0] < fixed[0] / 3
-    # The two means are equally near the GP's, within Monte Carlo error. Their bands differ.
-    assert matched[1] / matched[2] < fixed[1] / fixed[2]
-    assert abs(matched[2] - exact[2]) < abs(fixed[2] - exact[2])
+    assert matched[1] < fixed[1] / 3
+    assert matched[2] == pytest.approx(exact[2], rel=0.15)
     assert "Install matplotlib" in output
     assert str(tmp_path.resolve()) in output

@@ -69,7 +69,7 @@ def correct_prior(
         network, prior: The network, and a prior over its weights, such as `match_prior`'s.
         target: Any target with a finite variance. A `HierarchicalGP` counts as the GP of its mean
             covariance.
-        points: Where the correction must hold, such as `measurement.around_data(x)`.
+        points: Where the correction must hold. Chains mix best with `measurement.around_data(x)`.
         num_outputs: Correct only this many leading outputs, which leaves noise outputs out.
         num_samples: Draws that estimate the network's covariance. By default 16,384, or as few as
             1,024 of a large network.

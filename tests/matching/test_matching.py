@@ -18,7 +18,7 @@ SMALL_CRITIC = Wasserstein(hidden=(16,), num_critic_steps=2)
 
 
 def match(key=KEY, prior=PRIOR, target=TARGET, points=POINTS, **options):
-    defaults = {"distance": SMALL_CRITIC, "num_steps": 10}
+    defaults = {"distance": SMALL_CRITIC, "num_steps": 10, "check": False}
     return fp.match_prior(key, LINEAR, prior, target, points, **defaults | options)
 
 
@@ -202,3 +202,21 @@ def test_a_deep_network_that_stays_flat_is_warned_about_and_the_remedy_works():
     prior = fp.priors.gaussian(network, {p: 0.2 if "bias" in p else 1.5 for p in prior.scales})
     with warnings.catch_warnings(action="error"):
         fp.match_prior(KEY, network, prior, target, points, distance=Energy(), num_steps=20)
+
+
+def test_a_result_that_is_further_off_than_the_start_gives_way_to_it():
+    right = fp.priors.gaussian(LINEAR, {"Dense_0/kernel": 2.0, "Dense_0/bias": 0.5})
+    wild = {"prior": right, "distance": Energy(), "num_steps": 1, "learning_rate": 3.0}
+    assert abs(match(**wild).prior.scales["Dense_0/kernel"] - 2) > 1
+    kept = match(**wild, check=True)
+    assert_trees_close(kept.prior.scales, right.scales)
+    inside = jax.jit(lambda key: match(key, **wild, check=True).prior.scales)(KEY)
+    assert_trees_close(inside, right.scales)
+
+
+def test_a_miss_gets_a_warning_that_names_the_remedy():
+    options = {"distance": Energy(), "num_steps": 100, "check": True}
+    with warnings.catch_warnings(action="error"):
+        match(**options)
+    with pytest.warns(fp.FitWarning, match="misses the target.*correct_prior"):
+        match(target=fp.targets.GP(fp.kernels.RBF(0.1)), **options)
