@@ -49,6 +49,8 @@ def data_sets(case: Any, likelihood: Any) -> tuple[np.ndarray, np.ndarray]:
     mean = np.full(len(points), float(case.target.mean))
     functions = random.multivariate_normal(mean, covariance, NUM_DATASETS, method="eigh")
     seen, truths = np.split(functions.astype(np.float32), [len(case.x)], axis=1)
+    if isinstance(likelihood, fp.likelihoods.Bernoulli):
+        return 1.0 * (random.logistic(size=seen.shape) < seen), truths
     law = likelihood.distribution({}, seen.reshape(-1, 1))
     return np.asarray(law.sample(KEY, (seen.size, 1)), float).reshape(seen.shape), truths
 

@@ -13,7 +13,7 @@ from fprior_jax._core.component import Component, static
 from fprior_jax._core.numerics import matmul
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, Key
-from fprior_jax.matching import checked_parts
+from fprior_jax.matching import Correction, checked_parts
 from fprior_jax.networks import Network
 from fprior_jax.priors import Prior, sample_functions
 from fprior_jax.targets import Target
@@ -78,8 +78,12 @@ def named_pairs(network: Network, priors: Any, reserved: str) -> dict[str, Any]:
     given = dict(priors) if isinstance(priors, Mapping) else {"prior": priors}
     if not given or reserved in given:
         raise ValueError(f"priors must hold at least one prior, and none named {reserved!r}.")
+    own = {
+        str(k): value.prior if isinstance(value, Correction) else value
+        for k, value in given.items()
+    }
     return {
-        str(k): value if type(value) is tuple else (network, value) for k, value in given.items()
+        name: value if type(value) is tuple else (network, value) for name, value in own.items()
     }
 
 

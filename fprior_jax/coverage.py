@@ -9,12 +9,14 @@ from scipy.special import ndtri
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.numerics import all_logits, widened
 from fprior_jax._core.tracing import in_float64, inside_transformation
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
+from fprior_jax._data.columns import column_names, in_order
 from fprior_jax.comparison import named_pairs, tabulated
-from fprior_jax.likelihoods import Gaussian, Likelihood
+from fprior_jax.likelihoods import ClassLikelihood, Gaussian, Likelihood
 from fprior_jax.networks import Network
 from fprior_jax.priors import Prior
 from fprior_jax.sampling import sample_posterior
@@ -72,14 +74,14 @@ def check_prior(
     Args:
         key: A random key.
         network, priors, target: As for `compare_priors`.
-        likelihood: What makes the data, and fits them. Any parameters of its own take their
-            starting values to make them.
+        likelihood: What makes the data, and fits them. To make them, any parameters of its own take
+            their starting values, and any outputs for the noise are 0.
         x: The inputs at which there are data.
         at: Where to check: points, or a dictionary of them such as `{"gap": ..., "beyond": ...}`.
             By default, x.
         num_datasets: How many functions. Each takes one run of `sample_posterior` for each prior.
         level: That of the bands, which are central intervals of the function.
-        **sampling: Options of `sample_posterior`.
+        **sampling: Options of `sample_posterior`, but for those by row.
 
     Returns:
         A `Coverage`, which prints as a table.
@@ -96,9 +98,14 @@ def check_prior(
     pairs, target = named_pairs(network, priors, _EXACT), adopt("target", target, "sample")
     checks.instance("likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian(0.1)")
     count = checks.count("num_datasets", num_datasets, 2)
-    level, x = float(checks.real("level", level, 0, 1)), tables.rows("x", x)
-    places = _places(at, x)
-    new, num_outputs = np.concatenate(list(places.values())), network._for(x.shape[1:]).num_outputs
+    if by_row := [name for name in ("mask", "sample_weight", "exposure") if name in sampling]:
+        raise ValueError(f"check_prior makes its own data, and takes no {by_row[0]}. Leave it out.")
+    level, places, x = float(checks.real("level", level, 0, 1)), _places(at, x), tables.rows("x", x)
+    new, width = np.concatenate(list(places.values())), network._for(x.shape[1:]).num_outputs
+    # Any further outputs are for the noise.
+    num_outputs = (
+        width if isinstance(likelihood, ClassLikelihood) else likelihood._num_targets(width)
+    )
 
     def draw(target: Any, key: Key, points: Array) -> Array:
         return target.sample(key, points, count, num_outputs)
@@ -109,14 +116,14 @@ def check_prior(
     parts = target, function_key, points
     functions = in_float64(draw, *parts) if Belief.of(target) else draw(*parts)
     seen, truths = np.split(np.asarray(functions)[:, inverse.ravel()], [len(x)], axis=1)
-    ys = _observed(noise_key, likelihood, seen)
+    ys = _observed(noise_key, likelihood, seen, width)
     tails = np.array([1 - level, 1 + level]) / 2
 
     def sampled(pair: tuple[Network, Prior], index: int) -> np.ndarray:
         own_key = jax.random.fold_in(fit_key, index)
         posterior = sample_posterior(own_key, *pair, likelihood, x, ys[index], **sampling)
         outputs = posterior._predict(new, None, None, density_only=True).values
-        draws = np.reshape(outputs, (-1, *truths.shape[1:]))
+        draws = np.reshape(outputs[..., :num_outputs], (-1, *truths.shape[1:]))
         return np.stack([draws.mean(axis=0), *np.quantile(draws, tails, axis=0, method="weibull")])
 
     def exact(index: int) -> np.ndarray:
@@ -131,26 +138,26 @@ def check_prior(
     return Coverage(tuple(bands), level, scores, tuple(places))
 
 
-def _places(at: Any, x: np.ndarray) -> dict[str, np.ndarray]:
+def _places(at: Any, x: ArrayLike) -> dict[str, np.ndarray]:
     named = at if isinstance(at, Mapping) else {"x": x} if at is None else {"at": at}
-    places = {str(name): np.asarray(tables.rows("at", points)) for name, points in named.items()}
-    if not places or any(points.shape[1:] != x.shape[1:] for points in places.values()):
-        raise ValueError(f"at must hold points with the inputs of x, of shape {x.shape[1:]}.")
+    columns, shape = column_names("x", x), tables.rows("x", x).shape[1:]
+    places = {
+        str(k): np.asarray(tables.rows("at", in_order("at", v, columns))) for k, v in named.items()
+    }
+    if not places or any(points.shape[1:] != shape for points in places.values()):
+        raise ValueError(f"at must hold points with the inputs of x, of shape {shape}.")
     return places
 
 
-def _observed(key: Key, likelihood: Likelihood, functions: np.ndarray) -> np.ndarray:
-    """Data (data sets, rows, targets), from outputs (data sets, rows, outputs)."""
-    counts = range(1, functions.shape[2] + 1)
-    count = next((n for n in counts if likelihood.num_outputs(n) == counts[-1]), 1)
-    try:
-        law = likelihood.distribution(likelihood.init(count), functions.reshape(-1, counts[-1]))
-    except NotImplementedError as error:
-        raise TypeError(
-            "likelihood cannot make data, as it has no `distribution`. Give it one."
-        ) from error
-    shape = *functions.shape[:2], count
-    return np.asarray(law.sample(key, (shape[0] * shape[1], count))).reshape(shape)
+def _observed(key: Key, likelihood: Likelihood, functions: np.ndarray, width: int) -> np.ndarray:
+    """Data (data sets, rows, targets), from functions and a network of `width` outputs."""
+    table = functions.reshape(-1, functions.shape[2])
+    if isinstance(likelihood, ClassLikelihood):
+        ys = jax.random.categorical(key, all_logits(table))
+    else:
+        law = likelihood.distribution(likelihood.init(table.shape[1]), widened(table, width))
+        ys = law.sample(key, table.shape)
+    return np.asarray(ys).reshape(*functions.shape[:2], -1)
 
 
 def _scores(

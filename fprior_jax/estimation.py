@@ -62,7 +62,8 @@ def optimise(
     key: Key, problem: Problem, num_members: int, num_steps: int, learning_rate: ArrayLike
 ) -> Posterior:
     check_not_forked()
-    if isinstance(problem.prior, priors.FlowPrior) and problem.prior.spreads:
+    own = priors.uncorrected(None, problem.prior)[1]
+    if isinstance(own, priors.FlowPrior) and own.spreads:
         raise ValueError(
             "prior is a flow, whose density has a pole at zero that would trap an optimiser. "
             "Sample its posterior, or optimise under fp.priors.gaussian(network, prior.scales)."

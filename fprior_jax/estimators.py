@@ -36,6 +36,7 @@ class _Estimator(BaseEstimator):
     monotonic: Any = None
     columns: Any = None
     match: bool = True
+    correct: bool | None = None
     standardize: bool | None = None
     num_chains: int | None = None
     progress: bool = False
@@ -46,7 +47,9 @@ class _Estimator(BaseEstimator):
         seed = check_random_state(self.random_state).randint(2**31)
         shared = "effort", "hidden", "network", "prior", "target", "likelihood", "match", "progress"
         options = {name: getattr(self, name) for name in shared}
-        options |= {name: getattr(self, name) for name in ("standardize", "monotonic", "columns")}
+        options |= {
+            name: getattr(self, name) for name in ("correct", "standardize", "monotonic", "columns")
+        }
         options["sample_weight"] = sample_weight
         options |= {} if self.num_chains is None else {"num_chains": self.num_chains}
         self.model_ = model.fit(jax.random.key(seed), x, y, task=task, **options)

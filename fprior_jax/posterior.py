@@ -103,8 +103,7 @@ class Posterior(Component):
         if isinstance(params, dict) and params.keys() == {"network", "likelihood"}:
             params, likelihood_params = params["network"], params["likelihood"]
         leaves, lead = layout.flatten_draws(params)
-        counts = range(1, (network.num_outputs or 1) + 1)
-        count = next((n for n in counts if likelihood.num_outputs(n) == counts[-1]), 1)
+        count = likelihood._num_targets(network.num_outputs or 1)
         own: Flat = {name: jnp.asarray(value) for name, value in (likelihood_params or {}).items()}
         wanted = {
             k: (*lead, *v.shape) for k, v in jax.eval_shape(lambda: likelihood.init(count)).items()

@@ -28,12 +28,26 @@ def test_a_prior_that_is_too_narrow_covers_as_seldom_as_theory_says():
     assert all(word in repr(found) for word in ("narrow", "far", "90% bands"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("likelihood", "outputs"),
+    [(fp.likelihoods.Bernoulli(), 1), (fp.likelihoods.Heteroscedastic(), 2)],
+    ids=["labels", "a noise output"],
+)
+def test_the_right_prior_covers_under_other_likelihoods(likelihood, outputs):
+    line = fp.networks.mlp(1, (), outputs)
+    parts = line, fp.priors.gaussian(line), TARGET, likelihood, np.linspace(-2, 2, 30)
+    own = fp.check_prior(KEY, *parts, num_datasets=60)["prior"]["x"]
+    assert abs(own["coverage"] - 0.9) < 4.5 * own["standard_error"] < 0.2
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"at": np.zeros((3, 2))}, "at must hold points"),
         ({"num_datasets": 1}, "num_datasets"),
         ({"level": 90}, "level"),
+        ({"mask": np.ones(4, bool)}, "takes no mask"),
     ],
 )
 def test_mistakes_are_named(options, message):

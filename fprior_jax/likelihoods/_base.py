@@ -86,6 +86,11 @@ class Likelihood(Component):
         """What `Model.hyperparameters` shows of draws of its parameters: (..., targets) by name."""
         return {}
 
+    def _num_targets(self, num_outputs: int) -> int:
+        """The inverse of `num_outputs`, or 1 if no number of targets takes so many."""
+        counts = range(1, num_outputs + 1)
+        return next((count for count in counts if self.num_outputs(count) == num_outputs), 1)
+
     def distribution(self, params: Params, outputs: Array) -> Distribution:
         """The distribution of y (rows, targets), given one draw's outputs (rows, outputs)."""
         raise NotImplementedError(

@@ -1,6 +1,7 @@
 """Tune a prior over weights until the network's functions look like a target's."""
 
 from fprior_jax.matching._correction import Correction, correct_prior
+from fprior_jax.matching._correction import can_correct as can_correct
 from fprior_jax.matching._correction import correction as correction
 from fprior_jax.matching._fidelity import Fidelity
 from fprior_jax.matching._match import MatchResult, match_prior

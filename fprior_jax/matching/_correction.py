@@ -96,6 +96,11 @@ def correct_prior(
     return correction(key, network, prior, target, points, num_outputs, num_samples, max_size)
 
 
+def can_correct(network: Network) -> bool:
+    """A correction would break a direction, and a target's own basis needs none."""
+    return not (isinstance(network.module, MonotoneMLP) or network.find(Basis))
+
+
 def correction(
     key: Key,
     network: Network,
@@ -105,32 +110,33 @@ def correction(
     num_outputs: int | None,
     num_samples: int | None = None,
     max_size: int = _MAX_SIZE,
+    x: np.ndarray | None = None,
     y_shift: Any = 0.0,
 ) -> Correction:
-    """The same, for a y from which `y_shift` was taken."""
+    """The same, with a basis for the rows x if they are known, and a y from which `y_shift` was taken."""
     network, prior = uncorrected(network, prior)
     network, target, points, count = checked_parts(network, target, points, num_outputs)
-    if isinstance(network.module, MonotoneMLP):
-        raise ValueError(
-            "network is monotone, but no such function has a Gaussian's covariance, so a "
-            "correction would break its direction. Use the matched prior as it is."
-        )
     prior = prior_for(network, prior)
     network = prior.framed(network).with_fixed(prior._fixed)
-    if network.find(Basis):
-        raise ValueError("network is shaped by a target, and needs no correction. Use it as it is.")
+    if not can_correct(network):
+        raise ValueError(
+            "network is monotone, which a correction would undo, or is shaped by a target and "
+            "needs none. Use it as it is, with its matched prior."
+        )
     if num_samples is None:
         num_samples = affordable_draws(network, _NUM_POINTS)
     num_samples = checks.count("num_samples", num_samples, 100)
 
     random = host_generator(key)
     rows, pool = measurement.spread(key, points, _POOL_SIZE)
+    rows = rows if x is None else x
     rows, pool = (part.reshape(-1, *network.input_shape) for part in (rows, pool))
     rows, pool = (rows.round(), pool.round()) if network._tokens else (rows, pool)
-    pool = network._inputs(random.permutation(np.unique(pool, axis=0)), name="points")
-    bases = bases_of(target, rows, count, checks.count("max_size", max_size), y_shift)
-    corrected = _read_at_patterns(random, network, bases, pool)
-    return _tied(jax.random.fold_in(key, 1), corrected, prior, pool, num_samples)
+    pool = random.permutation(np.unique(pool, axis=0))
+    inputs = network._inputs(pool, name="points")
+    bases = bases_of(target, rows, pool, count, checks.count("max_size", max_size), y_shift)
+    corrected = _read_at_patterns(random, network, bases, inputs)
+    return _tied(jax.random.fold_in(key, 1), corrected, prior, inputs, num_samples)
 
 
 def _read_at_patterns(

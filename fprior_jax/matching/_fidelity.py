@@ -99,9 +99,8 @@ class Fidelity(Component):
     def complaint(self) -> str:
         """The text of a warning that the prior misses."""
         return (
-            f"The prior misses the target: {self}. fp.correct_prior, or fit's correct=True, gives "
-            "the network the target's mean and covariance. Under a direction or after a "
-            "correction, pass points that cover the inputs, or use a wider network."
+            f"The prior misses the target: {self}. If it is uncorrected, use fp.correct_prior or "
+            "fit's correct=True. Under a direction, which rules that out, use a wider network."
         )
 
     def __str__(self) -> str:

@@ -86,7 +86,8 @@ def match_prior(
         optimizer: An Optax optimiser to use in place of that Adam and its decay.
         frame: False sets up no frame, and leaves the mean and the units to `network` and `prior`.
         check: Whether to compare the result with the target on fresh points. If it is clearly
-            further from the target's mean and covariance than at the start, the start is kept.
+            further from the target's mean and covariance than at the start, the start is kept,
+            though `history` is still that of the steps.
         state: Continue from an earlier result's `state`.
         checkpoint: A file in which to keep progress. After Ctrl-C or a kill, the same call
             carries on from it, to the result of an unbroken run. Any other call is refused.

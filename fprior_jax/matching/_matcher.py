@@ -172,17 +172,13 @@ class Matcher(Component):
         """The prior that a state stands for."""
         return as_given(self.prior._tuned(state._chosen))
 
-    def fidelity(self, key: Key, state: MatchState) -> Fidelity:
-        """How near a state's prior is to the target, by 1,024 draws of each on fresh points."""
-        return cast(Fidelity, self.nearer(key, state, state)[1])
-
     def nearer(
         self, key: Key, state: MatchState, first: MatchState | None = None
     ) -> tuple[MatchState, Fidelity | None]:
         """`state`, unless its mean and covariance are clearly further off than those of `first`.
 
-        Then it has the prior of `first`, which by default is the starting one. The `fidelity` of
-        the result comes with it, or under `jit` None.
+        Then it has the prior of `first`, which by default is the starting one. The result's
+        `Fidelity` comes with it, by 1,024 draws on fresh points; under `jit` that is None.
         """
         state, draws = _nearer(fresh_views(self), key, state, first)
         if traced(draws):

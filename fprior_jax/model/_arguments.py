@@ -15,8 +15,9 @@ from fprior_jax._data.reading import overruled
 from fprior_jax.kernels import Kernel
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.model._matching import as_points
-from fprior_jax.networks import Framed, Network, checked_network
+from fprior_jax.networks import Corrected, Framed, Network, checked_network
 from fprior_jax.networks.basis import Basis
+from fprior_jax.priors import CorrectedPrior
 from fprior_jax.sampling import SamplingState
 from fprior_jax.targets import Belief
 
@@ -104,6 +105,10 @@ class Arguments:
 
     def _prior_has_units(self) -> bool:
         """Whether it was made for a target, and its frame would go wrong on standardised data."""
+        if isinstance(self.prior, CorrectedPrior) or (
+            self.network and self.network.find(Corrected)
+        ):
+            return True
         frame = getattr(self.prior, "_frame", None)
         if not isinstance(frame, Framed):
             return frame is not None or bool(self.network and self.network.find(Basis))

@@ -9,10 +9,11 @@ import numpy as np
 from fprior_jax._core.tracing import on_accelerator
 from fprior_jax._data.columns import signs_of
 from fprior_jax._data.dataset import Dataset
+from fprior_jax.matching import can_correct
 from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._defaults import Regime, for_images, for_table
 from fprior_jax.model._pilot import Pilot, pilot
-from fprior_jax.networks import Tabular, has_correction
+from fprior_jax.networks import Network, Tabular
 from fprior_jax.targets import is_vague
 
 # There a step takes about as long with more chains and more rows, up to these many.
@@ -76,18 +77,15 @@ class Case:
             return dataclasses.replace(found, leanings=None, margins=found.margins or {})
         return Pilot()
 
-    @property
-    def corrects(self) -> bool:
-        """Whether a correction follows matching."""
+    def corrects(self, network: Network | None) -> bool:
+        """Whether a correction follows the matching of this network."""
         given = self.given
         is_stated = given.match and given.target is not None and not is_vague(given.target)
-        if not is_stated or self.directions:
+        if not (is_stated and network and can_correct(network)):
             return False
-        if given.correct is not None:
-            return bool(given.correct)
         # A cold posterior favours the kernel's remainder, though a CNN's predicts better.
-        is_continued = given.state is None or has_correction(given.state)
-        return given.return_to_prior and self.regime.temperature == 1 and is_continued
+        usually = given.return_to_prior and self.regime.temperature == 1
+        return bool(usually if given.correct is None else given.correct)
 
     @property
     def belief(self) -> Any:

@@ -22,9 +22,9 @@ from fprior_jax.model._reading import default_scaler, read
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._scales import Scales
 from fprior_jax.model._solving import default_solver
-from fprior_jax.networks import Corrected, Network
+from fprior_jax.networks import Network
 from fprior_jax.networks.basis import Basis, can_shape
-from fprior_jax.priors import CorrectedPrior
+from fprior_jax.priors import CorrectedPrior, uncorrected
 from fprior_jax.tables import Rows
 from fprior_jax.targets import KEY_IGNORED, Belief, HierarchicalGP, ignores_key
 
@@ -76,8 +76,8 @@ def choose(
     solver = default_solver(case, likelihood, network)
     matching: Any = _shaping(case) if is_shaped else None
     if given.match and not is_shaped:
-        matching = _matching(case, getattr(solver, "pads_rows", False))
-    if given.correct and not getattr(matching, "correct", False):
+        matching = _matching(case, network, getattr(solver, "pads_rows", False))
+    if given.correct and not case.corrects(network):
         warn_unused(["correct"], "only a free network that is matched to a stated target has that")
     returns = given.return_to_prior
     if returns and not given.match and given.source is not None:
@@ -114,8 +114,9 @@ def _given_network(case: Case) -> Network | None:
     """The user's, or else the one that their prior was made for, if it knows."""
     given, network = case.given, case.given.network
     if isinstance(given.prior, CorrectedPrior):
-        network = given.prior.network if network is None else given.prior.framed(network)
-        return network.network if given.match and isinstance(network, Corrected) else network
+        network = network or given.prior.network
+        network = network if given.match else given.prior.framed(network)
+    network = uncorrected(network, None)[0] if given.match else network
     if network is None and isinstance(basis := getattr(given.prior, "_frame", None), Basis):
         return basis
     if network is None and (earlier := getattr(given.source, "network", None)) is not None:
@@ -187,7 +188,7 @@ def _shaping(case: Case) -> Shaping:
     return Shaping(_stated_target(case), points=as_points(given.points))
 
 
-def _matching(case: Case, pads_rows: bool) -> Matching:
+def _matching(case: Case, network: Network | None, pads_rows: bool) -> Matching:
     given, regime = case.given, case.regime
     target = _vague_target(case) if given.target is None else _stated_target(case)
     # Two moments say all about a GP, and matching them gives the better posterior.
@@ -200,7 +201,7 @@ def _matching(case: Case, pads_rows: bool) -> Matching:
         points=as_points(given.points),
         num_points=regime.num_points,
         uniform_share=regime.uniform_share,
-        correct=case.corrects,
+        correct=case.corrects(network),
         pads_rows=pads_rows,
     )
 

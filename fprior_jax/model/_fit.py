@@ -214,6 +214,9 @@ def _solver_options(
 ) -> dict[str, Any]:
     """Those that the solver takes. Any other that was passed gets a warning."""
     solve = adopt("recipe.solver", recipe.solver, "solve").solve
+    if state is not None and recipe._corrects:
+        warn_unused(["state"], "each fit makes its own correction, whose chains start afresh")
+        state = None
     passed = {"state": state, "checkpoint": saver.path and saver, "mesh": running.get("mesh")}
     passed = {name: value for name, value in passed.items() if value is not None}
     unused = [name for name in passed if not checks.accepts(solve, name)]

@@ -17,7 +17,7 @@ from fprior_jax.kernels import Kernel
 from fprior_jax.likelihoods import Likelihood, LogNormal, NegativeBinomial, Poisson
 from fprior_jax.matching.framing import kernel_variances
 from fprior_jax.model._frames import linked, target_shift
-from fprior_jax.networks import Network
+from fprior_jax.networks import Corrected, Network
 from fprior_jax.networks.basis import formula_and_known
 from fprior_jax.priors import FlatPrior, sample_functions
 from fprior_jax.tables import Rows
@@ -52,7 +52,8 @@ def warn_if_prior_improbable(
 ) -> None:
     """The same for a prior that is taken as it is, if it was made in some data's own units."""
     source = getattr(prior, "_source", None)
-    is_raw = getattr(prior, "_frame", None) is not None if source is None else source.scaler.raw
+    has_units = getattr(prior, "_frame", None) is not None or network.find(Corrected) is not None
+    is_raw = has_units if source is None else source.scaler.raw
 
     def moments(count: int) -> _Moments:
         draws = sample_functions(jax.random.key(0), network, prior, rows.x, _NUM_DRAWS)

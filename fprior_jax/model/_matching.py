@@ -18,13 +18,12 @@ from fprior_jax._far.reversion import Reversion
 from fprior_jax._gp import pilot
 from fprior_jax.distances import Energy
 from fprior_jax.likelihoods import Bernoulli, ClassLikelihood, Likelihood
-from fprior_jax.matching import Fidelity, Matcher, correction, match_prior
+from fprior_jax.matching import Fidelity, Matcher, can_correct, correction, match_prior
 from fprior_jax.matching.framing import StandardPoints
 from fprior_jax.model._frames import in_data_frame, in_target_frame, target_shift
-from fprior_jax.networks import Framed, MonotoneMLP, Network, unconstrained
+from fprior_jax.networks import Framed, Network, unconstrained
 from fprior_jax.networks.basis import (
     MAX_SIZE,
-    Basis,
     kernel_basis,
     sample_basis,
     with_inducing_points,
@@ -129,8 +128,7 @@ class Matching(Component):
 
     def corrects(self, network: Network) -> bool:
         """Whether matching this network ends in a correction."""
-        is_exempt = isinstance(network.module, MonotoneMLP) or network.find(Basis)
-        return self.correct and not is_vague(self.target) and not is_exempt
+        return self.correct and not is_vague(self.target) and can_correct(network)
 
     def corrected(self, key: Key, matched: Matched, rows: Rows) -> Matched:
         """The same with a correction for these rows, in place of any that it had."""
@@ -141,7 +139,7 @@ class Matching(Component):
         )
         points, shift = self._points(network, rows.x), target_shift(rows)
         key, check_key = jax.random.split(jax.random.fold_in(key, 2**31 - 2))
-        found = correction(key, network, prior, target, points, count, y_shift=shift)
+        found = correction(key, network, prior, target, points, count, x=rows.x, y_shift=shift)
         parts = found.network, found.prior, target, points, count, shift
         fidelity = Fidelity.measured(check_key, *parts)
         return matched.replace(network=found.network, prior=found.prior, fidelity=fidelity)

@@ -162,7 +162,8 @@ class Model(Component):
         """The model of more rows, from its chains carried on for a fifth as long, or more.
 
         The recipe and the matched prior are kept. A network that is shaped by its target has no
-        chains to wait for, and is fitted anew to that target, without any `points`.
+        chains to wait for, and is fitted anew to that target, without any `points`. A corrected
+        network is corrected anew in the same way, and gets new chains of the first ones' length.
 
         If `fit` would now read the table differently, as when a column has a new level or starts
         to vary, or if y has lost its shape, the result is a new `fit` with the first one's options.

@@ -19,7 +19,7 @@ from fprior_jax.model._frames import offset_apart, unframed
 from fprior_jax.model._improbable import warn_if_improbable, warn_if_prior_improbable
 from fprior_jax.model._matching import Matched, Matching, Source, needed_outputs
 from fprior_jax.model._scales import Scales
-from fprior_jax.networks import Network, checked_network, has_correction, unconstrained
+from fprior_jax.networks import Network, checked_network, unconstrained
 from fprior_jax.networks.basis import Basis
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import as_given, prior_for
@@ -71,6 +71,11 @@ class Recipe(Component):
     def target(self) -> Any:
         """What the network is matched to or shaped by, if anything."""
         return getattr(self.matching, "target", None)
+
+    @property
+    def _corrects(self) -> bool:
+        matching, network = self.matching, self.network
+        return isinstance(matching, Matching) and network is not None and matching.corrects(network)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some parts changed. `target` changes that of `matching`."""
@@ -187,9 +192,7 @@ class Recipe(Component):
                 unmatched = self.matching.unmatched(self.network, self.prior, likelihood, rows)
             unmatched = self._scaled(unmatched, rows)
             problem = self._problem(unmatched, rows[~self.held_out(rows)])
-            # Where its chains begin can be checked only against the corrected network.
-            is_later = has_correction((state, getattr(self.solver, "init", None)))
-            if hasattr(self.solver, "check") and not is_later:
+            if hasattr(self.solver, "check"):
                 self.solver.check(problem, state)
 
     def __repr__(self) -> str:

@@ -1,6 +1,7 @@
 """What `Model.refit` changes in a recipe, and its checks of the new rows."""
 
 import dataclasses
+import math
 import warnings
 from typing import Any
 
@@ -19,7 +20,7 @@ from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._case import Case
 from fprior_jax.model._choose import choose
 from fprior_jax.model._diagnostics import checked_rows
-from fprior_jax.model._matching import Matched, Matching, Shaping, needed_outputs
+from fprior_jax.model._matching import Matched, Shaping, needed_outputs
 from fprior_jax.model._reading import read
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._scales import following
@@ -145,24 +146,30 @@ def _continued(
             model.diagnostics.fidelity,
             reversion,
         )
-        if isinstance(recipe.matching, Matching) and recipe.matching.corrects(network):
-            check_complete(recipe.matching.target)  # its basis must follow the rows too
-            matched = recipe.matching.replace(points=None).corrected(key, matched, rows)
-            matched = matched.replace(prior=matched.prior.replace(_source=model.prior._source))
-            solver = recipe.solver
-            solver = solver.replace(init=None) if isinstance(solver, Chains) else solver
-            check_complete(solver)
-            return (
-                recipe,
-                matched,
-                _solved(recipe.replace(solver=solver), key, matched, rows, running),
-            )
+        if recipe._corrects:
+            return recipe, *_corrected_again(recipe, key, matched, rows, effort, running)
     solver = recipe.solver
     solver = solver.continued(model.posterior, effort) if hasattr(solver, "continued") else solver
     check_complete(solver)
     running = running | {"state": model.posterior.state}
     posterior = _solved(recipe.replace(solver=solver), key, matched, rows, running)
     return recipe.replace(options=model.recipe.options), matched, posterior
+
+
+def _corrected_again(
+    recipe: Recipe, key: Key, old: Matched, rows: Rows, effort: float, running: dict[str, Any]
+) -> tuple[Matched, Posterior]:
+    """Its basis must follow the rows too, so the chains start afresh."""
+    matching, solver = recipe.matching.replace(points=None), recipe.solver
+    if isinstance(solver, Chains):
+        thinning, most = (
+            n and math.ceil(n * effort) for n in (solver.thinning, solver.max_thinning)
+        )
+        solver = solver.replace(init=None, thinning=thinning, max_thinning=most)
+    check_complete((matching.target, solver))
+    matched = matching.corrected(key, old, rows)
+    matched = matched.replace(prior=matched.prior.replace(_source=old.prior._source))
+    return matched, _solved(recipe.replace(solver=solver), key, matched, rows, running)
 
 
 def _solved(

@@ -16,7 +16,7 @@ from fprior_jax.likelihoods import Likelihood
 from fprior_jax.model._case import Case
 from fprior_jax.model._defaults import FEW_ROWS, Regime
 from fprior_jax.model._pilot import has_part
-from fprior_jax.networks import Bare, Corrected, Network
+from fprior_jax.networks import Bare, Corrected, Network, without_correction
 from fprior_jax.samplers import StockNUTS, scaled_burnin
 from fprior_jax.sampling import enough_rows
 from fprior_jax.sampling.agreement import MAX_RHAT
@@ -98,7 +98,7 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
     given, passed, regime = case.given, case.given.sampling, case.regime
     if network.layout.size <= _FEW_WEIGHTS:  # no error averages out, and their steps cost little
         regime = dataclasses.replace(regime, momentum_decay=0.01, rhat_goal=1.01, max_doublings=3)
-    is_soft = case.corrects or network.find(Corrected) is not None
+    is_soft = case.corrects(network) or network.find(Corrected) is not None
     if is_soft:  # the data hardly stiffen a corrected network, so its steps need not shrink
         steps: dict[str, Any] = {"step_size": regime.step_size * regime.anneal, "anneal": 1.0}
         regime = dataclasses.replace(regime, **steps, momentum_decay=0.01)
@@ -126,7 +126,7 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
         batch_size=batch_size,
         shuffle=shuffle,
         pads_rows=bare is not None and bare.is_builtin and type(likelihood) in RECORDS,
-        init=given.init,
+        init=without_correction(given.init) if given.match else given.init,
         warm_burnin=passed.get("num_burnin") or 0,
     )
 

@@ -313,18 +313,13 @@ def _matching(recipe: Any) -> Lines:
     if matching.points is None:
         points = f"{matching.num_points} points, {matching.uniform_share:.0%} of them uniform"
     steps = f"{matching.num_steps} steps of {named(matching.distance)}, on {points}"
-    steps += ", and then a correction" * _is_corrected(recipe)
+    steps += ", and then a correction" * recipe._corrects
     return [("target", named(matching.target)), ("matching", steps)]
-
-
-def _is_corrected(recipe: Any) -> bool:
-    matching, network = recipe.matching, recipe.network
-    return isinstance(matching, Matching) and network is not None and matching.corrects(network)
 
 
 def _far_away(recipe: Any, posterior: Posterior | None) -> str:
     network = recipe.network if posterior is None else posterior.network
-    if network is None or _is_corrected(recipe) or network.find(Basis) or network.find(Corrected):
+    if network is None or recipe._corrects or network.find(Basis) or network.find(Corrected):
         return "the network returns to the target by itself"
     if (
         posterior is None

@@ -10,7 +10,7 @@ from fprior_jax.networks._corrected import TRUST as TRUST
 from fprior_jax.networks._corrected import WEIGHTS as WEIGHTS
 from fprior_jax.networks._corrected import Corrected
 from fprior_jax.networks._corrected import design as design
-from fprior_jax.networks._corrected import has_correction as has_correction
+from fprior_jax.networks._corrected import without_correction as without_correction
 from fprior_jax.networks._frame import Framed
 from fprior_jax.networks._frozen import width_of as width_of
 from fprior_jax.networks._layout import Layout, Leaf

@@ -27,7 +27,7 @@ WEIGHTS, TRUST = "correction/weights", "correction/trust"
 # The logit of omega. It takes 10 nats of evidence to reach a half, so a chain whose steps were
 # adapted to a faint remainder never strays there by chance.
 _TRUST_MEAN, _TRUST_SPREAD = -5.5, 1.25
-_NIL = 1e-7  # a share of the variance
+_NIL = 1e-11  # a share of the variance, near what float32 can resolve
 
 
 class _Features(NamedTuple):
@@ -125,9 +125,11 @@ class Corrected(Wrapper):
         return self.network._width + len(self.bases) * self.directions.shape[-1]
 
 
-def has_correction(tree: PyTree) -> bool:
-    """Whether parameters, or a sampler's state, are those of a corrected network."""
-    return any(path.endswith(WEIGHTS) for path in by_path(tree)[0])
+def without_correction(params: PyTree) -> PyTree:
+    """A parameter tree with the network's own leaves alone, under the same paths."""
+    if type(params) is not dict:
+        return params
+    return {name: part for name, part in params.items() if name != "correction"}
 
 
 def design(bases: tuple[Basis, ...], x: Array, origin: Array | None) -> tuple[Array, Array]:

@@ -116,6 +116,11 @@ class Layout:
         found = {path: jnp.shape(value) for path, value in flat.items()}
         wanted = {leaf.path: leaf.shape for leaf in self.leaves}
         for path in wanted | found:
+            if path.startswith("correction/") and path not in wanted:
+                raise ValueError(
+                    f"{name} is a draw of a corrected network. Apply posterior.network to it, or "
+                    "take this network's own weights from it by that one's `own`."
+                )
             if found.get(path) != wanted.get(path):
                 raise ValueError(
                     f"{name} does not fit the network: its leaf {path!r} is "

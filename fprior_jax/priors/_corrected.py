@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from fprior_jax._core.numerics import HALF_LOG_TWO_PI, matmul
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array, Flat, Key, PyTree
-from fprior_jax.networks import TRUST, WEIGHTS, Corrected, Network, has_correction
+from fprior_jax.networks import TRUST, WEIGHTS, Bare, Corrected, Network
 from fprior_jax.priors._base import Prior, as_given
 
 
@@ -35,7 +35,7 @@ class CorrectedPrior(Prior):
     @property
     def uncorrected(self) -> Any:
         """The prior of the network's own weights."""
-        return as_given(self._inner)
+        return as_given(self._inner.replace(_source=self._source))
 
     @property
     def scales(self) -> Flat:
@@ -43,7 +43,15 @@ class CorrectedPrior(Prior):
         return self.uncorrected.scales
 
     def framed(self, network: Network) -> Network:
-        return network if network.find(Corrected) else self.network
+        if network.find(Corrected):
+            return network
+        given, own = (getattr(n.find(Bare), "_forward", None) for n in (network, self.network))
+        if given != own and (network.module is None or network.module != self.network.module):
+            raise ValueError(
+                "prior was corrected for another network of the same shapes. Pass prior.network; "
+                "or correct this one, from prior.uncorrected."
+            )
+        return self.network
 
     def log_prob(self, params: PyTree) -> Array:
         units, own = self._layout.to_units(params), self.network.own(params)
@@ -61,7 +69,7 @@ class CorrectedPrior(Prior):
         return self._completed(key, self._inner._start(own_key)) | {TRUST: jnp.zeros(())}
 
     def _start_at(self, key: Key, params: PyTree, name: str = "params") -> Flat:
-        if has_correction(params):
+        if type(params) is dict and "correction" in params:
             return super()._start_at(key, params, name)
         return self._completed(key, self._inner._start_at(key, params, name))
 

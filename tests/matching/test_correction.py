@@ -224,8 +224,26 @@ def test_fit_corrects_a_users_network_and_its_model_goes_on(tmp_path):
 
     again = stated(None, prior=model.prior, match=False, likelihood=NOISE, network=network)
     assert_near_the_gp(again.predict(NEW))
-    for start in ({"state": model.posterior.state}, {"init": Normed().init(KEY, TIMES[:, None])}):
-        assert_near_the_gp(stated(TARGET, network=network, likelihood=NOISE, **start).predict(NEW))
+    starts = {"init": model.posterior.draw(), "likelihood": NOISE, "network": network}
+    assert_near_the_gp(stated(TARGET, x, y, **starts).predict(NEW), x, y)
+    with pytest.warns(fp.FitWarning, match="state"):
+        fp.fit(KEY, x, y, recipe=model.recipe, state=model.posterior.state, progress=False)
+
+
+@pytest.mark.slow
+def test_a_corrected_prior_keeps_its_units_in_fit(corrected):
+    parts = {"network": NETWORK, "prior": corrected.prior, "likelihood": NOISE}
+    assert_near_the_gp(stated(None, **parts, match=False).predict(NEW))
+
+
+def test_a_corrected_prior_never_replaces_a_different_network(corrected):
+    other = fp.networks.mlp(1, (8,), activation="relu")
+    recipe = fp.choose_recipe(TIMES, LEVELS, network=other, prior=corrected.prior, target=TARGET)
+    assert recipe.network.module.activation == "relu"
+    with pytest.raises(ValueError, match="another network"):
+        fp.sample_functions(KEY, other, corrected.prior, NEW, 1)
+    with pytest.raises(ValueError, match="corrected network"):
+        NETWORK.apply(corrected.prior.sample(KEY), NEW)
 
 
 @pytest.mark.slow

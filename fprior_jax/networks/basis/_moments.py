@@ -12,14 +12,17 @@ from fprior_jax.networks.basis._inducing import with_inducing_points
 from fprior_jax.networks.basis._shaping import correlation_length, kernel_basis, sample_basis
 from fprior_jax.targets import Belief, Curves
 
-_NOISE_SHARE = 0.1  # of the target's spread; under less noise, the residual carries what is missed
+_NOISE_SHARE = 1e-4  # the least noise that the basis serves, beside the target's spread
 _MAX_ROWS, _MAX_GRID, _NUM_RUNS = 4096, 512, 8192
 
 
 def bases_of(
-    target: Any, x: np.ndarray, num_outputs: int, max_size: int, y_shift: Any
+    target: Any, x: np.ndarray, points: np.ndarray, num_outputs: int, max_size: int, y_shift: Any
 ) -> tuple[Basis, ...]:
-    """One that serves each output, or else one for each output, with weights that they share."""
+    """One that serves each output, or else one for each output, with weights that they share.
+
+    They hold best at the rows x, and then at the points.
+    """
     sample = np.random.default_rng(0).permutation(x)[:_MAX_ROWS]
     basis: Basis | None
     if (belief := Belief.of(target)) is not None:
@@ -27,7 +30,7 @@ def bases_of(
         variance = np.mean(_informed(empty, _relative(empty, sample))[2])
         basis = with_inducing_points(empty, x, _NOISE_SHARE**2 * float(variance), max_size)
     elif (basis := sample_basis(target, x, num_outputs)) is None:
-        return _from_draws(target, sample, num_outputs)
+        return _from_draws(target, np.concatenate([sample[: _MAX_GRID // 2], points]), num_outputs)
     # Turned so that rows like these inform each weight by itself, which suits a sampler.
     values = np.asarray(_informed(basis, _relative(basis, sample))[1], float)
     return (basis.replace(rotation=rounded(np.linalg.eigh(values.T @ values)[1][:, ::-1])),)
