@@ -96,8 +96,8 @@ class FunctionalPriorRegressor(RegressorMixin, _Estimator):
     """Regression by `fp.fit`. After `fit`, `model_` is the fitted `fp.Model`.
 
     Args:
-        effort, hidden, network, prior, target, likelihood, monotonic, columns, match, standardize,
-            num_chains, progress: As for `fp.fit`.
+        effort, hidden, network, prior, target, likelihood, monotonic, columns, match, correct,
+            standardize, num_chains, progress: As for `fp.fit`.
         random_state: An integer, a `RandomState`, or None for NumPy's global one.
 
     Example:

@@ -118,7 +118,8 @@ def test_arviz_finds_the_log_likelihood_of_several_targets():
     scale, functions = NOISE * model.scaler.y_scale, data.posterior["f"].values
     expected = stats.norm(functions, scale).logpdf(y)
     np.testing.assert_allclose(data.log_likelihood["targets"], expected, rtol=1e-4, atol=1e-4)
-    found = arviz.loo_pit(data, "targets" if arviz.__version__.startswith("0.") else ["targets"])
+    named = {"y": "targets"} if arviz.__version__.startswith("0.") else {"var_names": ["targets"]}
+    found = arviz.loo_pit(data, **named)
     found = found if hasattr(found, "shape") else found["targets"]
     assert np.corrcoef(np.ravel(found), np.ravel(model.predict(X).cdf(y)))[0, 1] > 0.95
 

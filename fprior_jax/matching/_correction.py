@@ -113,7 +113,7 @@ def correction(
     x: np.ndarray | None = None,
     y_shift: Any = 0.0,
 ) -> Correction:
-    """The same, with a basis for the rows x if they are known, and a y from which `y_shift` was taken."""
+    """The same, for the rows x if they are known, and a y from which `y_shift` was taken."""
     network, prior = uncorrected(network, prior)
     network, target, points, count = checked_parts(network, target, points, num_outputs)
     prior = prior_for(network, prior)

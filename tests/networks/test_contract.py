@@ -85,6 +85,7 @@ def test_the_cases_cover_every_kind_of_network():
     assert {kind for kind in built_in if not kinds(kind) and kind is not networks.Wrapper} == {
         networks.Bare,
         networks.Tabular,
+        networks.Corrected,
         networks.Framed,
         networks.Linearised,
         CurveBasis,

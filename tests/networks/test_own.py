@@ -230,7 +230,7 @@ def test_a_built_in_network_can_be_frozen_and_matched():
     network = fp.networks.freeze(whole, params, sample=["Dense_1"])
     target, prior = fp.targets.GP(fp.kernels.RBF(variance=9.0)), fp.priors.gaussian(network)
     options = {"distance": fp.distances.Energy(), "num_steps": 20}
-    matched = fp.match_prior(KEY, network, prior, target, X, **options).prior
+    matched = fp.match_prior(KEY, network, prior, target, X, **options, check=False).prior
     assert set(matched.scales) == {"Dense_1/bias", "Dense_1/kernel"}
     assert matched.scales["Dense_1/kernel"] > 1.5
     assert_trees_close(matched.sample(KEY)["params"]["Dense_0"], params["params"]["Dense_0"], 0)
