@@ -152,6 +152,7 @@ def _places(at: Any, x: ArrayLike) -> dict[str, np.ndarray]:
 def _observed(key: Key, likelihood: Likelihood, functions: np.ndarray, width: int) -> np.ndarray:
     """Data (data sets, rows, targets), from functions and a network of `width` outputs."""
     table = functions.reshape(-1, functions.shape[2])
+    ys: Array
     if isinstance(likelihood, ClassLikelihood):
         ys = jax.random.categorical(key, all_logits(table))
     else:

@@ -136,7 +136,7 @@ def _of_network(
 def _by_target(score: Callable[[np.ndarray], Array], y: np.ndarray, rows: Array) -> np.ndarray:
     """Each value's log density given the rest of its row. ArviZ leaves out one value at a time."""
 
-    def given_the_rest(is_target: np.ndarray) -> np.ndarray:
+    def given_the_rest(is_target: np.ndarray) -> Array:
         rest = np.where(is_target, np.nan, y)
         is_alone = np.asarray(np.isnan(rest).all(axis=1))
         return rows - np.where(is_alone, 0, score(np.where(is_alone[:, None], y, rest)))

@@ -197,7 +197,7 @@ def _tied(key: Key, network: Corrected, prior: Prior, pool: Array, num_samples: 
     remainder = np.asarray(_draws(keys[few], inner, prior, x))[..., :count] - mean - seen
     total = np.sum(values.astype(float) ** 2) * coordinates.shape[2]
     beyond = max(total - np.sum(patterns**2) * coordinates.shape[2], 0)
-    gain = np.sqrt(min(1, beyond / max(np.sum(remainder**2) / len(remainder), 1e-300)))
+    gain = np.sqrt(np.clip(beyond / max(np.sum(remainder**2) / len(remainder), 1e-300), 1e-12, 1))
     along = patterns @ (axes * np.sqrt(carried)).reshape(patterns.shape[1], -1)
 
     network = network.replace(gain=rounded(gain))

@@ -25,8 +25,8 @@ from fprior_jax.networks.basis import Basis
 
 WEIGHTS, TRUST = "correction/weights", "correction/trust"
 # The logit of omega. It takes 10 nats of evidence to reach a half, so a chain whose steps were
-# adapted to a faint remainder never strays there by chance.
-_TRUST_MEAN, _TRUST_SPREAD = -5.5, 1.25
+# adapted to a faint remainder never strays there by chance. From the bend, little more reaches 1.
+_TRUST_MEAN, _TRUST_SPREAD, _TRUST_BEND = -5.5, 1.25, 4.0
 _NIL = 1e-11  # a share of the variance, near what float32 can resolve
 
 
@@ -51,7 +51,7 @@ class Corrected(Wrapper):
         points, mean: Where the network is read, and the target's mean there.
         directions: Those of the patterns among the weights, (patterns, functions).
         whitener: From the network's values at `points` to its coordinates.
-        gain: Shrinks the network's remainder to the size of the target's.
+        gain: Shrinks the network's remainder to the size of the target's, until it is trusted.
         odds: The variance beyond the patterns, over that in them, from which a point is far.
     """
 
@@ -77,7 +77,9 @@ class Corrected(Wrapper):
 
     def trust(self, params: PyTree) -> Array:
         """The weight, from 0 to 1, of the network's own remainder, in one draw or in many."""
-        return jax.nn.sigmoid(_TRUST_MEAN + _TRUST_SPREAD * by_path(params)[0][TRUST])
+        weight = by_path(params)[0][TRUST]
+        steepening = jax.nn.relu(weight - _TRUST_BEND) ** 2
+        return jax.nn.sigmoid(_TRUST_MEAN + _TRUST_SPREAD * weight + steepening)
 
     def coordinates(self, own: PyTree) -> Array:
         """Of the wrapped network's function, (patterns, columns): standard under the target."""
@@ -94,8 +96,9 @@ class Corrected(Wrapper):
         lead, seen = jnp.split(_combined(features.patterns, both), 2, axis=-1)
         lead, seen = lead.reshape(mean.shape), seen.reshape(mean.shape)
         stated = _combined(features.values, weights).reshape(mean.shape) - lead
-        remainder = self.gain * (values[:, : mean.shape[1]] - mean - seen)
-        omega = self.trust(params) * features.nearness
+        trust = self.trust(params)
+        remainder = self.gain ** (1 - trust) * (values[:, : mean.shape[1]] - mean - seen)
+        omega = trust * features.nearness
         kept = jnp.sqrt(1 + 1e-6 - omega**2)
         function = mean + lead + kept * stated + jnp.where(omega > 0, omega * remainder, 0)
         return followed_by(function, values[:, mean.shape[1] :])

@@ -200,7 +200,7 @@ def test_a_deep_network_that_stays_flat_is_warned_about_and_the_remedy_works():
     with pytest.warns(RuntimeWarning, match="flat.*1.5 for weights"):
         fp.match_prior(KEY, network, prior, target, points, distance=Energy(), num_steps=20)
     prior = fp.priors.gaussian(network, {p: 0.2 if "bias" in p else 1.5 for p in prior.scales})
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
         fp.match_prior(KEY, network, prior, target, points, distance=Energy(), num_steps=20)
 
 

@@ -32,10 +32,10 @@ def test_a_matched_prior_has_the_targets_mean_and_size(shift, scale, mean, size,
 def test_fit_warns_of_a_prior_that_misses_its_target_and_not_of_one_that_meets_it(recwarn):
     seasonal = GP(k.RBF(50.0, 100.0) + k.Periodic(1.0))
     with pytest.warns(fp.FitWarning) as caught:
-        model = stated(seasonal, network=NETWORK, **SHORT)
+        model = stated(seasonal, network=NETWORK, correct=False, **SHORT)
     assert "The prior misses the target" in str(caught[0].message)
     assert "on fresh points, the mean is off by" in model.summary()
-    met = stated(GP(k.RBF(2.0)), network=NETWORK, standardize=True, **SHORT)
+    met = stated(seasonal, network=NETWORK, **SHORT)
     assert not met.diagnostics.fidelity.misses
 
 
