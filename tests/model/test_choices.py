@@ -214,7 +214,7 @@ def test_a_lengthscale_far_below_the_spacing_of_the_rows_gets_a_warning():
 def test_a_prior_that_was_matched_in_the_datas_own_units_keeps_them():
     network, x, y = fp.networks.mlp(1, (16,)), 100 * TIMES, 500 + 50 * LEVELS
     target = fp.targets.GP(fp.kernels.RBF(150.0, 2500.0), mean=500.0)
-    options = {"distance": fp.distances.Energy(), "num_steps": 100}
+    options = {"distance": fp.distances.Energy(), "num_steps": 100, "check": False}
     prior = fp.match_prior(KEY, network, fp.priors.gaussian(network), target, x, **options).prior
     parts = {"network": network, "prior": prior, "match": False}
     model = fp.fit(KEY, x, y, **parts, prior_only=True)

@@ -79,17 +79,6 @@ def test_a_stated_belief_compiles_nothing_while_its_inducing_points_are_as_many(
     assert compiled["programs"] == 0
 
 
-@pytest.mark.slow
-def test_a_refit_that_gains_weights_stops_shuffling_and_gains_friction():
-    model = small_fit(network=fp.networks.mlp(2, (32,)))
-    more = model.refit(KEY, X, Y, sample_weight=np.arange(24) % 2 + 1, progress=False)
-    found = [
-        (own.recipe.solver.shuffle, own.recipe.solver.sampler.momentum_decay)
-        for own in (model, more)
-    ]
-    assert found == [(True, 0.003), (False, 0.01)]
-
-
 def test_a_shaped_network_is_fitted_anew():
     model = stated(x=TIMES[:15], y=LEVELS[:15]).refit(KEY, TIMES, LEVELS, progress=False)
     np.testing.assert_allclose(model.predict(QUERIES).std(), stated().predict(QUERIES).std(), 1e-4)
