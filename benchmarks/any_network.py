@@ -161,12 +161,8 @@ def step_cost(network: str, kernel: str, rows: int) -> dict[str, Any]:
     prior, points = fp.priors.gaussian(own), fp.measurement.around_data(case.x)
     corrected = fp.correct_prior(KEY, own, prior, case.target, points, num_samples=200)
     data = fp.likelihoods.Gaussian(1.0), case.x, np.zeros(rows)
-    options: dict[str, Any] = {
-        "num_chains": 2,
-        "num_burnin": 300,
-        "num_draws": 5,
-        "batch_size": None,
-    }
+    options: dict[str, Any] = {"num_chains": 2, "num_burnin": 300, "num_draws": 5}
+    options |= {"batch_size": None, "sampler": fp.samplers.SGHMC(1e-4)}  # so that none diverges
 
     def run(*pair: Any) -> Any:
         return fp.sample_posterior(KEY, *pair, *data, **options).params
