@@ -53,8 +53,8 @@ def test_the_posterior_is_exact_under_a_mask_and_with_rows_left_over():
 
 
 @pytest.mark.slow
-def test_it_cools_a_chain_that_minibatch_noise_would_heat():
-    sampler, noise = fp.samplers.SGHMC(0.02, 0.002), fp.likelihoods.Gaussian(0.1)
+def test_it_cools_the_published_sampler_which_minibatch_noise_heats():
+    sampler, noise = fp.samplers.SGHMC(0.02, 0.002, corrected=False), fp.likelihoods.Gaussian(0.1)
     options = LONG | {"sampler": sampler, "likelihood": noise, "batch_size": 8}
     exact = np.sqrt(exact_posterior(noise=0.1)[1][2, 2])
     drawn, shuffled = (
