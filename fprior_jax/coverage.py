@@ -15,6 +15,7 @@ from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
 from fprior_jax._data.columns import column_names, in_order
+from fprior_jax._data.dataset import BY_ROW
 from fprior_jax.comparison import named_pairs, tabulated
 from fprior_jax.likelihoods import ClassLikelihood, Gaussian, Likelihood
 from fprior_jax.networks import Network
@@ -98,7 +99,7 @@ def check_prior(
     pairs, target = named_pairs(network, priors, _EXACT), adopt("target", target, "sample")
     checks.instance("likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian(0.1)")
     count = checks.count("num_datasets", num_datasets, 2)
-    if by_row := [name for name in ("mask", "sample_weight", "exposure") if name in sampling]:
+    if by_row := [name for name in BY_ROW if name in sampling]:
         raise ValueError(f"check_prior makes its own data, and takes no {by_row[0]}. Leave it out.")
     level, places, x = float(checks.real("level", level, 0, 1)), _places(at, x), tables.rows("x", x)
     new, width = np.concatenate(list(places.values())), network._for(x.shape[1:]).num_outputs

@@ -14,7 +14,9 @@ from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax._data import tables
 from fprior_jax._data.columns import in_order
 from fprior_jax._data.labels import class_array, encode_labels
+from fprior_jax._data.marks import Marks
 from fprior_jax.model import Model
+from fprior_jax.networks import SHOCKS
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import FlatPrior
 from fprior_jax.programs import Samples
@@ -31,11 +33,13 @@ def to_arviz(
     y: ArrayLike | None = None,
     *,
     exposure: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
+    y_std: ArrayLike | None = None,
 ) -> Any:
     """The draws, for ArviZ's diagnostics, plots and model comparison.
 
-    The group `posterior` holds the likelihood's own parameters and, given x, the function there
-    as `f`. Without x it holds the sampled leaves in its place, with "." for "/" in their paths;
+    The group `posterior` holds the parameters of the likelihood, and of any kernel or law, and given
+    x the function there as `f`. Without x it holds the sampled leaves in its place, with "." for "/" in their paths;
     their R-hat means nothing, since a network has symmetries. A model's parameters, such as
     `log_noise`, refer to the standardised data. After NUTS, `sample_stats` holds `diverging`.
 
@@ -51,7 +55,7 @@ def to_arviz(
         x: The points at which to evaluate the function.
         y: Their targets. These add the groups `log_likelihood`, from the likelihood's `log_prob`,
             and `observed_data`, which `arviz.loo` needs; pass the training data for that.
-        exposure: For counts, that of each point.
+        exposure, censored, y_std: As for `fit`, for each point.
 
     Returns:
         An `InferenceData`, or from ArviZ 1.0 on a `DataTree`.
@@ -67,12 +71,14 @@ def to_arviz(
         import arviz
     except ImportError as error:
         raise ImportError("fp.to_arviz needs ArviZ: pip install arviz") from error
-    tables.same_index(x, y=y, exposure=exposure)
+    by_row = {"exposure": exposure, "censored": censored, "y_std": y_std}
+    tables.same_index(x, y=y, **by_row)
     if x is None and y is not None:
         raise ValueError("y was given without x. Pass the inputs that those targets belong to.")
     recipe = result.recipe if isinstance(result, Model) else None
-    if y is not None and exposure is None and recipe and "exposure" in recipe.given:
-        raise ValueError("The model was fitted with an exposure. Pass that of y as exposure= too.")
+    for name, values in by_row.items():
+        if y is not None and values is None and recipe and name in recipe.given:
+            raise ValueError(f"The model was fitted with {name}. Pass that of y as {name}= too.")
     if y is not None and recipe and recipe.scaler.encoder and recipe.scaler.encoder.pooled:
         warnings.warn(
             "The model has pooled effects of levels, which have seen every training row's y. So "
@@ -81,7 +87,7 @@ def to_arviz(
             stacklevel=2,
         )
     if isinstance(result, Model | Posterior):
-        groups, dims = _of_network(result, x, y, exposure), _DIMS
+        groups, dims = _of_network(result, x, y, **by_row), _DIMS
     elif isinstance(result, Samples) and result.sample_stats is not None and x is None:
         groups, dims = _of_program(result.values, result.sample_stats), {}
     else:
@@ -97,33 +103,35 @@ def to_arviz(
 
 
 def _of_network(
-    result: Model | Posterior, x: ArrayLike, y: ArrayLike, exposure: ArrayLike
+    result: Model | Posterior, x: ArrayLike, y: ArrayLike, exposure: ArrayLike, **marks: ArrayLike
 ) -> Groups:
     posterior = result.posterior if isinstance(result, Model) else result
-    kernel_params = getattr(posterior, "kernel_params", {})
-    groups: Groups = {"posterior": posterior.likelihood_params | kernel_params}
+    groups: Groups = {"posterior": posterior.likelihood_params | posterior._parameters()}
     if posterior.sample_stats is not None:
         groups["sample_stats"] = posterior.sample_stats
     if x is None:
-        groups["posterior"] |= {k.replace("/", "."): v for k, v in posterior._draws.items()}
+        weights = {k: v for k, v in posterior._draws.items() if not k.endswith(SHOCKS)}
+        groups["posterior"] |= {k.replace("/", "."): v for k, v in weights.items()}
         return groups
     predictions = {"posterior": result.predict(x, exposure=exposure)}
     seed = zlib.crc32(np.asarray(predictions["posterior"].values[..., 0, :]).tobytes()) // 2
     prior_key, noise_key = jax.random.split(jax.random.key(seed))
     if isinstance(result, Model) and not isinstance(result.prior, FlatPrior):
         draws = result._prior_draws(prior_key, posterior.shape)
-        groups["prior"] = dict(draws.likelihood_params)
+        groups["prior"] = draws.likelihood_params | draws._parameters()
         predictions["prior"] = result.replace(posterior=draws).predict(x, exposure=exposure)
     classes = result.scaler.classes if isinstance(result, Model) else None
     for name, prediction in predictions.items():
         groups[name]["f"] = prediction.functions
+        if (bars := Marks.of(None, marks["y_std"], prediction.values[0, 0])) is not None:
+            prediction = prediction._measured(bars.errors)
         if (new := prediction._observe(noise_key)) is not None:
             groups[f"{name}_predictive"] = _named(_as_numbers(new, classes), 3)
     if y is not None:
         columns = result.scaler.y_columns if isinstance(result, Model) else result._y_columns
         groups["observed_data"] = _named(_as_numbers(in_order("y", y, columns), classes), 1)
         rows, targets = (
-            result._draw_log_probs(x, y, exposure),
+            result._draw_log_probs(x, y, exposure, **marks),
             groups["observed_data"].get("targets"),
         )
         groups["log_likelihood"] = {"y": rows}

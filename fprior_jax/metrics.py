@@ -1,6 +1,7 @@
 """Scores of a prediction against held-out targets. Each is `(prediction, y) -> scalar`.
 
-Each also takes `sample_weight`, the number of times that each point counts.
+Each also takes `sample_weight`, the number of times that each point counts. Those that have
+a meaning for a y that is only a bound take `censored`, as `fit` does.
 """
 
 from typing import Any
@@ -13,10 +14,20 @@ from fprior_jax._core.numerics import noise_log_prob
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax._data import tables
+from fprior_jax._data.marks import Marks
 from fprior_jax.classification import ClassPrediction
 from fprior_jax.prediction import Prediction, RegressionPrediction
 
-__all__ = ["accuracy", "calibration_error", "coverage", "crps", "gaussian_nll", "nll", "rmse"]
+__all__ = [
+    "accuracy",
+    "calibration_error",
+    "concordance",
+    "coverage",
+    "crps",
+    "gaussian_nll",
+    "nll",
+    "rmse",
+]
 
 
 def _errors(prediction: RegressionPrediction, y: ArrayLike) -> Array:
@@ -33,10 +44,57 @@ def _mean(values: Array, sample_weight: ArrayLike | None) -> Array:
     return where(weights > 0, values, 0) @ weights / weights.sum()
 
 
-def nll(prediction: Prediction, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
+def nll(
+    prediction: Prediction,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
+) -> Array:
     """The mean negative log density, or log probability, of the mixture over draws."""
     checks.instance("prediction", prediction, Prediction, "model.predict(x)")
-    return -_mean(prediction.log_prob(y), sample_weight)
+    if censored is None:
+        return -_mean(prediction.log_prob(y), sample_weight)
+    return -_mean(_regression(prediction).log_prob(y, censored=censored), sample_weight)
+
+
+def concordance(
+    prediction: RegressionPrediction,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
+) -> float:
+    """Harrell's C: of the pairs whose order is known, the share that the medians put in that order.
+
+    A tie in the medians counts half, so 0.5 is chance. This one is host code.
+    """
+    values = np.asarray(_regression(prediction)._observed(y))
+    if values.shape[1] > 1:
+        raise ValueError("y has several targets. Pick one, by prediction.target(name).")
+    sides = _sides(values, censored)
+    sides, values = np.zeros(len(values)) if sides is None else sides[:, 0], values[:, 0]
+    medians, weights = (
+        np.ravel(prediction.quantile(0.5)),
+        tables.weights(sample_weight, len(values)),
+    )
+    weights, right, total = np.ones(len(values)) if weights is None else weights, 0.0, 0.0
+    for row in np.flatnonzero(sides <= 0):
+        is_later = (values > values[row]) | ((values == values[row]) & (sides != sides[row]))
+        counts = weights[row] * weights * is_later * (sides >= 0)
+        right, total = (
+            right + counts @ (1 + np.sign(medians - medians[row])) / 2,
+            total + counts.sum(),
+        )
+    if not total:
+        raise ValueError(
+            "y has no two points whose order is known. Pass some that are not censored."
+        )
+    return float(right / total)
+
+
+def _sides(y: Array, censored: ArrayLike | None) -> Array | None:
+    return getattr(Marks.of(censored, None, y), "sides", None)
 
 
 def gaussian_nll(
@@ -68,24 +126,43 @@ def coverage(
     level: ArrayLike = 0.9,
     *,
     sample_weight: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
 ) -> Array:
-    """The share of targets inside the central interval, or set of classes, of that level."""
+    """The share of targets inside the central interval, or set of classes, of that level.
+
+    A censored one counts by the predicted probability that it is inside, given its bound.
+    """
     level = checks.real("level", level, 0, 1)
     if isinstance(prediction, ClassPrediction):
         held = jnp.take_along_axis(prediction.sets(level), prediction._observed(y)[:, None], axis=1)
         return _mean(held, sample_weight)
-    return _coverages(prediction, y, [level], sample_weight)[0]
+    return _coverages(prediction, y, [level], sample_weight, censored)[0]
 
 
 def _coverages(
-    prediction: Prediction, y: ArrayLike, levels: Any, sample_weight: ArrayLike | None = None
+    prediction: Prediction,
+    y: ArrayLike,
+    levels: Any,
+    sample_weight: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
 ) -> list[Array]:
     table = _regression(prediction).replace(flat=False)
+    if censored is not None and (sides := _sides(y := table._observed(y), censored)) is not None:
+        return [_mean(_chance_inside(table, y, sides, level), sample_weight) for level in levels]
     if table._calibration is None:
         needed = table._narrowest_level(y)
         return [_mean(needed <= level, sample_weight) for level in levels]
     y, intervals = table._observed(y), map(table.interval, levels)
     return [_mean((low <= y) & (y <= high), sample_weight) for low, high in intervals]
+
+
+def _chance_inside(table: RegressionPrediction, y: Array, sides: Array, level: Any) -> Array:
+    (low, high), upper = table.interval(level), sides > 0
+    near = jnp.where(upper, jnp.maximum(low, y), jnp.minimum(high, y))
+    beyond = jnp.where(upper, 1 - table.cdf(high), 1 - jnp.exp(table._log_tail(low, ~upper)))
+    inside = jnp.exp(table._log_tail(near, upper)) - beyond
+    chance = jnp.clip(inside / jnp.maximum(jnp.exp(table._log_tail(y, upper)), 1e-30), 0, 1)
+    return jnp.where(sides == 0, (low <= y) & (y <= high), chance)
 
 
 def _correct(prediction: ClassPrediction, y: ArrayLike) -> Array:
@@ -128,6 +205,7 @@ def calibration_error(
     *,
     num_bins: int = 15,
     sample_weight: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
 ) -> Array:
     """How far stated probabilities are from observed shares, on average; 0 is ideal.
 
@@ -139,7 +217,8 @@ def calibration_error(
         counts, confidence, correct = _bins(prediction, y, num_bins, sample_weight)
         return jnp.abs(confidence - correct).sum() / counts.sum()
     levels = (np.arange(checks.count("num_bins", num_bins)) + 0.5) / num_bins
-    return abs(jnp.stack(_coverages(prediction, y, levels, sample_weight)) - levels).mean()
+    found = _coverages(prediction, y, levels, sample_weight, censored)
+    return abs(jnp.stack(found) - levels).mean()
 
 
 def _regression(prediction: Any) -> RegressionPrediction:

@@ -13,7 +13,7 @@ from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.errors import DivergenceError
 from fprior_jax._core.memory import check_fits
-from fprior_jax._core.numerics import blown_up
+from fprior_jax._core.numerics import blown_up, widened
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import fresh_views, traced
 from fprior_jax._core.types import Array, ArrayLike, Flat, PyTree
@@ -22,7 +22,7 @@ from fprior_jax._data.encoder import Unknowns
 from fprior_jax._far.reversion import Residual
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.likelihoods import Likelihood
-from fprior_jax.networks import Leaf, Network, checked_network
+from fprior_jax.networks import Leaf, Network, Summed, checked_network
 from fprior_jax.prediction import DensityPrediction, Moments, Prediction, RegressionPrediction
 
 __all__ = ["DivergenceError", "Posterior"]
@@ -182,9 +182,19 @@ class Posterior(Component):
         """
         return self._predict(x, None, exposure)
 
-    def _draw_log_probs(self, x: ArrayLike, y: ArrayLike, exposure: ArrayLike = None) -> Array:
+    def _draw_log_probs(
+        self, x: ArrayLike, y: ArrayLike, exposure: ArrayLike = None, **marks: ArrayLike
+    ) -> Array:
         """Each draw's log likelihood of each row, (chains, draws, rows), as sampling scored it."""
-        return self._predict(x, None, exposure, density_only=True)._draw_log_probs(y)
+        return self._predict(x, None, exposure, density_only=True)._draw_log_probs(y, **marks)
+
+    def _parameters(self) -> dict[str, Array]:
+        """Draws of those of a kernel or of a law, by name."""
+        return self.network._parameters(self._draws)
+
+    def _bare(self) -> Self:
+        """Without what no prediction needs, and what would only keep programs from being shared."""
+        return self.replace(state=None, sample_stats=None, report=None, _columns=(), _y_columns=())
 
     def _predict(
         self,
@@ -197,11 +207,12 @@ class Posterior(Component):
         x = self.network._inputs(in_order("x", x, self._columns))
         size = math.prod(self.shape) * len(x) * self.network.num_outputs
         check_fits("The prediction", size, "Predict on pieces of x in turn.")
-        bare = self.replace(state=None, sample_stats=None, report=None, _columns=(), _y_columns=())
+        if not traced(x, self.network):
+            self.network._check_reach(x)
         if unknowns is not None:
             unknowns = unknowns._replace(stand_ins=self.network._inputs(unknowns.stand_ins))
         offset = self.likelihood._offset(exposure, x)
-        prediction = _prediction(fresh_views(bare), x, unknowns, offset, density_only)
+        prediction = _prediction(fresh_views(self._bare()), x, unknowns, offset, density_only)
         if not traced(prediction) and not np.isfinite(prediction.values).all():
             raise FloatingPointError(
                 "The network's outputs at x are not finite. Check `posterior.diverged`, and that "
@@ -210,6 +221,21 @@ class Posterior(Component):
         prediction = prediction if density_only else self.likelihood._exactly(prediction)
         named = self._y_columns and isinstance(prediction, RegressionPrediction | DensityPrediction)
         return prediction.replace(columns=self._y_columns) if named else prediction
+
+    def _functions(self, x: Array, unknowns: Unknowns | None) -> Outputs:
+        """The outputs, with any return to the prior, which leaves a stated part as it is."""
+        found = self._outputs(x) if unknowns is None else self._outputs_over(x, unknowns)
+        if self._residual is None:
+            return found
+        lasting: Any = 0
+        if (summed := self.network.find(Summed)) is not None:
+            stated = self.replace(network=summed.stated, _residual=None)._functions(x, unknowns)
+            lasting = jax.vmap(partial(widened, num_outputs=summed.num_outputs))(stated.values)
+        free = found.values if summed is None else found.values - lasting
+        blended = self._residual.blended(self.network, x, free)
+        return Outputs(
+            blended if summed is None else blended + lasting, found.moments, found.values
+        )
 
     def _outputs(self, x: Array) -> Outputs:
         draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), self._draws)
@@ -242,10 +268,7 @@ def _prediction(
     density_only: bool,
 ) -> Any:
     likelihood, params = posterior.likelihood, posterior.likelihood_params
-    found = posterior._outputs(x) if unknowns is None else posterior._outputs_over(x, unknowns)
-    outputs, moments, sampled = found
-    if (residual := posterior._residual) is not None:
-        sampled, outputs = outputs, residual.blended(posterior.network, x, outputs)
+    outputs, moments, sampled = posterior._functions(x, unknowns)
     shape = *posterior.shape, *outputs.shape[1:]
     outputs = outputs.reshape(shape)
     if density_only:

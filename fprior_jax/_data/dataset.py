@@ -13,6 +13,9 @@ from fprior_jax._data import tables
 from fprior_jax._data.columns import column_names, target_names
 from fprior_jax._data.encoder import Encoder
 from fprior_jax._data.labels import read_labels
+from fprior_jax._data.marks import Marks
+
+BY_ROW = "mask", "sample_weight", "exposure", "censored", "y_std"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,7 +30,8 @@ class Dataset:
         classes: The sorted labels, or None for regression.
         exposure, weights: One for each row, or None.
         codes: A table's cells as numbers. Unlike `x`, they hold nothing that was estimated.
-        by_row: Which of "exposure", "mask" and "sample_weight" had an effect.
+        by_row: Which of the arguments `BY_ROW` had an effect.
+        marks: Any censoring and error bars.
     """
 
     x: np.ndarray
@@ -40,6 +44,7 @@ class Dataset:
     encoder: Encoder | None = None
     codes: np.ndarray | None = None
     by_row: tuple[str, ...] = ()
+    marks: Marks | None = None
 
     @classmethod
     def read(cls, x: ArrayLike, y: ArrayLike, *, labels: bool) -> "Dataset":
@@ -74,6 +79,13 @@ class Dataset:
     def quantities(self) -> np.ndarray:
         """The inputs that hold a column's own number."""
         return np.arange(self.x.shape[1] if self.encoder is None else len(self.encoder.quantities))
+
+    def without_stated(self) -> "Dataset":
+        """With only the inputs of a sum's unknown part, if it has one."""
+        if self.encoder is None or self.encoder.stated is None:
+            return self
+        encoder = self.encoder.replace(stated=None)
+        return dataclasses.replace(self, x=self.x[:, : len(encoder.sources)], encoder=encoder)
 
     def standard_x(self) -> np.ndarray:
         """A table's inputs, centred and of unit size."""

@@ -22,6 +22,7 @@ from fprior_jax._data.levels import GAP, NEW, level_codes
 
 UNUSED = ("empty", "constant", "identifier", "irrelevant", "ignore")
 WITH_LEVELS = ("category", "ordered")
+NUM_MIXED = 32  # stand-ins for a gap, over which exact moments are mixed
 _PIECE = 20_000  # rows
 
 
@@ -86,6 +87,9 @@ class Encoder(Component):
         knows_gaps: For each column, whether the fit saw enough gaps to learn what they mean.
         stand_ins: (count, columns) values like those of the data. Each draw of the function takes
             one in place of a new level, or of a gap in any other column.
+        coded: Whether it is for a stated kernel or law. Its `quantities` are then all the columns
+            in use, in their order, with each level as its code; and its flags number the rows.
+        stated: For a sum with `unknown`, the coded encoder of the stated part, whose inputs follow.
     """
 
     kinds: tuple[str, ...] = static()
@@ -104,13 +108,29 @@ class Encoder(Component):
     pooled: tuple[Pooled, ...]
     knows_gaps: Array
     stand_ins: Array
+    coded: bool = static(default=False)
+    stated: "Encoder | None" = None
 
     @property
     def sources(self) -> Array:
         """The column that each input comes from."""
         xp: Any = jnp if traced(self) else np
         pooled = (xp.full(own.table.shape[1], own.column) for own in self.pooled)
-        return xp.concatenate([self.quantities, self.flagged, self.cyclic, self.indicated, *pooled])
+        own = [self.quantities, self.flagged, self.cyclic, self.indicated, *pooled]
+        return xp.concatenate(own if self.stated is None else [*own, self.stated.sources])
+
+    @property
+    def discrete(self) -> np.ndarray:
+        """Which inputs hold codes or numbers of rows, and so must not be rescaled."""
+        own = np.r_[self._has_levels[self.quantities], np.ones(len(self.flagged), bool)]
+        own = (
+            own
+            if self.coded
+            else np.zeros(0, bool)
+            if self.stated is None
+            else self.stated.discrete
+        )
+        return np.pad(own, (len(self.sources) - len(own), 0))
 
     @property
     def keeps_columns(self) -> bool:
@@ -159,10 +179,18 @@ class Encoder(Component):
         return table
 
     def unknown(self, codes: Array) -> Array:
-        """Which cells hold a new level, or a gap whose meaning the fit could not learn."""
+        """Which inputs come from a new level, or from a gap whose meaning the fit could not learn.
+
+        A new level is no unknown to a coded encoder, as it has a code of its own.
+        """
         xp: Any = jnp if traced(self, codes) else np
         is_gap = xp.where(self._has_levels, codes == GAP, xp.isnan(codes))
-        return (is_gap & ~self.knows_gaps) | (self._has_levels & (codes == NEW))
+        is_new = self._has_levels & (codes <= NEW)
+        cells = xp.isnan(codes) if self.coded else (is_gap & ~self.knows_gaps) | is_new
+        if self.stated is None:
+            return cells[:, self.sources]
+        own = cells[:, self.replace(stated=None).sources]
+        return xp.hstack([own, self.stated.unknown(codes)])
 
     @property
     def _has_levels(self) -> np.ndarray:
@@ -171,7 +199,10 @@ class Encoder(Component):
     def features(self, codes: Array) -> Array:
         """The network's inputs, (rows, inputs), before standardisation."""
         xp: Any = jnp if traced(self, codes) else np
-        if xp is np and len(codes) > _PIECE:  # or a large table would be held many times over
+        if self.stated is not None:
+            own = self.replace(stated=None).features(codes)
+            return xp.hstack([own, self.stated.features(codes)])
+        if xp is np and len(codes) > _PIECE and not self.coded:  # or it is held many times over
             pieces = np.array_split(codes, 1 + len(codes) // _PIECE)
             return np.vstack([self.features(piece) for piece in pieces])
         codes = xp.asarray(codes)
@@ -182,10 +213,11 @@ class Encoder(Component):
         width = xp.where(xp.isfinite(high), high - low, 1)
         days, (period, phase) = codes[:, self.cyclic], self.cycles
         waves = xp.cos(2 * np.pi * (xp.nan_to_num(days) % period / period - phase))
+        numbers = 1 + xp.arange(len(codes))[:, None]
         return xp.hstack(
             [
                 inner + width * xp.tanh((values - inner) / width),
-                xp.isnan(codes[:, self.flagged]),
+                xp.isnan(codes[:, self.flagged]) * (numbers if self.coded else 1),
                 xp.where(xp.isnan(days), 0, waves),
                 codes[:, self.indicated] == self.indicators,
                 *(xp.asarray(t)[entries_of(xp, codes[:, c], keys)] for c, keys, t in self.pooled),

@@ -1,5 +1,6 @@
 """A column's cells as positions among the levels that were fitted."""
 
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,8 +10,13 @@ from fprior_jax._core.errors import warn
 from fprior_jax._data.cells import MAX_EXACT, Column, as_levels, looked_up, reads_as_gap, used_texts
 from fprior_jax._data.text import folded, value_of
 
-GAP, NEW = -1, -2  # the codes of a category's missing level, and of one that was not seen
+GAP, NEW = -1, -2  # the code of a category's missing level, and the greatest of one not seen
 _LOST_IN_CSV = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"}
+
+
+def new_code(level: str) -> int:
+    """That of a level which was not seen. Two such levels nearly always get different codes."""
+    return NEW - zlib.crc32(level.encode(errors="surrogatepass")) % 2**18
 
 
 def lost_level(column: Column, levels: tuple[str, ...]) -> int | None:
@@ -35,12 +41,11 @@ def level_codes(
     A gap is taken for the level `lost`. A word such as "NA" that is no level counts as a gap.
     `rounded` says that the levels were floats, which long integers must become as well.
     """
-    gap, new = (GAP, NEW) if kind == "category" else (np.nan, np.nan)
     lost = None if column.kind == "ordered" else lost  # which came with its levels
     by_value = _by_value(name, column, levels, rounded or is_rounded(column))
     column, places = as_levels(column), {level: place for place, level in enumerate(levels)}
     found = [
-        places[own] if own in places else by_value(own, GAP if reads_as_gap(own) else NEW)
+        places[own] if own in places else by_value(own, GAP if reads_as_gap(own) else new_code(own))
         for own in column.levels
     ]
     codes = looked_up(column, found)
@@ -53,7 +58,9 @@ def level_codes(
             'rename the level, or read the file with keep_default_na=False and na_values=[""].',
             UserWarning,
         )
-    return np.select([np.isnan(codes) | (codes == GAP), codes == NEW], [gap, new], codes)
+    return (
+        np.nan_to_num(codes, nan=GAP) if kind == "category" else np.where(codes < 0, np.nan, codes)
+    )
 
 
 def is_rounded(column: Column) -> bool:

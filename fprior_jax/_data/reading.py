@@ -12,7 +12,15 @@ from fprior_jax._data.cells import Column
 from fprior_jax._data.columns import INDEX, bare, is_stored_index, position_of
 from fprior_jax._data.dataset import normal_scores
 from fprior_jax._data.effects import Effects, level_effects
-from fprior_jax._data.encoder import UNUSED, WITH_LEVELS, Encoder, Pooled, codes_of, entries_of
+from fprior_jax._data.encoder import (
+    NUM_MIXED,
+    UNUSED,
+    WITH_LEVELS,
+    Encoder,
+    Pooled,
+    codes_of,
+    entries_of,
+)
 from fprior_jax._data.levels import GAP, NEW, is_rounded, level_codes, lost_level
 from fprior_jax._data.wild import wild
 
@@ -44,6 +52,8 @@ def choose_encoder(
     *,
     adapt: bool,
     plain: Sequence[int] = (),
+    named: Sequence[int] = (),
+    apart: Sequence[int] = (),
 ) -> tuple[Encoder, np.ndarray]:
     """The encoder, as far as x alone decides it, and the codes of the training rows.
 
@@ -52,23 +62,30 @@ def choose_encoder(
         told: How to read some of its columns, by position.
         adapt: Whether to compress wild values and add cycles to dates. A stated part forbids it.
         plain: Columns that must stay one rising input, as they have a direction.
+        named, apart: Columns that a belief takes, and so are read whatever they hold; and those
+            of them that get no input here.
     """
-    read = [_kind_and_levels(c, told.get(place), adapt) for place, c in enumerate(columns)]
+    read = [
+        _kind_and_levels(c, told.get(p), adapt and p not in named) for p, c in enumerate(columns)
+    ]
     kinds, levels = map(tuple, zip(*read, strict=True))
     lost = tuple(map(lost_level, columns, levels))
     rounded = tuple(bool(own) and is_rounded(c) for c, own in zip(columns, levels, strict=True))
     zones = tuple(
-        _clock(column, adapt and place not in plain) if kinds[place] == "date" else None
+        _clock(column, adapt and place not in (*plain, *named)) if kinds[place] == "date" else None
         for place, column in enumerate(columns)
     )
     parts = zip(columns, kinds, levels, lost, rounded, zones, strict=True)
     codes = np.column_stack([codes_of("x", *part) for part in parts])
-    order = list(range(len(columns)))
+    order = [place for place in range(len(columns)) if place not in apart]
     if adapt:
-        kinds = tuple(map(_or_why_unused, kinds, codes.T))
+        kinds = tuple(
+            kind if place in named else _or_why_unused(kind, codes[:, place])
+            for place, kind in enumerate(kinds)
+        )
         if isinstance(columns[0].name, str):  # so that the order of a frame's columns is no matter
             order.sort(key=lambda place: str(bare(columns[place].name)))
-    if all(kind in UNUSED for kind in kinds):
+    if all(kinds[place] in UNUSED for place in order):
         reasons = ", ".join(f"{c.name!r}: {k}" for c, k in zip(columns, kinds, strict=True))
         raise ValueError(f"x has no column to learn from ({reasons}). Overrule one with columns=.")
     categories = [place for place in order if kinds[place] == "category"]
@@ -94,9 +111,44 @@ def choose_encoder(
         indicators=indicated[1].astype(float),
         pooled=(),
         knows_gaps=weights @ gaps >= _MIN_GAPS,
-        stand_ins=_stand_ins(codes, kinds, order),
+        stand_ins=_stand_ins(codes, kinds, [*order, *apart], _NUM_STAND_INS),
     )
     return encoder, codes
+
+
+def one_for_one(
+    encoder: Encoder, codes: np.ndarray, places: Sequence[int] | None = None
+) -> Encoder:
+    """The encoder whose inputs are the codes of these columns, or of all that are in use."""
+    kinds, none = encoder.kinds, np.zeros(0, np.int32)
+    own = [p for p in (range(len(kinds)) if places is None else places) if kinds[p] not in UNUSED]
+    has_gaps = np.isnan(codes).any(axis=0)
+    return encoder.replace(
+        quantities=np.array(own, np.int32),
+        fills=np.array([np.median(_present(codes[:, place])) for place in own]),
+        limits=np.tile([[-np.inf], [np.inf]], len(own)),
+        flagged=np.array([place for place in own if has_gaps[place]], np.int32),
+        cyclic=none,
+        cycles=np.zeros((2, 0)),
+        indicated=none,
+        indicators=np.zeros(0),
+        pooled=(),
+        knows_gaps=np.zeros(len(kinds), bool),
+        stand_ins=_stand_ins(codes, kinds, own, NUM_MIXED),
+        coded=True,
+    )
+
+
+def with_new_levels(encoder: Encoder, columns: list[Column], codes: np.ndarray) -> Encoder:
+    """With those of these rows after the ones that it has, whose codes stay as they are."""
+
+    def levels(place: int, own: tuple[str, ...]) -> tuple[str, ...]:
+        if encoder.kinds[place] != "category":
+            return own
+        new = cells.as_levels(columns[place]).rows(codes[:, place] <= NEW)
+        return (*own, *sorted(cells.used_texts(new)))
+
+    return encoder.replace(levels=tuple(map(levels, range(len(columns)), encoder.levels)))
 
 
 def with_effects(
@@ -105,13 +157,16 @@ def with_effects(
     quantities: list[int],
     y: np.ndarray,
     weights: np.ndarray,
+    apart: Sequence[int] = (),
 ) -> tuple[Encoder, np.ndarray]:
     """With the effects on y of categories of many levels, and of `quantities` that act as labels.
 
     It returns the inputs of the training rows too, which differ from what `features` would give.
     """
     inputs = np.asarray(encoder.features(codes))
-    categories = [place for place, kind in enumerate(encoder.kinds) if kind == "category"]
+    categories = [
+        p for p, kind in enumerate(encoder.kinds) if kind == "category" and p not in apart
+    ]
     keys = {place: np.unique(_present(codes[:, place])) for place in categories + quantities}
     keys = {place: own for place, own in keys.items() if len(own) > MAX_INDICATORS}
     # Replicates of a design repeat all their numbers together, which makes none of them a label.
@@ -139,10 +194,10 @@ def as_fitted(encoder: Encoder, columns: list[Column], names: tuple[Hashable, ..
             return text.as_quantity("x", column._replace(levels=tuple(texts)), kind)
         known = levels, encoder.lost_levels[place], encoder.rounded[place]
         codes, own = level_codes("x", column, "category", *known), cells.as_levels(column)
-        if kind == "ordered" and np.any(codes == NEW):  # only the column itself can rank those
+        if kind == "ordered" and np.any(codes <= NEW):  # only the column itself can rank those
             return column
         items = [
-            levels[code] if code >= 0 else own.levels[int(value)] if code == NEW else None
+            levels[code] if code >= 0 else own.levels[int(value)] if code <= NEW else None
             for code, value in zip(codes.astype(int), own.values, strict=True)
         ]
         return cells.of_levels(column.name, kind, items, levels if kind == "ordered" else None)
@@ -221,7 +276,7 @@ def _kind_and_levels(column: Column, told: Any, adapt: bool) -> tuple[str, tuple
 
 def _listed_levels(column: Column, told: Sequence[Any]) -> tuple[str, ...]:
     levels = tuple(dict.fromkeys(map(cells.level_text, told)))
-    if (is_new := level_codes("x", column, "category", levels) == NEW).any():
+    if (is_new := level_codes("x", column, "category", levels) <= NEW).any():
         raise ValueError(
             f"columns lists the levels of {column.name!r}, but lacks "
             f"{cells.used_texts(cells.as_levels(column).rows(is_new))[0]!r}. Add it in its place."
@@ -298,10 +353,12 @@ def _indicated(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return levels[np.bincount(places, weights) > weights.sum() / MAX_INDICATORS]
 
 
-def _stand_ins(codes: np.ndarray, kinds: tuple[str, ...], order: list[int]) -> np.ndarray:
+def _stand_ins(
+    codes: np.ndarray, kinds: tuple[str, ...], order: list[int], count: int
+) -> np.ndarray:
     """Evenly spread quantiles of each column, shuffled. A new level is like any known one."""
-    random, found = np.random.default_rng(0), np.zeros((_NUM_STAND_INS, len(kinds)))
-    shares = (np.arange(_NUM_STAND_INS) + 0.5) / _NUM_STAND_INS
+    random, found = np.random.default_rng(0), np.zeros((count, len(kinds)))
+    shares = (np.arange(count) + 0.5) / count
     for place in order:
         values = _present(codes[:, place])
         values = np.unique(values) if kinds[place] == "category" else np.sort(values)

@@ -66,7 +66,7 @@ class Scaler(Component):
         each = None if weights is None else np.repeat(weights, len(pooled) // len(x))
         shift, scale = _moments(pooled, 1.0, each)
         if data.encoder is not None:
-            scale = data.encoder.scales(scale)
+            scale, inputs = data.encoder.scales(scale), inputs & ~data.encoder.discrete
         y_shift, y_scale = np.zeros(y.shape[1]), np.ones(y.shape[1])
         if targets:
             y_shift, y_scale = _moments(y, _constant_target_scale(x), weights)
@@ -86,7 +86,7 @@ class Scaler(Component):
             return standard(tables.rows("x", in_order("x", x, self.columns))), None
         codes = encoder.read(x, self.columns)
         inputs = standard(encoder.features(codes.values))
-        where = encoder.unknown(codes.values)[:, encoder.sources]
+        where = encoder.unknown(codes.values)
         if codes.has_unknowns:
             return inputs, Unknowns(where, standard(encoder.features(encoder.stand_ins)))
         # A gap that shows only at run time cannot be integrated over, and must not be hidden.

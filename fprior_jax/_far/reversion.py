@@ -77,7 +77,10 @@ class Reversion(Component):
         has_distances = not (network._tokens or network.layout.vocabulary) and _free(network).any()
         if not (belief and has_distances) or network.find(Basis) or network.find(Corrected):
             return None
-        if type(kernel := belief.process.kernel) not in _FADING:
+        kernel, places = belief.process.kernel, np.arange(rows.x[0].size)
+        if isinstance(kernel, kernels.On):
+            kernel, places = kernel._kernel, kernel._places(len(places))
+        if type(kernel) not in _FADING:
             return None
         x, spread = (
             np.asarray(network._inputs(rows.x), float),
@@ -91,7 +94,8 @@ class Reversion(Component):
             weights, reach_spread = vague_weights(x, rows.scaler.encoder), 1.0
             size = size * network.y_scale if isinstance(network, Framed) else size
         else:
-            weights = np.array([[1], [0]]) / np.broadcast_to(kernel.lengthscale, x[0].size)
+            weights = np.zeros((2, x[0].size))
+            weights[0, places] = 1 / kernel.lengthscale
         unit = kernel.replace(lengthscale=1.0, variance=1.0)
         return cls(unit, weights[0], weights[1], size, reach_spread, variance_spread)
 

@@ -18,6 +18,7 @@ from scipy.special import ndtri
 from fprior_jax._core.precision import in_double
 from fprior_jax._core.tracing import host_float64
 from fprior_jax._core.types import Array
+from fprior_jax._data.marks import Marks
 from fprior_jax.likelihoods import Likelihood
 
 _NUM_ROUNDS, _NUM_NODES = 5, 8
@@ -39,6 +40,7 @@ def approximate(
     offset: np.ndarray,
     y: np.ndarray,
     counts: np.ndarray,
+    marks: Marks | None,
 ) -> Approximation:
     """For the outputs `offset + gains * (design @ weights)`, with N(0, 1) on the weights.
 
@@ -51,7 +53,8 @@ def approximate(
 
         def terms(weights: np.ndarray, own: np.ndarray) -> Any:
             outputs = offset + gains * (design @ weights)
-            return jax.device_get(_expected_terms(likelihood, own, outputs, spread, y, counts))
+            rows = y, counts, marks
+            return jax.device_get(_expected_terms(likelihood, own, outputs, spread, *rows))
 
         curvatures = terms(weights, own)[3]
         for round_ in range(_NUM_ROUNDS):
@@ -109,7 +112,13 @@ def _climbed(
 
 @jax.jit
 def _expected_terms(
-    likelihood: Likelihood, own: Array, outputs: Array, spread: Array, y: Array, counts: Array
+    likelihood: Likelihood,
+    own: Array,
+    outputs: Array,
+    spread: Array,
+    y: Array,
+    counts: Array,
+    marks: Marks | None,
 ) -> tuple[Array, Array, Array, Array]:
     """The log likelihood, its slopes in the outputs and in `own`, and each output's curvature."""
     unravel, count = ravel_pytree(likelihood.init(y.shape[1]))[1], outputs.shape[1]
@@ -119,7 +128,8 @@ def _expected_terms(
 
     def total(outputs: Array, own: Any) -> Array:
         def at(node: Any) -> Array:
-            return likelihood._row_log_probs(unravel(own), outputs + node * spread, y) @ counts
+            moved = outputs + node * spread
+            return likelihood._row_log_probs(unravel(own), moved, y, marks) @ counts
 
         return jax.vmap(at)(nodes).mean() + likelihood.log_prior(unravel(own))
 

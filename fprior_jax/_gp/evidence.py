@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from scipy.optimize import minimize
 
 from fprior_jax._core.component import Component, static
@@ -183,6 +184,34 @@ def draw_shocks(key: Key, evidence: Evidence, mode: np.ndarray) -> np.ndarray:
     with host_float64():
         keys = jax.random.split(key, int(np.clip(_affordable(evidence), 40, 800)))
         return np.asarray(_chain(keys, in_double(evidence), mode, root))
+
+
+def log_marginal(evidence: Evidence, shocks: np.ndarray) -> float | None:
+    """The log evidence with the shocks integrated out, if importance sampling can tell it.
+
+    The proposal is a Student's t like these draws of them. Blocks would only approximate it.
+    """
+    if evidence.num_blocks > 1 or len(shocks) < 10 * evidence.size:
+        return None
+    count = int(np.clip(_affordable(evidence) / 3, 64, 400))
+    covariance = np.atleast_2d(np.cov(shocks.T)) + 1e-8 * np.eye(evidence.size)
+    proposal = scipy.stats.multivariate_t(shocks.mean(axis=0), covariance, df=7, seed=0)
+    points = proposal.rvs(count).reshape(count, -1)
+    logs = np.array([-_loss(evidence, point)[0] for point in points]) - proposal.logpdf(points)
+    # A row that only pads the shape was scored as a standard normal at 0, and a copy as no row.
+    weights = 1 if evidence.weights is None else evidence.weights
+    copies = np.sum(evidence.present * weights) - len(evidence.present)
+    volume = np.sum(np.log(weights * evidence.present + 1 - evidence.present)) / 2
+    constant = evidence.residuals.shape[1] * (copies * HALF_LOG_TWO_PI + volume)
+    return log_mean(logs - constant - evidence.size * HALF_LOG_TWO_PI)
+
+
+def log_mean(log_weights: np.ndarray) -> float | None:
+    """That of importance weights, unless its standard error is over a quarter."""
+    weights = np.exp(np.nan_to_num(log_weights - np.nanmax(log_weights), nan=-np.inf))
+    if weights.sum() ** 2 < 16 * np.sum(weights**2):
+        return None
+    return float(np.log(weights.mean()) + np.nanmax(log_weights))
 
 
 @jax.jit

@@ -9,6 +9,7 @@ from fprior_jax._core.padding import padded
 from fprior_jax._core.precision import in_double, rounded
 from fprior_jax._core.tracing import host_float64
 from fprior_jax._core.types import Array
+from fprior_jax._data.marks import Marks
 from fprior_jax._gp.approximation import approximate
 from fprior_jax._gp.blocks import MAX_WHOLE, blocks_of
 from fprior_jax._gp.evidence import Evidence, most_probable, promising_starts
@@ -26,13 +27,17 @@ class Rows(NamedTuple):
     y: np.ndarray
     offset: np.ndarray
     weights: np.ndarray  # how many times each row counts
+    marks: Marks | None = None
 
     @classmethod
-    def of(cls, x: Array, y: Array, offset: Any, weights: Any, mask: Any = None) -> "Rows":
-        """The last three may be None."""
+    def of(
+        cls, x: Array, y: Array, offset: Any, weights: Any, marks: Any = None, mask: Any = None
+    ) -> "Rows":
+        """The last four may be None."""
         offset = np.zeros((len(x), 1)) if offset is None else offset
         parts = x.reshape(len(x), -1), y, offset, np.ones(len(x)) if weights is None else weights
-        rows = cls(*(np.asarray(p, float)[np.s_[:] if mask is None else mask] for p in parts))
+        kept = np.s_[:] if mask is None else mask
+        rows = jax.tree.map(lambda part: np.asarray(part, float)[kept], cls(*parts, marks))
         if np.isnan(rows.y).any():
             raise ValueError(
                 f"y holds nan in row {np.isnan(rows.y).any(axis=1).argmax()}, but a network shaped "
@@ -51,13 +56,15 @@ class Pilot(NamedTuple):
 def pilot(basis: KernelBasis, likelihood: Any, rows: Rows) -> Pilot:
     """It starts from the basis's `typical` parameters, if an earlier pilot has set them."""
     basis, known = in_double(basis), basis.spreads is None
-    given = getattr(likelihood, "noise_std", None) if likelihood.is_conjugate else None
+    is_exact = likelihood._is_exact(rows.marks)
+    given = getattr(likelihood, "noise_std", None) if is_exact else None
     if known and given is not None:
         return Pilot(float(np.min(given)) ** 2)
-    if known or not likelihood.is_conjugate:
+    if known or not is_exact:
         chosen = np.random.default_rng(0).permutation(len(rows.x))
-        rows = Rows(*(part[chosen[: _NOISE_ROWS if known else _APPROXIMATE_ROWS]] for part in rows))
-    if not likelihood.is_conjugate:
+        chosen = chosen[: _NOISE_ROWS if known else _APPROXIMATE_ROWS]
+        rows = jax.tree.map(lambda part: part[chosen], rows)
+    if not is_exact:
         return _approximate_pilot(basis, likelihood, rows)
     y, log_noise = likelihood._linked(rows.y, None), None
     if given is None:
@@ -149,9 +156,8 @@ def _approximate_pilot(basis: KernelBasis, likelihood: Likelihood, rows: Rows) -
         variances, patterns = np.linalg.eigh(np.nan_to_num(np.asarray(covariance)))
         design = patterns * np.sqrt(np.maximum(variances, 0))
         offset = rows.offset + np.pad(mean, ((0, 0), (0, len(basis.gains) - count)))
-        near = approximate(
-            likelihood, design, np.asarray(basis.gains), offset, rows.y, rows.weights
-        )
+        seen = rows.y, rows.weights, rows.marks
+        near = approximate(likelihood, design, np.asarray(basis.gains), offset, *seen)
         curvatures = np.maximum(near.curvatures[:, :count], 1e-300)
         if basis.spreads is not None:
             observed = mean + near.outputs[:, :count] + near.slopes[:, :count] / curvatures

@@ -24,7 +24,7 @@ from fprior_jax.acquisition._surrogate import MARGIN, Score, Surrogate, best_poi
 from fprior_jax.kernels import Matern52
 from fprior_jax.networks.basis import formula_and_known
 from fprior_jax.networks.trend import Formula
-from fprior_jax.targets import Belief, HierarchicalGP, check_columns
+from fprior_jax.targets import Belief, HierarchicalGP, check_columns, for_columns
 
 _MIN_PADDED, _MAX_ROWS = 64, 512
 _LOG_NOISE = -5.0  # the prior mean, in units of y's spread: many objectives have no noise
@@ -87,7 +87,7 @@ def suggest(
         low, high = _bounds(low, high, (np.shape(x)[1:] or (max(np.size(low), np.size(high)),))[0])
         return random.uniform(low, high, (size, len(low)))
     check_columns(target, columns)
-    sign = np.float64(1 - 2 * minimize)
+    target, sign = for_columns(target, x), np.float64(1 - 2 * minimize)
     x, y = _observations(random, x, y, sign)
     box = _bounds(low, high, x.shape[1])
     if target is not None and Belief.of(target) is None:

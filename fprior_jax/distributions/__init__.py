@@ -4,7 +4,8 @@
 """
 
 from fprior_jax.distributions._base import Distribution, Support
-from fprior_jax.distributions._continuous import LogNormal, Normal, StudentT
+from fprior_jax.distributions._beta import Beta
+from fprior_jax.distributions._continuous import LogNormal, Normal, StudentT, Weibull
 from fprior_jax.distributions._copula import Copula
 from fprior_jax.distributions._counts import NegativeBinomial, Poisson
 from fprior_jax.distributions._masses import PointMasses
@@ -14,6 +15,7 @@ from fprior_jax.distributions._warped import Warped
 from fprior_jax.distributions._warping import Warping
 
 __all__ = [
+    "Beta",
     "Copula",
     "Distribution",
     "LogNormal",
@@ -27,4 +29,5 @@ __all__ = [
     "Support",
     "Warped",
     "Warping",
+    "Weibull",
 ]

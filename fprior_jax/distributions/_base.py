@@ -14,6 +14,8 @@ from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data.outcomes import places_of
 from fprior_jax.distributions._quantiles import continuous_quantile, discrete_quantile
 
+_LEAST_TAIL = 1e-15  # float32 must hold its square, in a second derivative
+
 
 class Support(Component):
     """The values that y can take.
@@ -113,6 +115,24 @@ class Distribution(Component):
     def tail(self, y: Array, upper: ArrayLike) -> Array:
         """`survival` where `upper` is true, and `cdf` elsewhere."""
         return jnp.where(upper, self.survival(y), self.cdf(y))
+
+    def log_tail(self, y: Array, upper: ArrayLike) -> Array:
+        """The log probability of at least y where `upper` is true, and of at most y elsewhere.
+
+        Where the tail is too small for the precision, `log_prob` stands in, as it falls as fast.
+        """
+        tail, at_y = self.tail(y, upper), self.log_prob(y)
+        logs = jnp.log(jnp.where(is_resolved := tail > _LEAST_TAIL, tail, 1))
+        if traced(has_mass := self.has_mass(y)) or np.any(has_mass):
+            logs = jnp.where(has_mass & upper, jnp.logaddexp(logs, at_y), logs)
+        return jnp.where(is_resolved, logs, at_y)
+
+    def widened(self, std: Array) -> "Distribution":
+        """That of y measured with a further, independent error of this size."""
+        raise ValueError(
+            f"y_std adds to a Gaussian or a Student's t noise, but this one is {type(self).__name__}"
+            ". Use the likelihood Gaussian, StudentT or Heteroscedastic, or leave y_std out."
+        )
 
     def quantile(self, level: ArrayLike, upper: ArrayLike = False) -> Array:
         """The least y whose `cdf` reaches `level`; or where `upper` is true, `1 - level`."""

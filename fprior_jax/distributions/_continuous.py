@@ -1,16 +1,16 @@
-"""The normal distribution, Student's t and the log-normal."""
+"""The normal distribution, Student's t, the log-normal and Weibull's."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtri
+from jax.scipy.special import gammaln, log_ndtr, ndtri
 
 from fprior_jax._core.numerics import noise_log_prob
 from fprior_jax._core.random import student_t
 from fprior_jax._core.types import Array, ArrayLike, Key
-from fprior_jax.distributions._base import FromTails, Support
+from fprior_jax.distributions._base import Distribution, FromTails, Support
 from fprior_jax.distributions._student import student_cdf
 
 
@@ -37,6 +37,9 @@ class _Scaled(FromTails):
         gap = y - self.loc
         return gap * jnp.exp(-self._log_scale) if self.scale is None else gap / self.scale
 
+    def widened(self, std: Array) -> Self:
+        return self.replace(scale=jnp.sqrt(self._scale**2 + std**2), log_scale=None)
+
 
 class Normal(_Scaled):
     """The Gaussian distribution.
@@ -55,6 +58,9 @@ class Normal(_Scaled):
 
     def tail(self, y: Array, upper: ArrayLike) -> Array:
         return jax.lax.erfc(jnp.where(upper, 1, -1) * self._standard(y) * 0.5**0.5) / 2
+
+    def log_tail(self, y: Array, upper: ArrayLike) -> Array:
+        return log_ndtr(jnp.where(upper, -1, 1) * self._standard(y))
 
     def quantile(self, level: ArrayLike, upper: ArrayLike = False) -> Array:
         return self.loc + self._scale * jnp.where(upper, -1, 1) * ndtri(level)
@@ -113,6 +119,12 @@ class LogNormal(_Scaled):
     def tail(self, y: Array, upper: ArrayLike) -> Array:
         return jnp.where(y <= 0, upper, self._logs.tail(jnp.log(jnp.where(y <= 0, 1, y)), upper))
 
+    def log_tail(self, y: Array, upper: ArrayLike) -> Array:
+        logs = self._logs.log_tail(jnp.log(jnp.where(y <= 0, 1, y)), upper)
+        return jnp.where(y <= 0, jnp.where(upper, 0, -jnp.inf), logs)
+
+    widened = Distribution.widened  # type: ignore[assignment]
+
     def quantile(self, level: ArrayLike, upper: ArrayLike = False) -> Array:
         return jnp.exp(self._logs.quantile(level, upper))
 
@@ -122,3 +134,55 @@ class LogNormal(_Scaled):
 
     def sample(self, key: Key, shape: tuple[int, ...]) -> Array:
         return jnp.exp(self._logs.sample(key, shape))
+
+
+class Weibull(FromTails):
+    """Lifetimes, which outlast y with the probability `exp(-(y / scale)^shape)`.
+
+    Args:
+        log_scale: The logarithm of the scale, by which 63% have ended.
+        shape: Above 1 the hazard rises with age, and below 1 it falls.
+    """
+
+    log_scale: ArrayLike
+    shape: ArrayLike
+
+    @property
+    def support(self) -> Support:
+        return Support(low=0.0)
+
+    def _log_hazard(self, y: Array) -> Array:
+        """Of the cumulative hazard. Past 30 it grows slowly, so that no gradient overflows."""
+        logs = self.shape * (jnp.log(jnp.where(y <= 0, 1, y)) - self.log_scale)
+        return jnp.minimum(logs, 30) + jnp.log1p(jnp.maximum(logs - 30, 0))
+
+    def log_prob(self, y: Array) -> Array:
+        logs = self._log_hazard(y)
+        logs += jnp.log(self.shape / jnp.where(y <= 0, 1, y)) - jnp.exp(logs)
+        return jnp.where(y <= 0, -jnp.inf, logs)
+
+    def tail(self, y: Array, upper: ArrayLike) -> Array:
+        hazard = jnp.where(y <= 0, 0, jnp.exp(self._log_hazard(y)))
+        return jnp.where(upper, jnp.exp(-hazard), -jnp.expm1(-hazard))
+
+    def log_tail(self, y: Array, upper: ArrayLike) -> Array:
+        logs = self._log_hazard(y)
+        ended = jnp.log(-jnp.expm1(-jnp.exp(jnp.maximum(logs, -15)))) + jnp.minimum(logs + 15, 0)
+        return jnp.where(
+            y <= 0, jnp.where(upper, 0, -jnp.inf), jnp.where(upper, -jnp.exp(logs), ended)
+        )
+
+    def quantile(self, level: ArrayLike, upper: ArrayLike = False) -> Array:
+        hazard = -jnp.where(upper, jnp.log(level), jnp.log1p(-level))
+        return jnp.exp(self.log_scale + jnp.log(hazard) / self.shape)
+
+    def moments(self) -> tuple[Array, Array]:
+        step = 1 / self.shape
+        first, second = gammaln(1 + step), gammaln(1 + 2 * step)
+        # For a large shape the difference would be all rounding, so its series serves.
+        series = step**2 * (1.644934 - step * (2.404114 - 3.788131 * step))
+        mean = jnp.exp(self.log_scale + first)
+        return mean, mean * jnp.sqrt(jnp.expm1(jnp.where(step < 0.05, series, second - 2 * first)))
+
+    def sample(self, key: Key, shape: tuple[int, ...]) -> Array:
+        return jnp.exp(self.log_scale - jax.random.gumbel(key, shape) / self.shape)

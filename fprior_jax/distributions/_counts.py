@@ -4,12 +4,13 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import betainc, gammainc, gammaincc, gammaln
+from jax.scipy.special import gammainc, gammaincc, gammaln
 
 from fprior_jax._core.numerics import HALF_LOG_TWO_PI
 from fprior_jax._core.random import gamma
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax.distributions._base import Distribution, Support
+from fprior_jax.distributions._beta import incomplete_beta
 
 _LARGE = 1e4  # jax.random.poisson is in float32, whose rounding spoils it at large rates
 
@@ -65,11 +66,11 @@ class NegativeBinomial(_Counts):
 
     def cdf(self, y: Array) -> Array:
         share = jax.nn.sigmoid(-self.log_mean - self.log_dispersion)
-        return jnp.where(y < 0, 0, betainc(jnp.exp(-self.log_dispersion), _next(y), share))
+        return jnp.where(y < 0, 0, incomplete_beta(jnp.exp(-self.log_dispersion), _next(y), share))
 
     def survival(self, y: Array) -> Array:
         share = jax.nn.sigmoid(self.log_mean + self.log_dispersion)
-        return jnp.where(y < 0, 1, betainc(_next(y), jnp.exp(-self.log_dispersion), share))
+        return jnp.where(y < 0, 1, incomplete_beta(_next(y), jnp.exp(-self.log_dispersion), share))
 
     def moments(self) -> tuple[Array, Array]:
         mean = jnp.exp(self.log_mean)

@@ -47,6 +47,8 @@ def laplace_posterior(
     mask: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     exposure: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
+    y_std: ArrayLike | None = None,
 ) -> Posterior:
     """A Gaussian posterior around trained weights, for the network linearised at them.
 
@@ -56,8 +58,8 @@ def laplace_posterior(
     integrated out.
 
     Args:
-        key, network, likelihood, x, y, mask, sample_weight, exposure: As for `sample_posterior`.
-            To treat only some layers, freeze the others.
+        key, network, likelihood, x, y, mask, sample_weight, exposure, censored, y_std: As for
+            `sample_posterior`. To treat only some layers, freeze the others.
         prior: A prior over the weights, matched or not; one that is not Gaussian counts as a
             Gaussian of its size. Or a `targets.GP`, which is a prior on the network's values at
             `points`. Or None, for a Gaussian whose scale is chosen from the training rows.
@@ -111,6 +113,7 @@ def laplace_posterior(
         raise ValueError("points is for a GP, but prior is not one. Leave it out.")
     prior = priors.gaussian(network) if prior is None else prior
     by_row: dict[str, Any] = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
+    by_row |= {"censored": censored, "y_std": y_std}
     problem = Problem.of(network, prior, likelihood, x, y, **by_row)
     return _solve(key, mode_key, problem, init, num_draws, rank, chooses_scale)
 

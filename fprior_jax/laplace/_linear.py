@@ -45,8 +45,9 @@ class Linear(Component):
 
     def fit(self, own: Params, outputs: Array, rows: Array | slice = slice(None)) -> Array:
         """The log likelihood of some rows, from their outputs."""
-        y, counts = jnp.asarray(self.problem.y)[rows], self.counts[rows]
-        terms = self.problem.likelihood._row_log_probs(own, outputs, y)
+        parts = self.problem.y, self.problem.marks, self.counts
+        y, marks, counts = jax.tree.map(lambda part: jnp.asarray(part)[rows], parts)
+        terms = self.problem.likelihood._row_log_probs(own, outputs, y, marks)
         return jnp.sum(jnp.where(counts > 0, counts * terms, 0))
 
     def best_own(self, outputs: Array) -> Params:
@@ -69,7 +70,8 @@ class Linear(Component):
         return jax.lax.fori_loop(0, _OWN_STEPS, step, (own, optimizer.init(own)))[0]
 
     def roots(self, key: Key, own: Params, outputs: Array) -> Array:
-        return fisher_roots(key, self.problem.likelihood, own, outputs, self.problem.y)
+        problem = self.problem
+        return fisher_roots(key, problem.likelihood, own, outputs, problem.y, problem.marks)
 
     def terms(self, roots: Array, rank: int) -> list[Term]:
         """The rows of A: those of the data, and those of a GP at its points."""

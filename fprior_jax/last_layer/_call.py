@@ -20,6 +20,8 @@ def last_layer_posterior(
     y: ArrayLike,
     *,
     exposure: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
+    y_std: ArrayLike | None = None,
     sampler: Sampler | None = None,
     num_chains: int = 4,
     num_burnin: int = 150,
@@ -36,7 +38,8 @@ def last_layer_posterior(
     or `vmap`, give the same network to `sample_posterior`.
 
     Args:
-        key, likelihood, exposure, num_chains, num_draws, progress: As for `sample_posterior`.
+        key, likelihood, exposure, censored, y_std, num_chains, num_draws, progress: As for
+            `sample_posterior`.
         network: What `networks.from_target` returns.
         x, y: The data, in the target's units.
         sampler: One of `fp.samplers`, to use in place of NUTS or of exact draws.
@@ -50,8 +53,9 @@ def last_layer_posterior(
           Functions from Gaussian Process Posteriors*.
     """
     checked_network(network)
-    problem = Problem.of(network, gaussian(network), likelihood, x, y, exposure=exposure)
-    if sampler is None and likelihood.is_conjugate:
+    by_row = {"exposure": exposure, "censored": censored, "y_std": y_std}
+    problem = Problem.of(network, gaussian(network), likelihood, x, y, **by_row)
+    if sampler is None and likelihood._is_exact(problem.marks):
         given = {
             "num_burnin": num_burnin != 150,
             "thinning": thinning != 1,

@@ -6,6 +6,7 @@ import numpy as np
 
 from fprior_jax._gp.conjugate import Regression
 from fprior_jax._gp.pilot import Rows
+from fprior_jax.likelihoods import LogNormal
 from fprior_jax.networks.basis import Basis
 
 _NUM_LEVELS = 32  # of an inferred noise, over which the exact moments are mixed
@@ -24,6 +25,8 @@ class Drawn(NamedTuple):
     shocks: np.ndarray | None  # (kernels, size)
     law: Any = None
     sample_stats: Any = None
+    log_evidence: float | None = None
+    group_size: int | None = None  # of consecutive draws that come from one Gaussian of a mixture
 
 
 def standard_draws(random: np.random.Generator, groups: int, shape: tuple[int, ...]) -> np.ndarray:
@@ -64,6 +67,7 @@ def draw_exactly(
     levels = (np.arange(_NUM_LEVELS) + 0.5) / _NUM_LEVELS if inferred else np.array([0.5])
     noise = _noise(first, likelihood, np.repeat(levels[:, None], outputs, axis=1))
     means, variances = first.moments(noise)
+    prior_mean = likelihood._log_noise_mean() + np.zeros(outputs)
     return Drawn(
         first.rotation,
         np.concatenate(weights),
@@ -72,7 +76,13 @@ def draw_exactly(
         np.median(carried, axis=0),
         None if shocks is None else kernels,
         (means, variances, noise) if shocks is None else None,
+        log_evidence=first.log_evidence(None if inferred else noise[0], prior_mean),
     )
+
+
+def log_slopes(likelihood: Any, rows: Rows) -> float:
+    """What turns a log density of the linked y into one of y, under a conjugate likelihood."""
+    return -float(np.sum(rows.weights @ np.log(rows.y))) if isinstance(likelihood, LogNormal) else 0
 
 
 def _noise(regression: Regression, likelihood: Any, levels: np.ndarray) -> np.ndarray:

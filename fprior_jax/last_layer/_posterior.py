@@ -1,15 +1,18 @@
 """Draws of a last layer, which predict with one pass over the basis."""
 
 import dataclasses
+import math
 from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fprior_jax._core.component import static
 from fprior_jax._core.numerics import in_pieces, matmul, safe_sqrt
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array
+from fprior_jax._data.encoder import NUM_MIXED, Unknowns
 from fprior_jax.networks.basis import RESIDUAL, SHOCKS, WEIGHTS, Basis, Design
 from fprior_jax.posterior import Outputs, Posterior
 from fprior_jax.prediction import Moments
@@ -35,6 +38,34 @@ class LastLayerPosterior(Posterior):
     # Of exact draws under a known kernel, for each of some noise levels: the weights' means and
     # variances (levels, functions, outputs), and that level (levels, outputs).
     _law: tuple[Array, Array, Array] | None
+    _group_size: int | None = static(default=None)  # of the draws from one Gaussian of a mixture
+
+    def _parameters(self) -> dict[str, Array]:
+        return self.kernel_params
+
+    def _outputs_over(self, x: Array, unknowns: Unknowns) -> Outputs:
+        """The basis is computed once for each stand-in, and exact moments stay exact."""
+        stand_ins, total = unknowns.stand_ins[:NUM_MIXED], math.prod(self.shape)
+        count = len(stand_ins)
+
+        def own(values: Array, size: int) -> Array:
+            """(points, size, outputs), in which each entry has its turn at the stand-ins."""
+            values = values.reshape(len(values), -1, count, values.shape[-1]).swapaxes(0, 1)
+            return values[:, np.arange(size) % values.shape[1], np.arange(size) % count]
+
+        def piece(rows: tuple[Array, Array]) -> Any:
+            points = jnp.where(rows[1][:, None], stand_ins, rows[0][:, None])
+            values, moments, sampled = self._outputs(points.reshape(-1, x.shape[1]))
+            pair = None if moments is None or self._law is None else moments[:2]
+            pair = jax.tree.map(lambda part: own(part, count), pair)
+            return *jax.tree.map(lambda part: own(part, total), (values, sampled)), pair
+
+        found = in_pieces(piece, (x, unknowns.where), count * total)
+        values, sampled, pair = jax.tree.map(lambda part: part.swapaxes(0, 1), found)
+        if self._law is None:
+            return Outputs(values, self._grouped(values), sampled)
+        noise = self._law[2][np.arange(count) % len(self._law[2]), None]
+        return Outputs(values, Moments(pair[0], pair[1], noise), sampled)
 
     def _outputs(self, x: Array) -> Outputs:
         basis, count = cast(Basis, self.network), self._num_kernels
@@ -54,23 +85,27 @@ class LastLayerPosterior(Posterior):
             return jax.tree.map(lambda a: a.swapaxes(0, 1), pieces)
 
         outputs, moments, sampled = jax.lax.map(under_one_kernel, groups)
-        if self._law is not None:
-            moments = Moments(moments[0][0], moments[1][0], self._law[2][:, None])
-        elif self.exact and outputs.shape[1] >= _MIN_GROUP:
-            moments = self._grouped(outputs)
         outputs, sampled = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), (outputs, sampled))
-        return Outputs(outputs, moments, sampled)
+        if self._law is None:
+            return Outputs(outputs, self._grouped(outputs), sampled)
+        return Outputs(
+            outputs, Moments(moments[0][0], moments[1][0], self._law[2][:, None]), sampled
+        )
 
     def _moments(self, design: Design) -> tuple[Array, Array] | None:
         if self._law is None:
             return None
-        residual = jnp.sum(design.residual**2, axis=1, keepdims=True)
-        variances = matmul(design.values**2, self._law[1]) + residual
+        lacking = jnp.sum(design.residual**2, axis=1) if design.lacking is None else design.lacking
+        variances = matmul(design.values**2, self._law[1]) + lacking[:, None]
         return design.mean + matmul(design.values, self._law[0]), safe_sqrt(variances)
 
-    def _grouped(self, outputs: Array) -> Moments:
-        """Under each kernel the function is Gaussian, and its draws are centred on its mean."""
-        draws = outputs.reshape(*self.shape, *outputs.shape[2:])[:, :, :1]
+    def _grouped(self, outputs: Array) -> Moments | None:
+        """In each group the function is Gaussian, and its draws are centred on its mean."""
+        size = self._group_size or len(outputs) // self._num_kernels
+        if not self.exact or size < _MIN_GROUP:
+            return None
+        draws = outputs.reshape(*self.shape, *outputs.shape[1:])[:, :, :1]
+        outputs = outputs.reshape(-1, size, *outputs.shape[1:])
         noise = cast(Any, self.likelihood.predict(self.likelihood_params, draws, False)).noise
         noise = jnp.broadcast_to(noise, draws.shape).reshape(*outputs.shape[:2], 1, -1)
         spreads = safe_sqrt(outputs.var(axis=1))

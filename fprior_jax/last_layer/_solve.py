@@ -16,15 +16,15 @@ from fprior_jax._core.random import host_generator
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import inside_transformation
 from fprior_jax._core.types import Key, PathLike, PyTree
-from fprior_jax._gp.evidence import draw_shocks
+from fprior_jax._gp.evidence import draw_shocks, log_marginal
 from fprior_jax._gp.pilot import Pilot, Rows, pilot
 from fprior_jax._run.process import check_not_forked
-from fprior_jax.last_layer._exact import Drawn, draw_exactly, standard_draws
+from fprior_jax.last_layer._exact import Drawn, draw_exactly, log_slopes, standard_draws
 from fprior_jax.last_layer._posterior import LastLayerPosterior
 from fprior_jax.last_layer._whitened import draw_by_chains
 from fprior_jax.networks.basis import RESIDUAL, SHOCKS, WEIGHTS, Basis, KernelBasis
 from fprior_jax.posterior import Posterior
-from fprior_jax.priors import GaussianPrior
+from fprior_jax.priors import is_standard
 from fprior_jax.samplers import SGHMC, StockNUTS, scaled_burnin
 from fprior_jax.sampling import Chains, Problem, SamplingState, Solver, digests
 from fprior_jax.storage.checkpoint import Checkpoint
@@ -51,10 +51,11 @@ class Exact(Solver):
     num_draws: int = static(default=50)
 
     def solve(self, key: Key, problem: Problem) -> LastLayerPosterior:
-        if not problem.likelihood.is_conjugate:
+        if not problem.likelihood._is_exact(problem.marks):
+            marked = ", with censored rows or error bars" * (problem.marks is not None)
             raise TypeError(
-                f"likelihood is {type(problem.likelihood).__name__}, under which there are no "
-                "exact draws. Use Gaussian or LogNormal, or the solver fp.solvers.Whitened()."
+                f"likelihood is {type(problem.likelihood).__name__}{marked}, under which there are "
+                "no exact draws. Use Gaussian or LogNormal, or the solver fp.solvers.Whitened()."
             )
         shape = (
             checks.count("num_chains", self.num_chains),
@@ -100,7 +101,7 @@ class Whitened(Solver):
         return self.replace(chains=chains.replace(num_burnin=num_burnin, thinning=thinning))
 
 
-def _checked_basis(key: Key, problem: Problem) -> Basis:
+def checked_basis(key: Key, problem: Problem) -> Basis:
     check_not_forked()
     if not isinstance(problem.network, Basis):
         raise TypeError(
@@ -111,13 +112,18 @@ def _checked_basis(key: Key, problem: Problem) -> Basis:
         raise TypeError(
             "A last layer's solver is host code. Under jit or vmap, use sample_posterior."
         )
-    scales = jax.tree.leaves(problem.prior.scales) if type(problem.prior) is GaussianPrior else [0]
-    if not all(np.all(scale == 1) for scale in scales):
+    if not is_standard(problem.prior):
         raise ValueError(
             "prior must be fp.priors.gaussian(network), under which a shaped network is its "
             "target. Change the target, or use fp.solvers.Chains."
         )
     return problem.network
+
+
+def rows_of(problem: Problem) -> Rows:
+    return Rows.of(
+        problem.x, problem.y, problem.offset, problem.weights, problem.marks, problem.mask
+    )
 
 
 def _solve(
@@ -128,41 +134,65 @@ def _solve(
     options: dict[str, Any],
 ) -> LastLayerPosterior:
     """With no chains, the draws are exact."""
-    network, likelihood = _checked_basis(key, problem), problem.likelihood
-    rows = Rows.of(problem.x, problem.y, problem.offset, problem.weights, problem.mask)
+    network, likelihood = checked_basis(key, problem), problem.likelihood
+    rows = rows_of(problem)
     check_fits("The draws", 4 * math.prod(shape) * network.layout.size, "Lower num_draws.")
     basis: Any = in_double(network).replace(rotation=None)
     first = pilot(basis, likelihood, rows) if isinstance(basis, KernelBasis) else Pilot(math.inf)
-    random, shocks = host_generator(key), None
+    random, shocks, unknowns = host_generator(key), None, None
     if basis.sizes[2] and first.evidence is not None and first.mode is not None:
         typical = rounded(first.mode[: basis.sizes[2]]).astype(float)
         saver = Checkpoint.of(options.get("checkpoint"))
         basis = basis.replace(typical=saver.kept("typical", lambda: typical))
-        shocks = draw_shocks(key, first.evidence, first.mode)[:, : basis.sizes[2]]
-        shocks = rounded(shocks).astype(float)
+        unknowns = draw_shocks(key, first.evidence, first.mode)
+        shocks = rounded(unknowns[:, : basis.sizes[2]]).astype(float)
 
     if chains is None:
         parts = basis, likelihood, rows, first.noise_variance, shocks
         drawn = draw_exactly(random, *parts, math.prod(shape))
+        if unknowns is not None and first.evidence is not None:
+            drawn = drawn._replace(log_evidence=log_marginal(first.evidence, unknowns))
     else:
         drawn = draw_by_chains(key, basis, likelihood, rows, chains, options)
+    named = _kernel_params(basis, shocks, math.prod(shape))
+    return posterior_of(
+        key, random, problem, basis, drawn, shape, chains, named, first.noise_variance
+    )
 
+
+def posterior_of(
+    key: Key,
+    random: np.random.Generator,
+    problem: Problem,
+    basis: Basis,
+    drawn: Drawn,
+    shape: tuple[int, int],
+    chains: Chains | None = None,
+    named: dict[str, np.ndarray] | None = None,
+    noise_variance: float = math.inf,
+) -> LastLayerPosterior:
+    """Of draws of the weights, to which it adds the residual's. `named` are the kernel's."""
+    likelihood, rows = problem.likelihood, rows_of(problem)
+    is_exact = chains is None and likelihood._is_exact(rows.marks)
     draws, num_kernels = {WEIGHTS: drawn.weights}, 1 if drawn.shocks is None else len(drawn.shocks)
-    size = len(drawn.weights), basis.sizes[1], network.num_outputs
-    draws[RESIDUAL] = standard_draws(random, num_kernels, size)
+    size = len(drawn.weights), basis.sizes[1], basis.num_outputs
+    num_groups = size[0] // drawn.group_size if drawn.group_size else num_kernels
+    draws[RESIDUAL] = standard_draws(random, num_groups, size)
     if drawn.shocks is not None:
         draws[SHOCKS] = np.repeat(drawn.shocks, size[0] // num_kernels, axis=0)
     draws, params, named = jax.tree.map(
         lambda leaf: rounded(leaf).reshape(*shape, *leaf.shape[1:]),
-        (draws, drawn.likelihood_params, _kernel_params(basis, shocks, size[0])),
+        (draws, drawn.likelihood_params, named or {}),
     )
     remaining = np.cumsum(drawn.carried[::-1])[::-1][1:]
     # On noiseless data an inferred noise falls to the size of the basis's rounding errors.
-    noise_variance = max(first.noise_variance, 1e-8 * drawn.carried.sum())
-    report = {
+    noise_variance = max(noise_variance, 1e-8 * drawn.carried.sum())
+    report: dict[str, Any] = {
         "missed_variance": float(remaining[-1] / noise_variance),
         "history": rounded(np.sqrt(remaining)),
     }
+    if drawn.log_evidence is not None:
+        report["log_evidence"] = drawn.log_evidence + is_exact * log_slopes(likelihood, rows)
     # The state is for `sample_posterior`: for its default sampler, unless another was chosen.
     is_chosen = chains is not None and repr(chains.sampler) != repr(default_chains().sampler)
     sampler = chains.sampler if chains is not None and is_chosen else SGHMC()
@@ -178,9 +208,10 @@ def _solve(
         report=report,
         sample_stats=drawn.sample_stats,
         kernel_params=named,
-        exact=chains is None,
+        exact=is_exact,
         _num_kernels=num_kernels,
         _law=rounded(drawn.law),
+        _group_size=drawn.group_size,
     )
     return problem._named(posterior)
 

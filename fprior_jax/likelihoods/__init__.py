@@ -12,9 +12,11 @@ from fprior_jax.likelihoods._ordinal import Ordinal
 from fprior_jax.likelihoods._positive import LogNormal, NegativeBinomial, Poisson
 from fprior_jax.likelihoods._semicontinuous import Semicontinuous
 from fprior_jax.likelihoods._shaped import Bounded, Correlated
+from fprior_jax.likelihoods._skewed import Beta, Weibull
 
 __all__ = [
     "Bernoulli",
+    "Beta",
     "Bounded",
     "Categorical",
     "ClassLikelihood",
@@ -29,4 +31,5 @@ __all__ = [
     "Poisson",
     "Semicontinuous",
     "StudentT",
+    "Weibull",
 ]

@@ -13,6 +13,7 @@ from fprior_jax._core.component import Component
 from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Array, ArrayLike, Key, Params
 from fprior_jax._data import tables
+from fprior_jax._data.marks import Marks
 from fprior_jax._data.tables import refuse
 from fprior_jax.distributions import Distribution, Support
 from fprior_jax.prediction import DensityPrediction, Prediction, ShapedPrediction
@@ -190,8 +191,30 @@ class Likelihood(Component):
     def _has_predict(self) -> bool:
         return not self._inherits(Likelihood, "predict", "distribution")
 
-    def _row_log_probs(self, params: Params, outputs: Array, y: Array) -> Array:
+    def _is_exact(self, marks: Marks | None) -> bool:
+        """Whether a GP's posterior has a closed form, for rows with these marks."""
+        return self.is_conjugate and marks is None
+
+    def _marked_log_probs(self, params: Params, outputs: Array, y: Array, marks: Marks) -> Array:
+        if not self._has_distribution():
+            raise ValueError(
+                f"{'y_std' if marks.sides is None else 'censored'} needs a likelihood with a "
+                f"distribution function, but {type(self).__name__} has none. Use one for numbers; "
+                "if it is your own, give it the method distribution(self, params, outputs)."
+            )
+        own = self._distribution(params, outputs)
+        own = own if marks.errors is None else own.widened(marks.errors)
+        terms = own.log_prob(y)
+        if marks.sides is not None:
+            terms = jnp.where(marks.sides == 0, terms, own.log_tail(y, marks.sides > 0))
+        return terms[:, 0]
+
+    def _row_log_probs(
+        self, params: Params, outputs: Array, y: Array, marks: Marks | None = None
+    ) -> Array:
         """`log_prob` as (rows,), also if it gives a term for each target, or only their total."""
+        if marks is not None:
+            return self._marked_log_probs(params, outputs, y, marks)
         terms = self.log_prob(params, outputs, y)
         if jnp.shape(terms) == ():
             return jax.vmap(self.log_prob, (None, 0, 0))(params, outputs[:, None], y[:, None])
@@ -223,6 +246,11 @@ class Likelihood(Component):
             lambda outputs, y: self._row_log_probs(self.init(y.shape[1]), outputs, y),
             *(jax.ShapeDtypeStruct((len(y), size), float_type()) for size in (needed, y.shape[1])),
         )
+
+    def _check_marks(self, marks: Marks | None, y: Array) -> None:
+        if marks is not None:
+            outputs = jax.ShapeDtypeStruct((len(y), self.num_outputs(1)), float_type())
+            jax.eval_shape(lambda f: self._row_log_probs(self.init(1), f, y, marks), outputs)
 
     def _trial_prediction(self, num_outputs: int, y: Array) -> Prediction:
         """The shapes of a prediction, which show a mistake in `predict` before any sampling."""

@@ -1,21 +1,17 @@
 """Likelihoods for counts and positive amounts. The network's output is a logarithm."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax import distributions
-from fprior_jax._core import checks
-from fprior_jax._core.numerics import noise_log_prob
 from fprior_jax._core.records import saved
-from fprior_jax._core.types import Array, ArrayLike, Key, Params
+from fprior_jax._core.types import Array, ArrayLike, Params
 from fprior_jax._data.tables import refuse
 from fprior_jax.distributions import Distribution
 from fprior_jax.likelihoods._base import Likelihood
-from fprior_jax.likelihoods._noise import SameNoise, exponentials, per_target
+from fprior_jax.likelihoods._noise import SameNoise
+from fprior_jax.likelihoods._skewed import OneSetting
 from fprior_jax.prediction import CountPrediction, LogNormalPrediction, Prediction
-
-_LOG_DISPERSION_MEAN, _LOG_DISPERSION_STD = -1.0, 2.0
 
 
 class CountLikelihood(Likelihood):
@@ -63,7 +59,7 @@ class Poisson(CountLikelihood):
 
 
 @saved()
-class NegativeBinomial(CountLikelihood):
+class NegativeBinomial(CountLikelihood, OneSetting):
     """Counts with the mean `m = exposure * exp(f)` and the variance `m + dispersion * m^2`.
 
     Args:
@@ -81,32 +77,10 @@ class NegativeBinomial(CountLikelihood):
     """
 
     dispersion: ArrayLike | None = None
-
-    def __post_init__(self) -> None:
-        if self.dispersion is not None:
-            self._set(dispersion=checks.positive("dispersion", self.dispersion, max_ndim=1))
-
-    def init(self, num_targets: int) -> Params:
-        if self.dispersion is None:
-            return {"log_dispersion": jnp.zeros(num_targets)}
-        per_target("dispersion", self.dispersion, num_targets)
-        return {}
-
-    def log_prior(self, params: Params) -> Array:
-        logs = params.get("log_dispersion", jnp.zeros(0))
-        return noise_log_prob(logs - _LOG_DISPERSION_MEAN, jnp.log(_LOG_DISPERSION_STD)).sum()
-
-    def hyperparameters(self, params: Params) -> dict[str, Array]:
-        return exponentials(params, "log_dispersion", "dispersion")
-
-    def _draw_params(self, key: Key, num_targets: int) -> Params:
-        logs = _LOG_DISPERSION_MEAN + _LOG_DISPERSION_STD * jax.random.normal(key, (num_targets,))
-        return dict.fromkeys(self.init(num_targets), logs)
+    _setting, _prior = "dispersion", (-1.0, 2.0)
 
     def _log_dispersion(self, params: Params) -> Array:
-        if self.dispersion is None:
-            return params["log_dispersion"][..., None, :]
-        return jnp.log(self.dispersion)
+        return self._log_setting(params)
 
 
 @saved()

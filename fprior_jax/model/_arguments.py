@@ -19,7 +19,7 @@ from fprior_jax.networks import Corrected, Framed, Network, checked_network
 from fprior_jax.networks.basis import Basis
 from fprior_jax.priors import CorrectedPrior
 from fprior_jax.sampling import SamplingState
-from fprior_jax.targets import Belief
+from fprior_jax.targets import Belief, split_unknown
 
 _COUNTS = "num_chains", "num_burnin", "num_draws", "thinning", "batch_size"
 _PLAIN = "task", "match", "prior_only", "standardize", "return_to_prior", "calibrate", "effort"
@@ -75,6 +75,14 @@ class Arguments:
             raise TypeError("target is a kernel. Pass the process: fp.targets.GP(kernel).")
         if self.target is not None:
             adopt("target", self.target, "sample")
+        self._check_sum()
+
+    def _check_sum(self) -> None:
+        if split_unknown(self.target)[1] is None:
+            return
+        wrong = ("monotonic", "points", "standardize", "prior", "init", "correct")
+        for name in (name for name in wrong if getattr(self, name) is not None):
+            raise ValueError(f"{name} does not combine with a target that has unknown(). Drop one.")
 
     @property
     def states_no_function(self) -> bool:

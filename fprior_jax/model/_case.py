@@ -24,10 +24,15 @@ _ACCELERATOR_CHAINS, _ACCELERATOR_BATCH = 16, 16_384
 class Case:
     data: Dataset
     given: Arguments
+    is_term: bool = False  # of a sum, whose other terms are stated in y's own units
 
     @property
     def has_labels(self) -> bool:
         return self.data.classes is not None
+
+    @property
+    def has_error_bars(self) -> bool:
+        return getattr(self.data.marks, "errors", None) is not None
 
     @property
     def has_images(self) -> bool:
@@ -65,6 +70,8 @@ class Case:
         """Nothing is looked for where the user had a say in the function."""
         given = self.given
         shapes_y = given.likelihood is None and not self.directions and not self.has_labels
+        # A warped y would not be in the units of a stated term, nor in those of its error bars.
+        shapes_y &= not self.is_term and not self.has_error_bars
         if self.data.encoder is None:
             return Pilot()
         if given.states_no_function and given.match:

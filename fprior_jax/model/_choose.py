@@ -9,6 +9,7 @@ from fprior_jax import distances, networks, targets
 from fprior_jax._core.errors import warn_unused
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import ArrayLike
+from fprior_jax._data.dataset import BY_ROW
 from fprior_jax.likelihoods import ClassLikelihood, Likelihood
 from fprior_jax.matching.framing import far_from_unit
 from fprior_jax.model._arguments import RUNNING_OPTIONS, Arguments
@@ -16,19 +17,26 @@ from fprior_jax.model._calibration import Calibration
 from fprior_jax.model._case import Case
 from fprior_jax.model._defaults import MANY_ROWS
 from fprior_jax.model._frames import in_data_frame, linked
-from fprior_jax.model._matching import Matching, Shaping, as_points, needed_outputs
+from fprior_jax.model._matching import Matching, as_points, needed_outputs
 from fprior_jax.model._observation import default_likelihood
-from fprior_jax.model._reading import default_scaler, read
+from fprior_jax.model._reading import default_scaler, read, with_stated
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._scales import Scales
+from fprior_jax.model._shaping import Shaping
 from fprior_jax.model._solving import default_solver
 from fprior_jax.networks import Network
 from fprior_jax.networks.basis import Basis, can_shape
 from fprior_jax.priors import CorrectedPrior, uncorrected
 from fprior_jax.tables import Rows
-from fprior_jax.targets import KEY_IGNORED, Belief, HierarchicalGP, ignores_key
+from fprior_jax.targets import (
+    KEY_IGNORED,
+    Belief,
+    HierarchicalGP,
+    ignores_key,
+    split_unknown,
+    terms_of,
+)
 
-BY_ROW = "mask", "sample_weight", "exposure"
 _MAX_HELD_OUT = 250
 _LOGIT_SPREAD = 1.5
 _LEAST_DETAIL = 0.005  # smaller curves only stiffen the posterior
@@ -64,12 +72,33 @@ def choose(
         unused = [name for name in ("target", "points", "distance") if name in names]
         warn_unused(unused, "match=False takes the prior as it is")
         given = dataclasses.replace(given, target=None, points=None, distance=None)
-    case = Case(read(x, y, by_row, given), given)
+    data, (stated, rest) = read(x, y, by_row, given), split_unknown(given.target)
+    if rest is None:
+        return _chosen(Case(data, given), names)
+    if data.encoder is None:
+        raise ValueError("A target with unknown() is for tables, but x holds images.")
+    free = Case(data.without_stated(), dataclasses.replace(given, target=None), stated is not None)
+    recipe, _ = _chosen(free, names)
+    scaler = recipe.scaler if stated is None else with_stated(recipe.scaler, data)
+    rows = Rows(data, scaler)
+    _check_terms(rows._bound(stated), rows._stated_x)
+    return recipe.replace(scaler=scaler, stated=stated and Shaping(given.target)), rows
+
+
+def _check_terms(target: Any, x: np.ndarray) -> None:
+    for term in terms_of(target):
+        if ignores_key(term, x[:16]):
+            raise ValueError(KEY_IGNORED)
+        if isinstance(term, targets.Parametric):
+            term.checked_outputs(x)
+
+
+def _chosen(case: Case, names: list[str]) -> tuple[Recipe, Rows]:
+    given = case.given
     _check_directions(case)
-    if ignores_key(given.target, case.data.x[:16]):
-        raise ValueError(KEY_IGNORED)
     network = _given_network(case)
     rows = Rows(case.data, default_scaler(case, network))
+    _check_terms(rows._bound(given.target), rows.x)
     is_shaped = case.belief is not None and can_shape(case.belief, rows.x)
     likelihood = _likelihood(case, rows, network, is_shaped)
     network = None if is_shaped else _network(case, rows, network, likelihood)
@@ -146,7 +175,7 @@ def _likelihood(case: Case, rows: Rows, network: Network | None, is_shaped: bool
     # A target that never varies gets its own size, or 1.
     spread = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.abs(values[0]))
     spread = np.where(spread > 0, spread, 1)
-    return likelihood._sized(spread) if far_from_unit(spread) else likelihood
+    return likelihood._sized(spread) if case.is_term or far_from_unit(spread) else likelihood
 
 
 def _network(case: Case, rows: Rows, network: Network | None, likelihood: Likelihood) -> Network:
@@ -157,7 +186,7 @@ def _network(case: Case, rows: Rows, network: Network | None, likelihood: Likeli
         directions = dict(enumerate(case.directions))
         network = networks.monotone(network, directions, num_outputs=rows.num_functions(count))
     if given.match and given.target is None:
-        network = in_data_frame(network, given.prior, likelihood, rows)
+        network = in_data_frame(network, given.prior, likelihood, rows, case.is_term)
     return network
 
 
@@ -185,6 +214,8 @@ def _shaping(case: Case) -> Shaping:
     warn_unused(["return_to_prior"] * (not given.return_to_prior), "the network is its target")
     if isinstance(given.target, targets.Examples):
         warn_unused(["points"] * (given.points is not None), "stored curves have their own grid")
+    if isinstance(given.target, targets.Parametric | targets.Sum):
+        warn_unused(["points"] * (given.points is not None), "the target is a law or a sum")
     return Shaping(_stated_target(case), points=as_points(given.points))
 
 
@@ -245,6 +276,7 @@ def _calibration(case: Case) -> Calibration | None:
         num_rows >= MANY_ROWS and not case.has_labels and given.network is given.likelihood is None
     )
     by_default &= case.belief is None and not case.directions  # nothing automatic alters a belief
+    by_default &= not case.is_term and case.data.marks is None
     if not (by_default if given.calibrate is None else given.calibrate):
         return None
     count = min(_MAX_HELD_OUT, max(20, num_rows // 500 * 25))

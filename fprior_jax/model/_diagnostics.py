@@ -46,6 +46,7 @@ class Diagnostics(Component):
             misses, over the noise's.
         max_rhat: The R-hat above which there is a warning. It is 1.1, or up to 1.5 for a refit's
             short chains or for under ten draws.
+        log_evidence: What `Model.log_evidence` gives.
     """
 
     rhat: float | None
@@ -56,6 +57,7 @@ class Diagnostics(Component):
     fidelity: Fidelity | None = None
     missed_variance: float | None = None
     max_rhat: float = MAX_RHAT
+    log_evidence: float | None = None
 
     def problems(self) -> list[str]:
         """What is wrong, each with its remedy."""
@@ -97,6 +99,11 @@ class Diagnostics(Component):
         return found
 
 
+def has_no_chains(posterior: Posterior) -> bool:
+    """Whether its draws were resampled, so that their order means nothing."""
+    return bool({"num_stages", "num_runs", "neighbours"} & {*(posterior.report or ())})
+
+
 def checked_rows(held: np.ndarray) -> np.ndarray:
     """The rows that a model keeps, given a mask of those that it holds out."""
     return np.flatnonzero(~held)[subset(int(np.sum(~held)))]
@@ -111,14 +118,15 @@ def diagnose(posterior: Posterior, fitted: Rows, pads_rows: bool) -> Diagnostics
         posterior, x, None if exposure is None else exposure[rows], pads_rows
     )
     size = pattern = None
-    if (residuals := _residuals(prediction, padded(y) if pads_rows else y)) is not None:
+    residuals = _residuals(prediction, padded(y) if pads_rows else y)
+    if residuals is not None and fitted._marks is None:  # a bound's error is no error
         residuals = residuals[: len(x)]
         size = float(np.sqrt(np.mean(residuals**2, axis=0)).max())
         pattern = _pattern(x.reshape(len(x), -1), residuals)
     # Even independent draws have an R-hat of over 1.1, if they are few.
     max_rhat = loosened(MAX_RHAT, min(1, report.get("share", 1), posterior.shape[1] / 10))
     own: dict[str, Any] = {"missed_variance": report.get("missed_variance"), "max_rhat": max_rhat}
-    if getattr(posterior, "exact", False):
+    if getattr(posterior, "exact", False) or has_no_chains(posterior):
         return Diagnostics(1.0, size, pattern, **own)
     rhat, deviations = agreement(prediction, len(x))
     return Diagnostics(rhat, size, pattern, deviations, posterior._num_divergent(), **own)

@@ -46,6 +46,8 @@ def fit(
     columns: Mapping[Any, Any] | None = None,
     sample_weight: ArrayLike | None = None,
     exposure: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
+    y_std: ArrayLike | None = None,
     prior_only: bool = False,
     match: bool = True,
     correct: bool | None = None,
@@ -69,7 +71,8 @@ def fit(
     `vague_gp`, **every part acts on standardised data**, whose columns have mean 0 and variance 1.
 
     With a `target` and no `network`, `hidden`, `prior`, `distance` or `monotonic`, the network is
-    shaped by that target, and nothing needs matching: a GP gives that GP's posterior.
+    shaped by that target, and nothing needs matching: a GP gives that GP's posterior. A term
+    `targets.unknown()` adds the default network, whose parts then act in y's units too.
 
     Args:
         key: A random key.
@@ -79,8 +82,8 @@ def fit(
         y: Targets, (rows,) or (rows, outputs); or labels of any one type, (rows,). Some of a
             row's targets may be missing; a row with none is left out.
         recipe: Run this, such as `model.recipe`, in place of choosing one. Of the options below it
-            leaves `sample_weight`, `exposure`, `mask`, `state`, `mesh` and those for checkpoints
-            and progress.
+            leaves those with a value for each row, `state`, `mesh`, and those for checkpoints and
+            progress.
         task: "regression" or "classification". By default the first, unless `likelihood` is
             one for labels.
         network: By default an MLP that suits the number of rows, or a CNN for images.
@@ -101,6 +104,10 @@ def fit(
             "date", "duration", "category", "ordered", "ignore", or a list of levels in order.
         sample_weight: How many times each row counts. A weight of 0 leaves it out.
         exposure: For counts, a number or one for each row, which multiplies the rate.
+        censored: For each row, True or 1 if the truth is at least y, as for a life that has not
+            ended; -1 if it is at most y, as under a limit of detection; and otherwise 0.
+        y_std: Known error bars: a standard deviation in y's units, or one for each row. It adds in
+            squares to the likelihood's noise, which takes any further scatter.
         prior_only: Stop before sampling, so that the model predicts from its prior.
         match: False uses `prior` as it is.
         correct: Whether `correct_prior` follows matching, which gives the network a stated target's
@@ -179,6 +186,7 @@ def fit(
     }
     given = Arguments.of(options | sampling)
     by_row = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
+    by_row |= {"censored": censored, "y_std": y_std}
     saver = Checkpoint(checkpoint, running.get("checkpoint_seconds", 10.0))
     if recipe is not None:
         _check_runs_alone(recipe, given)
@@ -214,8 +222,10 @@ def _solver_options(
 ) -> dict[str, Any]:
     """Those that the solver takes. Any other that was passed gets a warning."""
     solve = adopt("recipe.solver", recipe.solver, "solve").solve
-    if state is not None and recipe._corrects:
-        warn_unused(["state"], "each fit makes its own correction, whose chains start afresh")
+    if state is not None and (recipe._corrects or recipe.stated):
+        warn_unused(
+            ["state"], "each fit makes its own basis for the target, so the chains start afresh"
+        )
         state = None
     passed = {"state": state, "checkpoint": saver.path and saver, "mesh": running.get("mesh")}
     passed = {name: value for name, value in passed.items() if value is not None}

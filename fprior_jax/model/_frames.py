@@ -46,7 +46,9 @@ def unframed(network: Network) -> Network:
     return network.network if isinstance(network, Framed) else network
 
 
-def in_data_frame(network: Network, prior: Any, likelihood: Likelihood, rows: Rows) -> Network:
+def in_data_frame(
+    network: Network, prior: Any, likelihood: Likelihood, rows: Rows, always: bool = False
+) -> Network:
     """So that a vague target, which describes functions of unit size, suits the rows."""
     if network.find(Framed) or network.find(Basis):
         return network
@@ -57,7 +59,7 @@ def in_data_frame(network: Network, prior: Any, likelihood: Likelihood, rows: Ro
     if y is not None and not has_own_units:
         mean, spread = y.mean(axis=0), y.std(axis=0)
         spread = np.where(spread > 0, spread, 1)
-        is_off = far_from_unit(spread) or np.any(np.abs(mean) > 3 * spread + 3)
+        is_off = always or far_from_unit(spread) or np.any(np.abs(mean) > 3 * spread + 3)
         level, scale = (mean, spread) if is_off or not likelihood.rescale_y else (level, scale)
     return needed(Framed(network, *units, scale, Formula(level))) or network
 

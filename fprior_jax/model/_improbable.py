@@ -21,7 +21,7 @@ from fprior_jax.networks import Corrected, Network
 from fprior_jax.networks.basis import formula_and_known
 from fprior_jax.priors import FlatPrior, sample_functions
 from fprior_jax.tables import Rows
-from fprior_jax.targets import Belief, Examples
+from fprior_jax.targets import Belief, Examples, Parametric, terms_of
 
 _NUM_ROWS, _NUM_SIMULATED, _NUM_DRAWS = 200, 16, 64
 _MAX_DEVIATIONS = 6.0  # of the median row
@@ -37,6 +37,9 @@ def warn_if_improbable(target: Any, likelihood: Likelihood, rows: Rows) -> None:
         _warn_if_unrelated(belief.process, rows)
         rows = rows[_spaced(len(rows), _NUM_ROWS)]  # a fixed number of rows shares one program
         return _compare("target", lambda count: _of_belief(belief, rows, count), likelihood, rows)
+
+    if any(isinstance(term, Parametric) for term in terms_of(target)):
+        return None  # its prior may be so wide that draws blow up, and then tell nothing
 
     def moments(count: int) -> _Moments:
         x = jax.device_put(rows.x.astype(float_type()))
@@ -113,6 +116,7 @@ def _warn_if_unrelated(process: Any, rows: Rows) -> None:
     near = scipy.spatial.KDTree(scaled).query(scaled[probes], _NUM_NEIGHBOURS + 1)[1][:, 1:]
     # An inferred lengthscale may prove far longer than its centre.
     steps = (x[near] - x[probes, None]) * np.exp(-3 * _widest_spread(process))
+    steps[..., process.kernel._discrete_inputs()] = 0
     with host_float64():
         found = np.asarray(_correlations(in_double(process.kernel), x[probes], steps))
     if np.median(found.max(axis=1)) < _LEAST_CORRELATION:
@@ -140,7 +144,7 @@ def _spaced(total: int, count: int) -> np.ndarray:
 
 def _distinct(rows: Rows) -> Rows:
     places = np.unique(rows.x, axis=0, return_index=True)[1]
-    return rows[places[_spaced(len(places), min(len(places), _NUM_SIMULATED))]]
+    return rows[places[_spaced(len(places), _NUM_SIMULATED)]]
 
 
 def _widest_spread(process: Any) -> float:

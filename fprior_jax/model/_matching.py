@@ -7,32 +7,20 @@ import jax
 import numpy as np
 
 from fprior_jax import measurement, priors
-from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.padding import padded
-from fprior_jax._core.precision import rounded
 from fprior_jax._core.records import saved
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import Array, Key
 from fprior_jax._far.reversion import Reversion
-from fprior_jax._gp import pilot
 from fprior_jax.distances import Energy
 from fprior_jax.likelihoods import Bernoulli, ClassLikelihood, Likelihood
 from fprior_jax.matching import Fidelity, Matcher, can_correct, correction, match_prior
 from fprior_jax.matching.framing import StandardPoints
 from fprior_jax.model._frames import in_data_frame, in_target_frame, target_shift
 from fprior_jax.networks import Framed, Network, unconstrained
-from fprior_jax.networks.basis import (
-    MAX_SIZE,
-    kernel_basis,
-    sample_basis,
-    with_inducing_points,
-)
 from fprior_jax.tables import Rows, Scaler
-from fprior_jax.targets import Belief, is_vague
-
-_NOISE_MARGIN = 9  # an inferred noise's variance may prove this much smaller than the pilot's
-_MAX_SAMPLED_SIZE = 20_000_000  # rows times basis functions, if their weights need a Markov chain
+from fprior_jax.targets import is_vague
 
 
 @saved(network="part", prior="part")
@@ -105,7 +93,7 @@ class Matching(Component):
         """From this prior, or with None from `priors.gaussian(network)`."""
         if network is None:
             raise ValueError("Matching needs a network, but the recipe has none. Give it one.")
-        target = adopt("target", self.target, "sample")
+        target = self._target(rows)
         matched = self.unmatched(network, prior, likelihood, rows)
         if int(self.num_steps):
             matched = self._matched(key, matched, target, rows, progress)
@@ -116,7 +104,7 @@ class Matching(Component):
     ) -> Matched:
         """Where it starts: the network in its frame, and the prior."""
         network, prior = priors.uncorrected(network, prior)
-        target = adopt("target", self.target, "sample")
+        target = self._target(rows)
         if self.frame and is_vague(target):
             network = in_data_frame(network, prior, likelihood, rows)
         elif self.frame:
@@ -133,16 +121,16 @@ class Matching(Component):
     def corrected(self, key: Key, matched: Matched, rows: Rows) -> Matched:
         """The same with a correction for these rows, in place of any that it had."""
         network, prior = priors.uncorrected(matched.network, matched.prior)
-        target, count = (
-            adopt("target", self.target, "sample"),
-            rows.num_functions(network.num_outputs),
-        )
+        target, count = self._target(rows), rows.num_functions(network.num_outputs)
         points, shift = self._points(network, rows.x), target_shift(rows)
         key, check_key = jax.random.split(jax.random.fold_in(key, 2**31 - 2))
         found = correction(key, network, prior, target, points, count, x=rows.x, y_shift=shift)
         parts = found.network, found.prior, target, points, count, shift
         fidelity = Fidelity.measured(check_key, *parts)
         return matched.replace(network=found.network, prior=found.prior, fidelity=fidelity)
+
+    def _target(self, rows: Rows) -> Any:
+        return rows._bound(adopt("target", self.target, "sample"))
 
     def _matched(
         self, key: Key, start: Matched, target: Any, rows: Rows, progress: bool
@@ -173,76 +161,6 @@ class Matching(Component):
         x, size = (padded(x) if self.pads_rows else x) - origin, int(self.num_points)
         points = measurement.around_data(x, size=size, uniform_share=self.uniform_share)
         return points if network._origin is None else measurement.Shifted(points, origin)
-
-
-@saved(target="optional", points="optional")
-class Shaping(Component):
-    """Build the network whose basis functions are the target's, as `networks.from_target` does.
-
-    Args:
-        target: A GP, stored curves or a simulator.
-        points: Where the basis must hold besides the rows, if anywhere.
-        max_size: The most inducing points. By default 2,048, or fewer for many rows under a
-            likelihood that has no exact draws.
-    """
-
-    target: Any
-    _: dataclasses.KW_ONLY
-    points: Any = None
-    max_size: int | None = None
-
-    def run(
-        self,
-        key: Key,
-        network: Network | None,
-        prior: Any,
-        likelihood: Likelihood,
-        rows: Rows,
-        *,
-        progress: bool = False,
-    ) -> Matched:
-        """The network and the prior must be None, as it makes both."""
-        if network is not None or prior is not None:
-            raise ValueError(
-                "Shaping builds its own network and prior, but the recipe has one. Set both to "
-                "None, or use Matching."
-            )
-        points = None if self.points is None else measurement.typical(self.points)
-        count = needed_outputs(likelihood, rows)
-        sizes = rows.num_functions(count), count
-        basis: Network | None
-        if (belief := Belief.of(self.target)) is not None:
-            basis = self._of_kernel(belief, likelihood, rows, sizes, points)
-        elif (basis := sample_basis(self.target, rows.x, *sizes, points)) is None:
-            raise TypeError(
-                "No network can be built from this target. Shaping takes a GP, stored curves, or a "
-                "simulator of one function; for any other, use Matching."
-            )
-        return Matched(basis, priors.gaussian(basis).replace(_frame=basis))
-
-    def _of_kernel(
-        self,
-        belief: Belief,
-        likelihood: Likelihood,
-        rows: Rows,
-        sizes: tuple[int, int],
-        points: Any,
-    ) -> Network:
-        x, y = rows.x, rows.y.reshape(len(rows), -1)
-        basis = kernel_basis(belief, x, *sizes, target_shift(rows))
-        relative = rounded(x.reshape(len(x), -1) - basis.origin)
-        seen = pilot.Rows.of(relative, y, likelihood._offset(rows.exposure, x), rows.sample_weight)
-        first = pilot.pilot(basis, likelihood, seen)
-        noise_variance = first.noise_variance / (1 if first.evidence is None else _NOISE_MARGIN)
-        limit = MAX_SIZE if likelihood.is_conjugate else _MAX_SAMPLED_SIZE // len(x)
-        limit = np.clip(limit, 64, MAX_SIZE) if self.max_size is None else self.max_size
-        return with_inducing_points(
-            pilot.at_mode(basis, first.mode, seen.x),
-            x,
-            noise_variance / seen.weights.mean(),
-            checks.count("max_size", int(limit)),
-            points,
-        )
 
 
 def as_points(points: Any) -> Any:

@@ -13,11 +13,13 @@ from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import inside_transformation
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
+from fprior_jax._data.dataset import BY_ROW
 from fprior_jax._data.encoder import Codes
 from fprior_jax._data.labels import class_array
+from fprior_jax._data.marks import Marks
 from fprior_jax._data.scaler import Scaler
 from fprior_jax._run.process import check_not_forked
-from fprior_jax.model import _calibration, _explanations, _novelty, _summary
+from fprior_jax.model import _calibration, _components, _explanations, _novelty, _summary
 from fprior_jax.model._diagnostics import Diagnostics, checked_rows, diagnose
 from fprior_jax.model._explanations import Dependence, Importance
 from fprior_jax.model._matching import Matched
@@ -26,7 +28,7 @@ from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._refit import refitted
 from fprior_jax.networks import Network
 from fprior_jax.posterior import Posterior
-from fprior_jax.prediction import Conformal
+from fprior_jax.prediction import Conformal, RegressionPrediction, TermPrediction
 from fprior_jax.solvers import PriorOnly
 from fprior_jax.tables import Rows
 
@@ -84,9 +86,12 @@ class Model(Component):
         diagnostics = diagnostics.replace(fidelity=matched.fidelity)
         for problem in diagnostics.problems():
             warn(problem)
+        diagnostics = diagnostics.replace(
+            log_evidence=_components.log_evidence(posterior, rows[~held])
+        )
         history = jax.device_put((posterior.report or {}).get("history", matched.history))
         if recipe is not None:
-            given = {*recipe.given} - {"mask", "sample_weight", "exposure"} | {*rows._data.by_row}
+            given = {*recipe.given} - {*BY_ROW} | {*rows._data.by_row}
             recipe = recipe.replace(
                 scaler=rows.scaler,
                 given=tuple(sorted(given)),
@@ -111,18 +116,51 @@ class Model(Component):
     def hyperparameters(self) -> dict[str, Array]:
         """Draws (chains, draws, ...) of what was inferred beside the function, by name.
 
-        These are "noise_std" or "dispersion", and the kernel's parameters under a `HierarchicalGP`,
-        such as "lengthscale" or "left.period". They are in the target's units, which are the
-        data's own for a stated target.
+        These are the likelihood's, such as "noise_std" or "dispersion"; a law's parameters; and the
+        kernel's under a `HierarchicalGP`, such as "lengthscale" or "left.period". They are in the
+        target's units, which are the data's own for a stated target.
         """
-        posterior, found = self.posterior, dict(getattr(self.posterior, "kernel_params", {}))
+        posterior, found = self.posterior, dict(self.posterior._parameters())
         for name, draws in posterior.likelihood.hyperparameters(
             posterior.likelihood_params
         ).items():
-            found[name] = draws[..., 0] if posterior._flat else draws
+            found[f"likelihood.{name}" if name in found else name] = (
+                draws[..., 0] if posterior._flat else draws
+            )
         return found
 
-    def predict(self, x: ArrayLike, *, exposure: ArrayLike | None = None) -> Any:
+    @property
+    def log_evidence(self) -> float | None:
+        """The log density of the training y under the prior, in y's units: higher is better.
+
+        It is exact for a GP under Gaussian or log-normal noise. For a law, a simulator, unknown
+        kernel parameters or another likelihood, it is estimated by importance sampling. It is None
+        where that fails, and for a network whose weights need a Markov chain.
+        """
+        return self.diagnostics.log_evidence
+
+    def components(self, x: ArrayLike) -> dict[str, TermPrediction]:
+        """The function at x, taken apart into the terms of the target and its "mean".
+
+        Under each draw, their `functions` add up to the model's. Terms that the data cannot tell
+        apart, such as two that can both hold a level, have wide bands that cancel in the sum.
+
+        Returns:
+            A prediction without noise for each term, under a name such as "Periodic(date)", "law"
+            or "unknown". `fp.plots.components` draws them.
+
+        Example:
+            ```python
+            kernel = fp.kernels.Periodic(2.0) + fp.kernels.RBF(5.0)
+            parts = fp.fit(key, x, y, target=fp.targets.GP(kernel)).components(x)
+            low, high = parts["Periodic"].interval(0.9)
+            ```
+        """
+        return _components.components(self, x)
+
+    def predict(
+        self, x: ArrayLike, *, exposure: ArrayLike | None = None, y_std: ArrayLike | None = None
+    ) -> Any:
         """The predictive distribution at x, with x and y both in the data's own units.
 
         It works on arrays under `jit`, `vmap` and `grad`, in JAX's working precision.
@@ -131,6 +169,7 @@ class Model(Component):
             x: The points, in the form of the inputs that were fitted. A new level or a gap is no
                 error, and widens the prediction.
             exposure: For counts, a number or one for each point. By default it is 1.
+            y_std: The error bars of the measurements to be predicted. By default they have none.
 
         Returns:
             A `RegressionPrediction`, a `ClassPrediction`, or whatever else the likelihood makes.
@@ -143,6 +182,12 @@ class Model(Component):
         """
         prediction = self.posterior._predict(*self.scaler._inputs(x), exposure)
         prediction = prediction._decoded(self.scaler)
+        shaped = np.empty(prediction.values.shape[2:3] + self.scaler.y_scale.shape)
+        if (marks := Marks.of(None, y_std, shaped)) is not None:
+            checks.instance(
+                "with y_std, the prediction", prediction, RegressionPrediction, "of numbers"
+            )
+            prediction = prediction._measured(marks.errors)
         if self._conformal is None:
             return prediction
         return prediction.replace(_calibration=self._conformal)
@@ -155,6 +200,8 @@ class Model(Component):
         *,
         sample_weight: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
+        y_std: ArrayLike | None = None,
         mask: ArrayLike | None = None,
         effort: float = 1.0,
         progress: bool = True,
@@ -172,8 +219,9 @@ class Model(Component):
         Args:
             key: A random key.
             x, y: All the rows: those that were fitted, followed by the new ones.
-            sample_weight, exposure, mask, progress: As for `fit`, for all the rows. Any of the
-                first three that the model was fitted with must be passed again.
+            sample_weight, exposure, censored, y_std, mask, progress: As for `fit`, for all the
+                rows. Any with a value for each row that the model was fitted with must be passed
+                again.
             effort: Multiplies the length of the chains. Raise it if the new rows change much.
 
         Returns:
@@ -188,6 +236,7 @@ class Model(Component):
         if inside_transformation(checks.key(key), self, x, y):
             raise TypeError("refit is host code. Under jit or vmap, give sample_posterior a state.")
         by_row = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
+        by_row |= {"censored": censored, "y_std": y_std}
         effort = float(checks.positive("effort", effort))
         rows, recipe, matched, posterior = refitted(self, key, x, y, by_row, effort, progress)
         return Model.of(rows, matched, posterior, recipe=recipe)
@@ -341,11 +390,16 @@ class Model(Component):
         likelihood = [("likelihood", _summary.named(self.posterior.likelihood))]
         return _summary.formatted(recipe or network + likelihood, _summary.outcome_lines(self))
 
-    def _draw_log_probs(self, x: ArrayLike, y: ArrayLike, exposure: ArrayLike = None) -> Array:
+    def _draw_log_probs(
+        self, x: ArrayLike, y: ArrayLike, exposure: ArrayLike = None, **marked: ArrayLike
+    ) -> Array:
         """Each draw's log likelihood of each row, (chains, draws, rows), in y's units."""
         y = self.scaler.transform_y(y)
         density = self.posterior._predict(*self.scaler._inputs(x), exposure, density_only=True)
-        return self.scaler._density_in_units(density._draw_log_probs(y), y)
+        marks = Marks.of(marked.get("censored"), marked.get("y_std"), y.reshape(len(y), -1))
+        options = {} if marks is None else marks.in_unit(self.scaler.y_scale).options()
+        terms = density._draw_log_probs(y, **options)
+        return self.scaler._density_in_units(terms, y if marks is None else marks.exact(y))
 
     def __repr__(self) -> str:
         return f"<Model of {self.scaler.x_shift.size} inputs: see .summary()>"

@@ -43,7 +43,7 @@ def default_likelihood(
     settings: dict[str, Any] = {
         "sensitivity": case.regime.sensitivity,
         "min_std": floors,
-        "df": NOISE_DF,
+        "df": None if case.has_error_bars else NOISE_DF,
     }
     noise: Likelihood = likelihoods.Heteroscedastic(**settings)
     if count > 1:

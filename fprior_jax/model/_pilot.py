@@ -151,6 +151,8 @@ def _is_shapeable(y: np.ndarray) -> bool:
 
 def _of_target(data: Dataset, y: np.ndarray, sample: _Sample, seeks_modes: bool) -> _Target:
     outcomes, is_outlier = _outcomes_and_outliers(data, y)
+    if getattr(data.marks, "sides", None) is not None:  # a pile of bounds is no pile of values
+        outcomes, seeks_modes = outcomes[:0], False
     y = np.where(np.isin(y, outcomes), np.nan, y)
     body, errors = np.where(is_outlier, np.nan, y), np.full(len(sample.rows), np.nan)
     if np.isnan(body).all():

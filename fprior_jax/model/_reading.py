@@ -13,6 +13,7 @@ from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import frames
 from fprior_jax._data.columns import bare, check_places, column_names
 from fprior_jax._data.dataset import Dataset
+from fprior_jax._data.stated import Use
 from fprior_jax._data.wild import tamed
 from fprior_jax.likelihoods import ClassLikelihood, Likelihood
 from fprior_jax.model._arguments import Arguments
@@ -20,19 +21,23 @@ from fprior_jax.model._case import Case
 from fprior_jax.model._frames import offset_apart
 from fprior_jax.networks import MLP, Bare, Network, Tabular
 from fprior_jax.tables import Reading, Scaler
-from fprior_jax.targets import Belief, check_columns
+from fprior_jax.targets import Belief, Target, check_columns, split_unknown
 
 
 def read(x: ArrayLike, y: ArrayLike, by_row: dict[str, Any], given: Arguments) -> Dataset:
-    """`by_row` holds any mask, sample_weight and exposure."""
+    """`by_row` holds any of the arguments `BY_ROW`."""
+    stated, rest = split_unknown(given.target)
     has_belief = given.target is not None or given.points is not None
+    is_open = given.is_open or (rest is not None and given.network is None)
     reading = Reading(
         _classifies(given),
         given.columns,
-        adapts=given.is_open or (not has_belief and _needs_adapting(x, given)),
-        selects=given.is_open,
+        adapts=is_open or (not has_belief and _needs_adapting(x, given)),
+        selects=is_open,
         monotonic=given.monotonic,
         like=_earlier_scaler(x, given),
+        uses=_uses(stated, given, rest is not None),
+        rest=rest and rest.use,
     )
     data = reading.read(x, y, **by_row)
     if given.task is None and not reading.labels and _is_boolean(y):
@@ -42,6 +47,19 @@ def read(x: ArrayLike, y: ArrayLike, by_row: dict[str, Any], given: Arguments) -
         )
     _check_parts(data, given)
     return data
+
+
+def _uses(stated: Any, given: Arguments, has_rest: bool) -> tuple[Use, ...] | None:
+    """A kernel for standardised data takes the inputs of a network, unless it names its columns."""
+    uses = stated._uses() if isinstance(stated, Target) else None
+    if has_rest:
+        return tuple(
+            uses if uses is not None else [Use("the target", is_kernel=False)] * bool(stated)
+        )
+    if uses is None or (given.standardizes and not any(u.columns or u.compares for u in uses)):
+        return None
+    takes_all = given.network or given.prior or given.monotonic or given.points is not None
+    return (*uses, *[Use("the network", is_kernel=False)] * bool(takes_all or not uses))
 
 
 def _classifies(given: Arguments) -> bool:
@@ -91,6 +109,7 @@ def _check_parts(data: Dataset, given: Arguments) -> None:
     if hasattr(given.points, "shape"):
         check_places("points", column_names("points", given.points), data.columns)
     shape = getattr(given.network, "input_shape", None)
+    data = data.without_stated()
     if data.encoder and not data.encoder.keeps_columns and shape not in (None, data.x.shape[1:]):
         raise ValueError(
             f"network takes inputs of shape {shape}, but x has text or missing values, and is "
@@ -102,14 +121,16 @@ def _check_parts(data: Dataset, given: Arguments) -> None:
 def default_scaler(case: Case, network: Network | None) -> Scaler:
     given, standardize = case.given, case.given.standardizes
     codes = False if network is None else network._codes(case.data.x)
-    rescale_y = standardize and not case.has_labels and _may_rescale_y(given.likelihood)
+    rescale_y = (
+        standardize and not (case.has_labels or case.is_term) and _may_rescale_y(given.likelihood)
+    )
     rescale_y &= given.likelihood is not None or not case.pilot.keeps_units
     data = case.data
     if rescale_y and given.likelihood is None and case.belief is network is None:
         # The default noise has heavy tails, so outliers need not set the scale.
         data = dataclasses.replace(data, y=tamed(data.y, data.cells))
     scaler = Scaler._for(data, inputs=np.logical_not(codes) & standardize, targets=rescale_y)
-    if standardize:
+    if standardize and not case.is_term:
         return scaler
     scaler, earlier = scaler.replace(raw=True), getattr(given.source, "scaler", scaler)
     if earlier.raw and earlier.rescales_y and not given.match:  # the prior's mean lacks this shift
@@ -136,3 +157,11 @@ def _may_rescale_y(likelihood: Likelihood | None) -> bool:
         )
         return True
     return likelihood._has_predict() and bool(likelihood.rescale_y)
+
+
+def with_stated(scaler: Scaler, data: Dataset) -> Scaler:
+    """For a sum's stated inputs too. They lose only a whole number, so whole ones stay exact."""
+    stated = data.x[:, len(scaler.x_shift) :]
+    shift, scale = np.round(np.median(stated, axis=0)), np.ones(stated.shape[1])
+    x_shift, x_scale = np.r_[scaler.x_shift, shift], np.r_[scaler.x_scale, scale]
+    return scaler.replace(x_shift=x_shift, x_scale=x_scale, encoder=data.encoder)

@@ -11,6 +11,7 @@ from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import ArrayLike, Key
+from fprior_jax._data.dataset import BY_ROW
 from fprior_jax._far.reversion import Reversion
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.model import _summary
@@ -19,7 +20,8 @@ from fprior_jax.model._frames import offset_apart, unframed
 from fprior_jax.model._improbable import warn_if_improbable, warn_if_prior_improbable
 from fprior_jax.model._matching import Matched, Matching, Source, needed_outputs
 from fprior_jax.model._scales import Scales
-from fprior_jax.networks import Network, checked_network, unconstrained
+from fprior_jax.model._shaping import Shaping
+from fprior_jax.networks import Law, Network, checked_network, unconstrained
 from fprior_jax.networks.basis import Basis
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import as_given, prior_for
@@ -52,6 +54,8 @@ class Recipe(Component):
         num_rows: How many rows it was chosen for.
         options: The values of those arguments that are no parts, from which `refit` can choose
             again. It is None if the function was stated, or once `replace` has changed the recipe.
+        stated: For a target with an `unknown` term, the `Shaping` of its other terms. They are added
+            to the network, which with the parts above is the unknown term's.
     """
 
     scaler: Scaler
@@ -66,11 +70,12 @@ class Recipe(Component):
     given: tuple[str, ...] = static(default=())
     num_rows: int = 0
     options: tuple[tuple[str, Any], ...] | None = static(default=None)
+    stated: Shaping | None = None
 
     @property
     def target(self) -> Any:
         """What the network is matched to or shaped by, if anything."""
-        return getattr(self.matching, "target", None)
+        return getattr(self.stated or self.matching, "target", None)
 
     @property
     def _corrects(self) -> bool:
@@ -79,6 +84,8 @@ class Recipe(Component):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some parts changed. `target` changes that of `matching`."""
+        if "target" in changes and self.stated is not None:
+            changes["stated"] = self.stated.replace(target=changes.pop("target"))
         if "target" in changes:
             if not hasattr(matching := changes.get("matching", self.matching), "replace"):
                 raise ValueError(
@@ -96,6 +103,8 @@ class Recipe(Component):
         mask: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
+        y_std: ArrayLike | None = None,
     ) -> Rows:
         """The rows, read by the scaler. The arguments are those of `fit`."""
         checks.instance("recipe.scaler", self.scaler, Scaler, "fp.tables.encode(x, y).scaler")
@@ -104,9 +113,10 @@ class Recipe(Component):
             adapts=not {*_STATED, "points"} & {*self.given},
             like=self.scaler,
         )
-        data = reading.read(x, y, mask=mask, sample_weight=sample_weight, exposure=exposure)
+        by_row = mask, sample_weight, exposure, censored, y_std
+        data = reading.read(x, y, **dict(zip(BY_ROW, by_row, strict=True)))
         scaler = self.scaler.replace(encoder=data.encoder)
-        if not scaler.raw or self.target is None or is_vague(self.target):
+        if not scaler.raw or self.target is None or is_vague(self.target) or self.stated:
             return Rows(data, scaler)
         # A raw scaler's shift only saves y's digits, so it follows the rows and the parts.
         if getattr(self.likelihood, "rescale_y", False) and Belief.of(self.target) is not None:
@@ -121,12 +131,15 @@ class Recipe(Component):
 
     def match(self, key: Key, rows: Rows, *, progress: bool = False) -> Matched:
         """The network and the prior to solve with, from `matching` and then `scales`."""
+        if self.stated is not None:
+            free = self.replace(stated=None).match(key, rows._without_stated(), progress=progress)
+            return self.stated.added_to(free, rows)
         if self.matching is None:
             matched = Matched(*self._unmatched())
             warn_if_prior_improbable(matched.network, matched.prior, self.likelihood, rows)
         else:
             if not is_vague(self.target) and hasattr(self.target, "sample"):
-                warn_if_improbable(self.target, self.likelihood, rows)
+                warn_if_improbable(rows._bound(self.target), self.likelihood, rows)
             parts = self.network, self.prior, self.likelihood
             matched = self.matching.run(key, *parts, rows, progress=progress)
         matched, reversion = self._scaled(matched, rows), None
@@ -134,10 +147,10 @@ class Recipe(Component):
         if isinstance(self.return_to_prior, Reversion):
             reversion = self.return_to_prior
         elif self.return_to_prior:
-            reversion = Reversion.of(self.target, network, rows[~self.held_out(rows)])
+            reversion = Reversion.of(rows._bound(self.target), network, rows[~self.held_out(rows)])
         source = getattr(self.prior, "_source", None)
         if self.matching is not None or reversion is not None:
-            is_own = "network" in self.given or network.find(Basis)
+            is_own = "network" in self.given or network.find(Basis) or network.find(Law)
             bare = unconstrained(unframed(priors.uncorrected(network, None)[0]))
             source = Source(rows.scaler, None if is_own else bare, reversion)
         prior = as_given(prior_for(network, prior).replace(_source=source))
@@ -166,10 +179,12 @@ class Recipe(Component):
 
     def _problem(self, matched: Matched, rows: Rows) -> Problem:
         parts = matched.network, matched.prior, self.likelihood, rows.x, rows.y
-        return Problem.of(*parts, sample_weight=rows.sample_weight, exposure=rows.exposure)
+        return Problem.of(*parts, **rows.by_row)
 
     def _check(self, rows: Rows, state: Any) -> None:
         """That the parts suit one another, so that a mistake shows before any wait."""
+        if self.stated is not None:
+            return self.replace(stated=None)._check(rows._without_stated(), None)
         likelihood, y = self.likelihood, rows.y.reshape(len(rows), -1)
         checks.instance("recipe.likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian()")
         adopt("recipe.solver", self.solver, "solve")
@@ -183,6 +198,11 @@ class Recipe(Component):
         count = needed_outputs(likelihood, rows)
         likelihood._check(count, y)
         likelihood._offset(rows.exposure, y)
+        likelihood._check_marks(rows._marks, y)
+        if rows._marks is not None and self.calibration is not None:
+            raise ValueError(
+                "calibrate needs each y exactly. With censored or y_std, leave it out."
+            )
         prediction = likelihood._trial_prediction(count, y)
         if self.calibration is not None:
             check_can_calibrate("calibrate", prediction)

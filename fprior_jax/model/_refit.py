@@ -20,10 +20,11 @@ from fprior_jax.model._arguments import Arguments
 from fprior_jax.model._case import Case
 from fprior_jax.model._choose import choose
 from fprior_jax.model._diagnostics import checked_rows
-from fprior_jax.model._matching import Matched, Shaping, needed_outputs
+from fprior_jax.model._matching import Matched, needed_outputs
 from fprior_jax.model._reading import read
 from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._scales import following
+from fprior_jax.model._shaping import Shaping
 from fprior_jax.networks import Linearised
 from fprior_jax.posterior import Posterior
 from fprior_jax.solvers import Chains, PriorOnly
@@ -131,6 +132,11 @@ def _continued(
             "y no longer has the shape that fit found in it, such as its few values or its limit. "
             f"Call fit, which looks again. The likelihood that it chose says: {error}"
         )
+    if recipe.stated is not None:  # its basis must follow the rows, so the chains start afresh
+        check_complete(recipe)
+        matched = recipe.match(key, rows, progress=running["progress"])
+        again = recipe.replace(solver=_afresh(recipe.solver, effort))
+        return recipe, matched, _solved(again, key, matched, rows, running)
     if isinstance(recipe.matching, Shaping):  # its basis must follow the rows
         recipe = recipe.replace(matching=recipe.matching.replace(points=None))
         check_complete(recipe.matching)
@@ -160,16 +166,18 @@ def _corrected_again(
     recipe: Recipe, key: Key, old: Matched, rows: Rows, effort: float, running: dict[str, Any]
 ) -> tuple[Matched, Posterior]:
     """Its basis must follow the rows too, so the chains start afresh."""
-    matching, solver = recipe.matching.replace(points=None), recipe.solver
-    if isinstance(solver, Chains):
-        thinning, most = (
-            n and math.ceil(n * effort) for n in (solver.thinning, solver.max_thinning)
-        )
-        solver = solver.replace(init=None, thinning=thinning, max_thinning=most)
+    matching, solver = recipe.matching.replace(points=None), _afresh(recipe.solver, effort)
     check_complete((matching.target, solver))
     matched = matching.corrected(key, old, rows)
     matched = matched.replace(prior=matched.prior.replace(_source=old.prior._source))
     return matched, _solved(recipe.replace(solver=solver), key, matched, rows, running)
+
+
+def _afresh(solver: Any, effort: float) -> Any:
+    if not isinstance(solver, Chains):
+        return solver
+    thinning, most = (n and math.ceil(n * effort) for n in (solver.thinning, solver.max_thinning))
+    return solver.replace(init=None, thinning=thinning, max_thinning=most)
 
 
 def _solved(

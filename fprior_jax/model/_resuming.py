@@ -13,7 +13,7 @@ from fprior_jax.model._recipe import Recipe
 from fprior_jax.storage.checkpoint import Checkpoint, digest
 from fprior_jax.tables import Rows, Scaler
 
-_DATA = "x", "y", "exposure", "sample_weight"
+_DATA = "x", "y", "exposure", "sample_weight", "censored", "y_std"
 
 
 def resumed_or(
@@ -39,7 +39,7 @@ def resumed_or(
         except ValueError as error:
             saver.reject(f"other data ({error})")
     data = rows._data
-    columns = data.cells, data.y, data.exposure, data.weights
+    columns = data.cells, data.y, data.exposure, data.weights, *(data.marks or (None, None))
     saver.check(
         {name: digest(own) for name, own in zip(_DATA, columns, strict=True) if own is not None}
     )
@@ -52,7 +52,7 @@ def _kept_rows(saver: Checkpoint, rows: Rows, scaler: Scaler) -> Rows:
     data = rows._data
     if (encoder := scaler.encoder) is None or data.codes is None:
         return rows
-    inputs = np.asarray(encoder.replace(pooled=()).features(data.codes))
+    inputs = np.asarray(encoder.replace(pooled=(), stated=None).features(data.codes))
     scaler, encoded = saver.kept("rows", lambda: (scaler, data.x[:, inputs.shape[1] :]))
     return Rows(dataclasses.replace(data, x=np.hstack([inputs, encoded]), encoder=encoder), scaler)
 
@@ -65,7 +65,8 @@ def _own_parts(recipe: Recipe) -> dict[str, Any]:
             name: getattr(recipe, name)
             for name in ("network", "prior", "likelihood", "matching", "solver")
         },
-        **{name: getattr(recipe.matching, name, None) for name in ("target", "distance", "points")},
+        **{name: getattr(recipe.matching, name, None) for name in ("distance", "points")},
+        "target": recipe.target,
         **{name: getattr(chains, name, None) for name in ("sampler", "init")},
     }
 
@@ -77,7 +78,7 @@ def kept_match(saver: Checkpoint, key: Key, recipe: Recipe, rows: Rows, progress
     def first_distance() -> Any:  # which shows a change in a target or a distance of the user's
         if not saver.is_resumed:
             return np.asarray(matched.history)[0]
-        parts = recipe.network, recipe.prior, recipe.likelihood, rows
+        parts = recipe.network, recipe.prior, recipe.likelihood, rows._without_stated()
         matching = recipe.matching.replace(num_steps=1, correct=False)
         return np.asarray(matching.run(key, *parts).history)[0]
 

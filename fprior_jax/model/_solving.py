@@ -20,7 +20,8 @@ from fprior_jax.networks import Bare, Corrected, Network, without_correction
 from fprior_jax.samplers import StockNUTS, scaled_burnin
 from fprior_jax.sampling import enough_rows
 from fprior_jax.sampling.agreement import MAX_RHAT
-from fprior_jax.solvers import Chains, Exact, PriorOnly, Solver, Whitened
+from fprior_jax.solvers import Chains, Exact, PriorOnly, Reweighted, Solver, Tempered, Whitened
+from fprior_jax.targets import Examples, Parametric, Sampled, terms_of
 
 _SHUFFLED_DECAY = 0.01  # the noise of shuffled batches gets no friction but this
 _DRAWS_IN_A_PASS = 4  # through the rows, at most
@@ -37,7 +38,29 @@ def default_solver(case: Case, likelihood: Likelihood, network: Network | None) 
     if given.prior_only:
         warn_unused(others + ["effort"] * (given.effort != 1), "prior_only draws from the prior")
         return PriorOnly(**shape)
-    if network is None and likelihood.is_conjugate and "sampler" not in passed:
+    kinds = {type(term) for term in terms_of(given.target)} if network is None else set()
+    if Parametric in kinds and "sampler" not in passed:
+        warn_unused(others, "a law's parameters are drawn by sequential Monte Carlo")
+        return Tempered(
+            num_particles=max(500, round(Tempered.num_particles * given.effort)), **shape
+        )
+    solver = _gaussian_solver(case, likelihood, network, shape, others)
+    if Parametric in kinds:
+        return getattr(solver, "chains", solver)
+    has_curves = kinds & {Examples, Sampled} and "sampler" not in passed
+    return Reweighted(solver, **shape) if has_curves else solver
+
+
+def _gaussian_solver(
+    case: Case,
+    likelihood: Likelihood,
+    network: Network | None,
+    shape: dict[str, int],
+    others: list[str],
+) -> Solver:
+    """For weights under a prior that a chain can explore, or that has a closed form."""
+    is_exact = likelihood._is_exact(case.data.marks)
+    if network is None and is_exact and "sampler" not in case.given.sampling:
         warn_unused(others, "a GP's posterior under Gaussian noise is drawn exactly")
         return Exact(**shape)
     chains = _whitened_chains(case) if network is None else _chains(case, likelihood, network)

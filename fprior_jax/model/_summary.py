@@ -12,16 +12,18 @@ from fprior_jax._core.records import RECORDS
 from fprior_jax._core.types import Array
 from fprior_jax._data.reading import in_words
 from fprior_jax.matching.framing import needed
-from fprior_jax.model._matching import Matching, Shaping
+from fprior_jax.model._diagnostics import has_no_chains
+from fprior_jax.model._matching import Matching
 from fprior_jax.model._scales import Scales
-from fprior_jax.networks import CNN, MLP, Corrected, Framed, Network, Tabular
-from fprior_jax.networks.basis import Basis, KernelBasis, SimulatorBasis
+from fprior_jax.model._shaping import Shaping
+from fprior_jax.networks import CNN, MLP, Corrected, Framed, Law, Network, Summed, Tabular
+from fprior_jax.networks.basis import Basis, KernelBasis
 from fprior_jax.networks.trend import Formula
 from fprior_jax.posterior import Posterior
 from fprior_jax.prediction import Conformal, RegressionPrediction
 from fprior_jax.priors import CorrectedPrior, uncorrected
 from fprior_jax.sampling.agreement import prediction_at
-from fprior_jax.solvers import Chains, Exact, PriorOnly, Whitened
+from fprior_jax.solvers import Chains, Exact, PriorOnly, Reweighted, Whitened
 from fprior_jax.storage import Omitted, class_name
 
 Lines = list[tuple[str, str]]  # a heading and its text
@@ -65,6 +67,8 @@ def recipe_lines(recipe: Any, posterior: Posterior | None = None) -> Lines:
 
 
 def _solver(solver: Any, num_rows: int, report: dict[str, Any]) -> Lines:
+    if isinstance(solver, Reweighted):
+        return _reweighted(report) or _solver(solver.otherwise, num_rows, report)
     if isinstance(solver, Exact | PriorOnly):
         source = "exact" if isinstance(solver, Exact) else "the prior's"
         return [("sampler", f"none: the draws are {source}")]
@@ -86,11 +90,25 @@ def _solver(solver: Any, num_rows: int, report: dict[str, Any]) -> Lines:
     return [("sampler", named(chains.sampler)), ("chains", text)]
 
 
+def _reweighted(report: dict[str, Any]) -> Lines:
+    text = "one Gaussian with the target's mean and covariance"
+    if "num_runs" in report:
+        text = "{num_runs:,} of the target's own functions, of which {effective_runs:.0f} count"
+    elif "neighbours" in report:
+        text = "a Gaussian around each curve, with {local:g} of the spread of its {neighbours} "
+        text += "neighbours, and {shared:g} of that of all"
+    elif report:
+        return []
+    else:
+        text = f"real runs, a mixture around the curves, or {text}"
+    return [("drawn from", text.format(**report))]
+
+
 def pads_rows(posterior: Posterior, recipe: Any) -> bool:
     """Whether checks may repeat rows, and so share their programs with fits of a like size."""
-    return getattr(posterior, "exact", False) or getattr(
-        getattr(recipe, "solver", None), "pads_rows", False
-    )
+    is_builtin = has_no_chains(posterior) and type(posterior.likelihood) in RECORDS
+    solver = getattr(recipe, "solver", None)
+    return is_builtin or getattr(posterior, "exact", False) or getattr(solver, "pads_rows", False)
 
 
 def outcome_lines(model: Any) -> Lines:
@@ -105,9 +123,14 @@ def outcome_lines(model: Any) -> Lines:
     lines += _correction(model)
     if model.diagnostics.fidelity is not None:
         lines.append(("fidelity", f"on fresh points, {model.diagnostics.fidelity}"))
-    for name, values in getattr(model.posterior, "kernel_params", {}).items():
+    for name, values in model.posterior._parameters().items():
         low, middle, high = map(_numbers, np.quantile(values, [0.05, 0.5, 0.95], axis=(0, 1)))
-        lines.append(("kernel", f"{name} {middle} (90%: {low} to {high})"))
+        lines.append(
+            (
+                "kernel" if model.network.find(Basis) else "parameter",
+                f"{name} {middle} (90%: {low} to {high})",
+            )
+        )
     if model.scaler.classes is not None:
         lines.append(("classes", ", ".join(map(str, model.scaler.classes))))
     elif isinstance(prediction, RegressionPrediction):
@@ -120,10 +143,13 @@ def outcome_lines(model: Any) -> Lines:
     mixing = "too few draws to check"
     if model.diagnostics.chain_deviations is None and model.recipe is not None:
         mixing = "exact" if model.diagnostics.rhat else "from the prior alone"
+        mixing = "resampled" if has_no_chains(model.posterior) else mixing
     elif model.diagnostics.rhat is not None:
         ess = np.median(np.asarray(prediction.ess())[: len(model._x)])
         mixing = f"median R-hat {model.diagnostics.rhat:.2f}, median ESS {ess:.0f}"
     lines.append(("posterior", f"{chains} chains x {draws} draws, {mixing}"))
+    if model.log_evidence is not None:
+        lines.append(("evidence", f"its logarithm is {model.log_evidence:.1f}"))
     if (calibration := model._conformal) is not None:
         text = repr(calibration)
         if model.classes is not None or isinstance(calibration, Conformal):
@@ -190,8 +216,13 @@ def named(part: Any) -> str:
 def outline(network: Network) -> str:
     network = uncorrected(network, None)[0]
     module, size = network.module, f"{network.layout.size:,} parameters"
+    if isinstance(network, Summed):
+        return f"{outline(network.network)}; plus {outline(network.stated.shaped)}"
+    if isinstance(network, Law):
+        others = "" if network.discrepancy is None else f"; plus {outline(network.discrepancy)}"
+        return f"a law with {network.law.size} unknown numbers{others}"
     if (basis := network.find(Basis)) is not None:
-        source = {KernelBasis: "kernel", SimulatorBasis: "simulator"}.get(type(basis), "curves")
+        source = "kernel" if isinstance(basis, KernelBasis) else " and ".join(basis.term_names)
         functions = f"{basis.sizes[0]:,} basis functions"
         return f"{functions} shaped by the target's {source}, and a residual; {size}"
     kind = "function" if module is None else type(module).__name__
@@ -314,12 +345,23 @@ def _matching(recipe: Any) -> Lines:
         points = f"{matching.num_points} points, {matching.uniform_share:.0%} of them uniform"
     steps = f"{matching.num_steps} steps of {named(matching.distance)}, on {points}"
     steps += ", and then a correction" * recipe._corrects
-    return [("target", named(matching.target)), ("matching", steps)]
+    stated = [] if recipe.stated is None else [("target", named(recipe.target))]
+    return [
+        *stated,
+        ("unknown" if stated else "target", named(matching.target)),
+        ("matching", steps),
+    ]
 
 
 def _far_away(recipe: Any, posterior: Posterior | None) -> str:
     network = recipe.network if posterior is None else posterior.network
-    if network is None or recipe._corrects or network.find(Basis) or network.find(Corrected):
+    if (
+        network is None
+        or recipe._corrects
+        or isinstance(network, Law)
+        or network.find(Basis)
+        or network.find(Corrected)
+    ):
         return "the network returns to the target by itself"
     if (
         posterior is None
@@ -331,6 +373,7 @@ def _far_away(recipe: Any, posterior: Posterior | None) -> str:
         return "the network extrapolates as it will"
     extent = posterior._residual.extent
     but = "" if np.all(extent.weights) else ", except along a monotonic input"
+    but = "; the stated terms go on" if isinstance(network, Summed) else but
     return f"draws give way to the target's from {extent.radius:.2g} lengthscales off the data{but}"
 
 
@@ -341,7 +384,7 @@ def _scales(recipe: Any) -> str:
     if not isinstance(scales, Scales) or np.ptp(scales.leanings) < 0.5:
         return text
     names = np.array(_input_names(recipe))[
-        np.unique(recipe.scaler.encoder.sources, return_index=True)[1]
+        np.unique(recipe.scaler.encoder.replace(stated=None).sources, return_index=True)[1]
     ]
     leading = names[scales.leanings > np.max(scales.leanings) / 2]
     return f"{text}; a quick GP favours {_listed(leading.tolist())}"

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fprior_jax._core.component import static
 from fprior_jax._core.numerics import followed_by, matmul
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
@@ -65,6 +66,7 @@ class Corrected(Wrapper):
     odds: Array
 
     features = Network.features
+    _rest = "network"
 
     @property
     def layout(self) -> Layout:
@@ -119,6 +121,11 @@ class Corrected(Wrapper):
         count = np.sum(np.cumsum(squares[::-1]) > _NIL * squares.sum())
         return features._replace(values=features.values[..., : 32 * -(-max(count, 1) // 32)])
 
+    def _terms(self) -> list[tuple[str, Network]]:
+        shape = self.directions.shape[-1], self.mean.shape[-1]
+        terms = self.bases[0]._terms() if len(self.bases) == 1 else []
+        return [(name, _Term(own, shape, self.input_shape)) for name, own in terms]
+
     @property
     def _origin(self) -> Array | None:
         return self.network._origin
@@ -126,6 +133,37 @@ class Corrected(Wrapper):
     @property
     def _width(self) -> int:
         return self.network._width + len(self.bases) * self.directions.shape[-1]
+
+
+class _Term(Network):
+    """One term of the stated function, under the correction's weights."""
+
+    basis: Any
+    shape: tuple[int, int] = static()
+    _input_shape: tuple[int, ...] = static()
+
+    @property
+    def layout(self) -> Layout:
+        tree = jax.tree.structure({"correction": {"weights": 0}})
+        return Layout((Leaf(WEIGHTS, self.shape, "weight"),), tree)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self._input_shape
+
+    @property
+    def num_outputs(self) -> int:
+        return self.shape[1]
+
+    @property
+    def _origin(self) -> Array:
+        return self.basis.origin
+
+    def _features(self, x: Array) -> PyTree:
+        return design((self.basis,), x, self.basis.origin)
+
+    def outputs(self, params: PyTree, features: PyTree) -> Array:
+        return features[0] + _combined(features[1], params["correction"]["weights"])
 
 
 def without_correction(params: PyTree) -> PyTree:

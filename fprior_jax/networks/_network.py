@@ -28,6 +28,7 @@ class Network(Component):
     """
 
     _is_bare: ClassVar[bool] = False
+    _rest: ClassVar[str | None] = None  # the name of what its `_terms` leave of the function
 
     @property
     def layout(self) -> Layout:
@@ -146,6 +147,17 @@ class Network(Component):
     def _trimmed(self, features: PyTree) -> PyTree:
         """A solver's features, without any part that has no effect at these rows."""
         return features
+
+    def _terms(self) -> list[tuple[str, "Network"]]:
+        """The stated terms of its function by name, as networks of the same draws and inputs."""
+        return []
+
+    def _parameters(self, draws: Flat) -> dict[str, Array]:
+        """Any of these draws' weights that mean something to the user, by name."""
+        return {}
+
+    def _check_reach(self, x: np.ndarray) -> None:
+        """Warn of points, as `_inputs` returns them, at which its target says nothing."""
 
     def _outputs_of_each(self, params_of: Callable[..., PyTree], draws: PyTree, x: Array) -> Array:
         """(draws, points, outputs), in bounded memory. `params_of` makes one draw a whole tree."""

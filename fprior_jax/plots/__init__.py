@@ -3,6 +3,7 @@
 Colours are Okabe and Ito's, which colour-blind readers can tell apart; lines also differ in style.
 """
 
+from fprior_jax.plots._checks import components, residuals, survival
 from fprior_jax.plots._explanations import importance, partial_dependence
 from fprior_jax.plots._functions import (
     covariances,
@@ -25,6 +26,7 @@ __all__ = [
     "COLORS",
     "abstention",
     "calibration",
+    "components",
     "covariances",
     "functions",
     "history",
@@ -36,4 +38,6 @@ __all__ = [
     "probabilities",
     "ranks",
     "reliability",
+    "residuals",
+    "survival",
 ]

@@ -145,7 +145,7 @@ def prior_predictive(
 
 def _with_data(ax: "Axes", data: tuple[ArrayLike, ArrayLike] | None, output: int) -> "Axes":
     if data is not None:
-        y = _output(tables.targets(data[1])[0], output)
+        y = _output(tables.rows("y", data[1], gaps=True), output)
         x, order = _along(data[0], len(y))
         ax.scatter(x, y[order], s=9, color="black", zorder=3, label="data")
     return _legend(ax)

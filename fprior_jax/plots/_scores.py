@@ -32,6 +32,7 @@ def calibration(
     prediction: Prediction,
     y: ArrayLike,
     *,
+    censored: ArrayLike | None = None,
     label: str | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
@@ -42,7 +43,7 @@ def calibration(
     if isinstance(prediction, ClassPrediction):
         return reliability(prediction, y, label=label, ax=ax)
     levels = np.linspace(0, 1, 21)
-    inside = np.array([0, *metrics._coverages(prediction, y, levels[1:-1]), 1])
+    inside = np.array([0, *metrics._coverages(prediction, y, levels[1:-1], None, censored), 1])
     ax = _axes(ax, "probability of the interval", "share of targets inside")
     if not ax.lines:
         ax.plot([0, 1], [0, 1], color="0.6", linewidth=1, label="ideal")

@@ -10,6 +10,7 @@ from fprior_jax.prediction._ordinal import OrdinalPrediction
 from fprior_jax.prediction._regression import GaussianPrediction, Moments, RegressionPrediction
 from fprior_jax.prediction._semicontinuous import SemicontinuousPrediction
 from fprior_jax.prediction._shaped import ShapedPrediction
+from fprior_jax.prediction._term import TermPrediction
 
 __all__ = [
     "Conformal",
@@ -24,4 +25,5 @@ __all__ = [
     "RescaledPrediction",
     "SemicontinuousPrediction",
     "ShapedPrediction",
+    "TermPrediction",
 ]

@@ -58,6 +58,9 @@ class _Counts(Distribution):
     def joint_log_prob(self, y: Array) -> Array:
         return logsumexp(self.each.joint_log_prob(y), axis=0) - jnp.log(len(self.log_means))
 
+    def log_tail(self, y: Array, upper: ArrayLike) -> Array:
+        return logsumexp(self.each.log_tail(y, upper), axis=0) - jnp.log(len(self.log_means))
+
     def density(self, y: Array) -> Array:
         return self.each.density(y).mean(axis=0)
 
@@ -91,7 +94,10 @@ class CountPrediction(RegressionPrediction):
     def noise_std(self) -> Array:
         return self._summary(_Counts.noise)
 
-    def log_prob(self, y: ArrayLike) -> Array:
+    def _log_tail(self, y: Array, upper: Array) -> Array:
+        return self._over_points(_Counts.log_tail, y, upper)
+
+    def _log_density(self, y: ArrayLike) -> Array:
         log_prob = self._over_points(_Counts.joint_log_prob, self._observed(y))
         return log_prob if self.units is None else precise(log_prob)
 

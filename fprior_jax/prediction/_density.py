@@ -10,6 +10,7 @@ from fprior_jax._core.types import Array, ArrayLike, Params
 from fprior_jax._data import tables
 from fprior_jax._data.columns import in_order
 from fprior_jax._data.labels import encode_labels
+from fprior_jax._data.marks import Marks
 from fprior_jax._data.scaler import Scaler
 from fprior_jax.prediction._base import Prediction
 
@@ -33,7 +34,9 @@ class DensityPrediction(Prediction):
         terms = self._draw_log_probs(y)
         return jax.nn.logsumexp(terms, axis=(0, 1)) - jnp.log(terms.shape[0] * terms.shape[1])
 
-    def _draw_log_probs(self, y: ArrayLike) -> Array:
+    def _draw_log_probs(
+        self, y: ArrayLike, censored: ArrayLike | None = None, y_std: ArrayLike | None = None
+    ) -> Array:
         """Each draw's log density, (chains, draws, points)."""
         y = (
             in_order("y", y, self.columns)
@@ -44,12 +47,12 @@ class DensityPrediction(Prediction):
         table = tables.targets(y, gaps=True)[0]
         table = tables.observed(table, (), num_points, table.shape[1], gaps=True)
         self.likelihood._check(num_outputs, table)
-        return self._over_draws(tables.working("y", table))
+        return self._over_draws(tables.working("y", table), Marks.of(censored, y_std, table))
 
     @jax.jit
-    def _over_draws(self, y: Array) -> Array:
-        one_chain = jax.vmap(self.likelihood._row_log_probs, (0, 0, None))
-        return jax.vmap(one_chain, (0, 0, None))(self.params, self.values, y)
+    def _over_draws(self, y: Array, marks: Marks | None) -> Array:
+        one_chain = jax.vmap(self.likelihood._row_log_probs, (0, 0, None, None))
+        return jax.vmap(one_chain, (0, 0, None, None))(self.params, self.values, y, marks)
 
     def _decoded(self, scaler: Scaler) -> "DensityPrediction":
         return self.replace(columns=scaler.y_columns, classes=scaler.classes)

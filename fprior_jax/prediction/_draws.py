@@ -70,6 +70,9 @@ class OneTarget(Distribution):
         own = jax.tree.map(self._own, (whole.low, whole.high, whole.atoms))
         return whole.replace(low=own[0], high=own[1], atoms=own[2])
 
+    def has_mass(self, y: Array) -> Array:
+        return self._own(self.whole.has_mass(y))
+
     def log_prob(self, y: Array) -> Array:
         return self._own(self.whole.log_prob(y))
 

@@ -30,9 +30,15 @@ class LogNormalPrediction(RegressionPrediction):
     def noise_std(self) -> Array:
         return self._summary(_noise)
 
-    def log_prob(self, y: ArrayLike) -> Array:
+    def _log_density(self, y: ArrayLike) -> Array:
         xp, logs, positive = self._logs(y)
-        return xp.where(positive.all(axis=1), super().log_prob(logs) - logs.sum(axis=1), -np.inf)
+        return xp.where(
+            positive.all(axis=1), super()._log_density(logs) - logs.sum(axis=1), -np.inf
+        )
+
+    def _log_tail(self, y: Array, upper: Array) -> Array:
+        xp, logs, positive = self._logs(y)
+        return xp.where(positive, super()._log_tail(logs, upper), xp.where(upper, 0, -np.inf))
 
     def cdf(self, y: ArrayLike) -> Array:
         _, logs, positive = self._logs(self._everywhere_or_each(y))

@@ -42,6 +42,9 @@ class Mixture(Distribution):
     def tail(self, y: Array, upper: ArrayLike) -> Array:
         return self.each.tail(y, upper).mean(axis=0)
 
+    def log_tail(self, y: Array, upper: ArrayLike) -> Array:
+        return logsumexp(self.each.log_tail(y, upper), axis=0) - jnp.log(len(self.means))
+
     def moments(self) -> tuple[Array, Array]:
         return mean(self), jnp.hypot(spread(self), noise(self))
 

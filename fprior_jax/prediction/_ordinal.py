@@ -50,7 +50,12 @@ class OrdinalPrediction(RegressionPrediction):
         probs = self._numpy().exp(precise(self._log_probs))
         return probs / probs.sum(axis=1, keepdims=True)
 
-    def log_prob(self, y: ArrayLike) -> Array:
+    def _log_tail(self, y: Array, upper: Array) -> Array:
+        xp, slack = self._numpy(y, upper), tolerance(self.outcomes)
+        chosen = xp.where(upper, self.outcomes >= y - slack, self.outcomes <= y + slack)
+        return xp.log(xp.maximum(self._mass(chosen), np.exp(LOG_UNLISTED)))
+
+    def _log_density(self, y: ArrayLike) -> Array:
         xp = self._numpy(y)
         places, listed = places_of(self._observed(y)[:, 0], self.outcomes)
         found = xp.take_along_axis(precise(self._log_probs), places[:, None], axis=1)[:, 0]

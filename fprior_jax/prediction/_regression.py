@@ -15,6 +15,7 @@ from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.tracing import precise, traced
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data.columns import position_of
+from fprior_jax._data.marks import Marks
 from fprior_jax._data.scaler import Scaler, log_unit
 from fprior_jax._data.tables import observed
 from fprior_jax.prediction import _mixture
@@ -82,8 +83,36 @@ class RegressionPrediction(Prediction):
         """The part of `std` that is observation noise. The two parts add in squares."""
         return self._shaped(self._stretch(self._per_point(_mixture.noise)))
 
-    def log_prob(self, y: ArrayLike) -> Array:
-        """The mixture's log density (points,) at y. Several outputs count jointly, less any NaN."""
+    def log_prob(self, y: ArrayLike, *, censored: ArrayLike | None = None) -> Array:
+        """The mixture's log density (points,) at y. Several outputs count jointly, less any NaN.
+
+        A point that is `censored`, as for `fit`, gets the log probability of that side of y.
+        """
+        density = self._log_density(y)
+        if censored is None or (marks := Marks.of(censored, None, self._observed(y))) is None:
+            return density
+        sides: Any = marks.sides
+        where: Any = jnp.where if traced(density, sides) else np.where
+        return where(sides[:, 0] == 0, density, self._log_tail(self._observed(y), sides > 0)[:, 0])
+
+    def _log_tail(self, y: Array, upper: Array) -> Array:
+        """Of at least y where `upper`, and else of at most y. All three are (points, 1)."""
+        return self._per_point(_mixture.Mixture.log_tail, self._to_standard(y), upper)
+
+    def _measured(self, errors: Array) -> Self:
+        """That of measurements with these further errors (points, 1), in y's units."""
+        if type(self) is not RegressionPrediction:
+            raise ValueError(
+                "y_std adds to a Gaussian or a Student's t noise, which the model's likelihood "
+                "does not have. Leave it out."
+            )
+        errors = errors if self.units is None else errors / self.units[1]
+        moments = self.moments and self.moments._replace(
+            noise=jnp.hypot(self.moments.noise, errors)
+        )
+        return self.replace(noise=jnp.hypot(self.noise, errors), moments=moments)
+
+    def _log_density(self, y: ArrayLike) -> Array:
         y = self._to_standard(y, gaps=True)
         return self._density_in_units(self._per_point(_mixture.Mixture.joint_log_prob, y), y)
 

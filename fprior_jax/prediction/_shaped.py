@@ -88,7 +88,21 @@ class ShapedPrediction(RegressionPrediction):
         draws = self._source.each(lambda own: self._of_y(own).correlations())
         return np.eye(self._shape()[3]) if draws is None else draws.mean(axis=0)
 
-    def log_prob(self, y: ArrayLike) -> Array:
+    def _log_tail(self, y: Array, upper: Array) -> Array:
+        return self._mixed_log_tail(self._to_standard(y) if self._warping is None else y, upper)
+
+    @jax.jit
+    def _mixed_log_tail(self, y: Array, upper: Array) -> Array:
+        def under(own: Distribution) -> Array:
+            own = self._of_y(own)
+            is_outside = (y < own.support.low) | (y > own.support.high)
+            outside = jnp.where((y < own.support.low) == upper, 0, -jnp.inf)
+            return jnp.where(is_outside, outside, own.log_tail(y, upper))
+
+        terms = self._source.each(under)
+        return logsumexp(terms, axis=0) - np.log(len(terms))
+
+    def _log_density(self, y: ArrayLike) -> Array:
         if (warping := self._warping) is None:
             y = self._to_standard(y, gaps=True)
             return self._density_in_units(self._log_prob(y), y)

@@ -13,6 +13,7 @@ from fprior_jax.priors._flow import FlowPrior, flow
 from fprior_jax.priors._hierarchical import HierarchicalPrior, hierarchical
 from fprior_jax.priors._scaled import FlatPrior as FlatPrior
 from fprior_jax.priors._scaled import GaussianPrior, LaplacePrior, gaussian, laplace, uniform
+from fprior_jax.priors._scaled import is_standard as is_standard
 
 __all__ = [
     "CorrectedPrior",

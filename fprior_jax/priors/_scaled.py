@@ -1,14 +1,16 @@
 """Priors in which every parameter is independent, with one scale for each group."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import static
 from fprior_jax._core.numerics import HALF_LOG_TWO_PI
 from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, Flat, Key, PyTree
 from fprior_jax.networks import Network, checked_network
 from fprior_jax.priors._base import Prior, Setting, per_group
@@ -102,6 +104,13 @@ def gaussian(
     checks.one_of("link", link, _LINKS)
     scales = per_group("scale", scale, network, per_input)
     return GaussianPrior(network.layout, network.fixed, scales, link=link)
+
+
+def is_standard(prior: Any) -> bool:
+    """Whether it is known to be `gaussian(network)`, under which a shaped network is its target."""
+    if type(prior) is not GaussianPrior or traced(prior.scales):
+        return False
+    return all(np.all(scale == 1) for scale in jax.tree.leaves(prior.scales))
 
 
 def laplace(

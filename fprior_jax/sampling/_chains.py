@@ -152,4 +152,5 @@ def digests(problem: Problem) -> dict[str, Any]:
         for part in (problem.y, problem.weights)
     )
     rows = {"x": problem.x, "y": y, "mask": problem.mask}
+    rows |= {} if problem.marks is None else problem.marks.options()
     return jax.tree.map(digest, rows | {"exposure": problem.offset, "sample_weight": weights})

@@ -1,5 +1,6 @@
 """A network, a prior, a likelihood and data, checked together: the density to sample."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -18,6 +19,7 @@ from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Array, ArrayLike, Flat, Key, PyTree
 from fprior_jax._data import tables
 from fprior_jax._data.columns import column_names, target_names
+from fprior_jax._data.marks import Marks
 from fprior_jax._run.process import num_cores
 from fprior_jax.likelihoods import ClassLikelihood, Likelihood
 from fprior_jax.networks import Network, check_logits, checked_network, width_of
@@ -61,6 +63,7 @@ class Problem(Component):
     _batch_size: int | None = static(default=None)  # None for every row at once
     _shuffle: bool = static(default=False)
     _slots: Slots | None = None  # if set, a batch holds numbers of these, and not of rows
+    marks: Marks | None = dataclasses.field(default=None, kw_only=True)  # censoring, error bars
 
     @classmethod
     def of(
@@ -74,6 +77,8 @@ class Problem(Component):
         mask: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
+        y_std: ArrayLike | None = None,
     ) -> "Problem":
         """The arguments are those of `sample_posterior`.
 
@@ -84,7 +89,8 @@ class Problem(Component):
             posterior = fp.solvers.Chains(max_thinning=800).solve(key, problem)
             ```
         """
-        tables.same_index(x, y=y, mask=mask, sample_weight=sample_weight, exposure=exposure)
+        by_row = {"exposure": exposure, "censored": censored, "y_std": y_std}
+        tables.same_index(x, y=y, mask=mask, sample_weight=sample_weight, **by_row)
         mask, names = tables.mask(mask), (column_names("x", x), target_names(y))
         weights = None if sample_weight is None else tables.weights(sample_weight, len(x), mask)
         mask = mask if weights is None else weights > 0
@@ -100,7 +106,9 @@ class Problem(Component):
             check_logits(network, x)
         count = np.array(len(x), np.int32) if mask is None else mask.sum(dtype=np.int32)
         offset = likelihood._offset(exposure, x, mask)
-        return cls(network, prior, likelihood, x, y, count, mask, offset, weights, flat, names)
+        likelihood._check_marks(marks := Marks.of(censored, y_std, y, mask), y)
+        rows = x, y, count, mask, offset, weights
+        return cls(network, prior, likelihood, *rows, flat, names, marks=marks)
 
     def start(self, key: Key, params: PyTree | None = None) -> PyTree:
         """The position of these parameters; or of a draw of the prior, with no layer saturated."""
@@ -154,13 +162,13 @@ class Problem(Component):
     def _padded(self) -> "Problem":
         """With masked copies of its rows up to one of a few sizes, which then share programs."""
         count = len(self.x)
-        x, y, mask, offset, weights = jax.tree.map(
+        x, y, mask, offset, weights, marks = jax.tree.map(
             lambda rows: rows[padded(np.arange(count))],
-            (self.x, self.y, self.mask, self.offset, self.weights),
+            (self.x, self.y, self.mask, self.offset, self.weights, self.marks),
         )
         mask = (np.arange(len(x)) < count) & (True if mask is None else mask)
         weights = None if weights is None else weights * mask
-        return self.replace(x=x, y=y, mask=mask, offset=offset, weights=weights)
+        return self.replace(x=x, y=y, mask=mask, offset=offset, weights=weights, marks=marks)
 
     def _prepared(self, batch_size: int | None, shuffle: bool = False) -> "Problem":
         """In the working precision, with all computed that no step of a solver changes."""
@@ -170,6 +178,7 @@ class Problem(Component):
         return self.replace(
             y=tables.working("y", self.y),
             weights=None if self.weights is None else self.weights.astype(float_type()),
+            marks=jax.tree.map(lambda own: own.astype(float_type()), self.marks),
             _names=((), ()),
             _kept=None if self.mask is None else (~self.mask).argsort(stable=True),
             _features=features,
@@ -243,9 +252,9 @@ class Problem(Component):
             )
 
         rows, weights = (rows, None) if self._slots is None else taken(self._slots[:2], rows)
-        parts = self.x, self.y, self.mask, self.offset, self._features
-        x, y, mask, offset, features = taken(parts, rows)
-        return self.replace(x=x, y=y, mask=mask, offset=offset, _features=features, weights=weights)
+        names = "x", "y", "mask", "offset", "_features", "marks"
+        parts = taken(tuple(getattr(self, name) for name in names), rows)
+        return self.replace(**dict(zip(names, parts, strict=True)), weights=weights)
 
     def _rows_per_row(self, batch_size: int) -> Array:
         """How many rows each one of a batch stands for. None is taken twice to fill a batch up."""
@@ -280,7 +289,11 @@ class Problem(Component):
 
     def _terms(self, params: PyTree, own: Flat) -> Array:
         """Each row's part of the log likelihood."""
-        terms = self.likelihood._row_log_probs(own, self._outputs(params), self.y)
+        return self._scored(self._outputs(params), own)
+
+    def _scored(self, outputs: Array, own: Flat) -> Array:
+        """The same from the outputs, with any offset in them."""
+        terms = self.likelihood._row_log_probs(own, outputs, self.y, self.marks)
         terms = terms if self.weights is None else terms * self.weights
         return terms if self.mask is None else jnp.where(self.mask, terms, 0)
 

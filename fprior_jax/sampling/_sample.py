@@ -40,6 +40,8 @@ def sample_posterior(
     mask: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     exposure: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
+    y_std: ArrayLike | None = None,
     init: PyTree | None = None,
     state: SamplingState | None = None,
     mesh: Mesh | None = None,
@@ -74,6 +76,10 @@ def sample_posterior(
         mask: Booleans (rows,). Rows marked False are left out, whatever they hold.
         sample_weight: How many times each row counts. Minibatches draw rows in proportion.
         exposure: For counts, a number or one for each row, which multiplies the rate.
+        censored: For each row, True or 1 if the truth is at least y, as for a life that has not
+            ended; -1 if it is at most y, as under a limit of detection; and otherwise 0.
+        y_std: Known error bars: a standard deviation, or one for each row, which adds in squares
+            to the likelihood's noise.
         init: One parameter tree at which all chains start, in place of random ones.
         state: Continue from an earlier posterior's `state`, on the same data or on new.
         mesh: Spread the chains over these devices, on one host or on several.
@@ -103,6 +109,7 @@ def sample_posterior(
           Bayesian Neural Networks*.
     """
     by_row: dict[str, Any] = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
+    by_row |= {"censored": censored, "y_std": y_std}
     problem = Problem.of(network, prior, likelihood, x, y, **by_row)
     saver = Checkpoint(checkpoint, checkpoint_seconds, lambda: arguments())
     options: dict[str, Any] = {

@@ -14,8 +14,9 @@ from fprior_jax._core.records import saved
 from fprior_jax._core.types import Key, PyTree
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.networks import Network
+from fprior_jax.networks.basis import Runs, SampleBasis
 from fprior_jax.posterior import Posterior
-from fprior_jax.priors import Prior, prior_for
+from fprior_jax.priors import Prior, is_standard, prior_for
 from fprior_jax.sampling._problem import Problem
 
 
@@ -74,9 +75,16 @@ class PriorOnly(Solver):
         check_fits("The draws", shape[0] * shape[1] * network.layout.size, "Lower num_draws.")
         prior = prior_for(network, prior)
         draws, params = _draws(checks.key(key), prior, likelihood, shape, num_targets)
-        network = prior.framed(network).with_fixed(prior._fixed)
+        network = _with_whole_law(prior.framed(network).with_fixed(prior._fixed), prior)
         parts = network, likelihood, draws, params, np.zeros(shape[0], bool), None, flat
         return Posterior(*parts, report={"ignores_y": True})
+
+
+def _with_whole_law(network: Network, prior: Prior) -> Network:
+    """A basis of curves or runs has only their covariance, so it gives way to those themselves."""
+    if not (isinstance(network, SampleBasis) and network.num_curves and is_standard(prior)):
+        return network
+    return Runs(network) if network.num_outputs == network.num_targets else network
 
 
 @partial(jax.jit, static_argnums=(3, 4))

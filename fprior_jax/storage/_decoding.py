@@ -17,12 +17,12 @@ from fprior_jax.storage import _names
 from fprior_jax.storage._archive import FileError
 from fprior_jax.storage._encoding import Omitted, class_name, is_builtin
 from fprior_jax.storage._upgrades import upgraded
-from fprior_jax.targets import Belief
+from fprior_jax.targets import Belief, terms_of
 
 _MODULES = {"MLP": MLP, "CNN": CNN, "MonotoneMLP": MonotoneMLP}
 # The argument of `load` that supplies a field's code, where it has another name.
 _ARGUMENTS = {"own": "prior", "noise": "likelihood"} | dict.fromkeys(
-    ("kernel", "mean", "simulator"), "target"
+    ("kernel", "_kernel", "mean", "simulator", "law"), "target"
 )
 _SEQUENCES = {"list": list, "tuple": tuple}
 
@@ -149,12 +149,14 @@ class Decoder:
     def _part(self, name: str, kind: str, leaves: Any) -> Any:
         field, name, saved = name, _ARGUMENTS.get(name, name), self.decode(leaves)
         if (given := self.parts.get(name)) is None:
-            code = f"a target whose {field} is your own code"
+            code = f"a target whose {field.lstrip('_')} is your own code"
             self._ask_for(name, code if name == "target" != field else f"your own {name}, a {kind}")
-        if field in ("kernel", "mean") and (belief := Belief.of(given)) is not None:
-            given = getattr(belief.process, field)
-        kind = kind.lstrip("_")
-        given = next((part for part in _nested(given) if class_name(part) == kind), given)
+        parts, kind = terms_of(given) if name == "target" else (given,), kind.lstrip("_")
+        if field in ("kernel", "_kernel", "mean"):
+            beliefs = filter(None, map(Belief.of, parts))
+            parts = tuple(getattr(own.process, field.lstrip("_")) for own in beliefs) or parts
+        nested = (inner for part in (*parts, given) for inner in _nested(part))
+        given = next((part for part in nested if class_name(part) == kind), parts[0])
         self._compare(name, {"its class": class_name(given)}, {"its class": kind})
         if jax.tree_util.all_leaves([given]):  # a plain object, which has no numbers to restore
             return adopt(name, given) if field in ("own", "target") else given
@@ -171,10 +173,11 @@ class Decoder:
 
 def _nested(part: Any) -> Iterator[Any]:
     """A part, and in turn each that it wraps."""
-    while part is not None:
-        yield part
-        fields = vars(part) if type(part) in RECORDS else {}
-        part = next((fields[name] for name in ("network", "noise", "own") if name in fields), None)
+    yield part
+    fields = vars(part) if type(part) in RECORDS else {}
+    for name in ("network", "noise", "own", "left", "right", "_kernel"):
+        if fields.get(name) is not None:
+            yield from _nested(fields[name])
 
 
 def _described(leaves: tuple[Leaf, ...]) -> dict[str, str]:

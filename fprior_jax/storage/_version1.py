@@ -107,7 +107,7 @@ def recipe(x: ArrayLike, y: ArrayLike, by_row: dict[str, Any], given: dict[str, 
         "num_first_rows": count,
         "reversion": None,
     }
-    made = built("Recipe", **fields | recipe_fields(fields), options=None)
+    made = built("Recipe", **fields | recipe_fields(fields), options=None, stated=None)
     return made.replace(matching=made.matching and made.matching.replace(frame=False))
 
 

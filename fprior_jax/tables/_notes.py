@@ -50,8 +50,10 @@ def odd_levels(columns: list[Column], encoder: Encoder) -> list[str]:
 
 
 def unknown_cells(columns: list[Column], codes: np.ndarray, encoder: Encoder) -> list[str]:
-    is_new = encoder.unknown(codes).any(axis=0) & ~np.isin(np.arange(len(columns)), encoder.flagged)
-    is_new &= ~encoder._has_levels | np.any(codes == NEW, axis=0)
+    flagged = np.r_[encoder.flagged, (encoder.stated or encoder).flagged]
+    unknown = np.setdiff1d(encoder.sources[encoder.unknown(codes).any(axis=0)], flagged)
+    is_new = np.isin(np.arange(len(columns)), unknown)
+    is_new &= ~encoder._has_levels | np.any(codes <= NEW, axis=0)
     return [
         f"Column {columns[place].name!r} has "
         f"{'a new level' if encoder._has_levels[place] else 'its first gap'}, for which the "

@@ -1,8 +1,10 @@
 """The user's data as a `Dataset`, with a warning for anything odd in it."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from fprior_jax._core.errors import warn
@@ -13,14 +15,18 @@ from fprior_jax._data.columns import column_names, in_order, signs_of, target_na
 from fprior_jax._data.dataset import Dataset
 from fprior_jax._data.encoder import Encoder
 from fprior_jax._data.labels import class_array, encode_labels, missing_labels, read_labels
+from fprior_jax._data.marks import Marks
 from fprior_jax._data.reading import (
     choose_encoder,
+    one_for_one,
     overruled,
     with_effects,
     with_effects_again,
+    with_new_levels,
     with_new_limits,
 )
 from fprior_jax._data.scaler import Scaler
+from fprior_jax._data.stated import Use, as_used, check_uses
 from fprior_jax.tables import _notes
 
 
@@ -35,6 +41,8 @@ class Reading:
         selects: Whether y may decide which numbers are target encoded too.
         monotonic: The user's directions. Such a column stays one rising input.
         like: An earlier fit's scaler, whose columns and classes these data must have.
+        uses: What a stated belief takes of a table. It gets one input for each such column.
+        rest: If that belief leaves a part unknown, what that part takes, which is read as usual.
     """
 
     labels: bool
@@ -43,9 +51,11 @@ class Reading:
     selects: bool = False
     monotonic: Any = None
     like: Scaler | None = None
+    uses: tuple[Use, ...] | None = None
+    rest: Use | None = None
 
     def read(self, x: ArrayLike, y: ArrayLike, **by_row: ArrayLike | None) -> Dataset:
-        """`by_row` holds any mask, sample_weight and exposure."""
+        """`by_row` holds any of the arguments `BY_ROW`."""
         like, notes = self.like, list[str]()
         tables.same_index(x, y=y, **by_row)
         if like is not None:
@@ -56,6 +66,10 @@ class Reading:
             x = tables.rows("x", x, tables.mask(by_row.get("mask")))
         keep, weights, used = _rows_to_use(len(columns[0].values if columns else x), by_row)
         classes, targets, keep = self._targets(y, columns, keep, notes)
+        shaped = np.empty((len(keep), targets[0].size))
+        marks = Marks.of(by_row.get("censored"), by_row.get("y_std"), shaped, keep)
+        marks = jax.tree.map(lambda own: own[keep], marks)
+        used += tuple(k for k, own in (marks.options() if marks else {}).items() if own is not None)
         names, encoder, exposure = column_names("x", x), None, by_row.get("exposure")
         weights = None if weights is None else weights[keep]
         if weights is not None and weights.mean() < 0.1:
@@ -84,9 +98,8 @@ class Reading:
         names, y_names = (
             (names, target_names(y)) if like is None else (like.columns, like.y_columns)
         )
-        data = Dataset(
-            inputs, targets, names, y_names, classes, exposure, weights, encoder, codes, used
-        )
+        by_rows = exposure, weights, encoder, codes, used, marks
+        data = Dataset(inputs, targets, names, y_names, classes, *by_rows)
         if like is not None:
             like._check_suits(data)
         for note in notes + _notes.copies(codes.reshape(len(codes), -1), targets):
@@ -120,13 +133,54 @@ class Reading:
     ) -> tuple[Encoder, np.ndarray, np.ndarray]:
         """The encoder, and the rows' codes and inputs. y is a table of numbers."""
         told = overruled(self.columns, names, len(columns))
+        if self.uses is None:
+            return self._adapted(columns, names, y, weights, told)
+        count = len(columns)
+        named = sorted({place for use in self.uses for place in use.places(names, count)})
+        if self.rest is None:
+            told = as_used(columns, names, self.uses, told)
+            encoder, codes = choose_encoder(columns, weights, told, adapt=False)
+            check_uses(encoder, names, self.uses)
+            encoder = one_for_one(encoder, codes)
+            return encoder, codes, encoder.features(codes)
+        rest = _left_unknown(self.rest, self.uses, names, count)
+        stated = as_used(columns, names, self.uses or [self.rest], told)
+        told |= {p: kind for p, kind in stated.items() if p in named or p not in rest}
+        apart = [place for place in named if place not in rest]
+        encoder, codes, inputs = self._adapted(columns, names, y, weights, told, named, apart)
+        check_uses(encoder, names, self.uses)
+        if not self.uses:
+            return encoder, codes, inputs
+        beside = one_for_one(encoder, codes, named)
+        beside = beside.replace(stand_ins=encoder.stand_ins)
+        return encoder.replace(stated=beside), codes, np.hstack([inputs, beside.features(codes)])
+
+    def _adapted(
+        self,
+        columns: list[Column],
+        names: tuple[Any, ...],
+        y: np.ndarray,
+        weights: np.ndarray,
+        told: dict[int, Any],
+        named: Sequence[int] = (),
+        apart: Sequence[int] = (),
+    ) -> tuple[Encoder, np.ndarray, np.ndarray]:
         directions = {} if self.monotonic is None else self.monotonic
         directed = np.flatnonzero(signs_of("monotonic", directions, names, len(columns))).tolist()
-        encoder, codes = choose_encoder(columns, weights, told, adapt=self.adapts, plain=directed)
+        encoder, codes = choose_encoder(
+            columns, weights, told, adapt=self.adapts, plain=directed, named=named, apart=apart
+        )
         fixed = {*told, *directed}
         numbers = [place for place in encoder.quantities.tolist() if place not in fixed]
-        encoder, inputs = with_effects(encoder, codes, numbers * self.selects, y, weights)
+        encoder, inputs = with_effects(encoder, codes, numbers * self.selects, y, weights, apart)
         return encoder, codes, inputs
+
+
+def _left_unknown(rest: Use, uses: Sequence[Use], names: tuple[Any, ...], count: int) -> list[int]:
+    """The columns that it names; or else those that no kernel names; or if none is left, all."""
+    taken = {p for use in uses if use.columns for p in use.places(names, count)}
+    places = rest.places(names, count)
+    return places if rest.columns else [place for place in places if place not in taken] or places
 
 
 def _num_axes(x: ArrayLike) -> int:
@@ -191,6 +245,11 @@ def _encoded_like(
     if (encoder := like.encoder) is None:
         raise ValueError("x is a table, but the model was fitted on images. Pass images.")
     codes = encoder._codes("x", columns)
+    if encoder.coded or encoder.stated is not None:
+        encoder = with_new_levels(encoder, columns, codes)
+        codes = encoder._codes("x", columns)
+    encoder, stated = encoder.replace(stated=None), encoder.stated
     encoder = with_new_limits(encoder, codes) if adapts else encoder
     encoder, inputs = with_effects_again(encoder, codes, y, weights)
-    return encoder, codes, inputs
+    inputs = inputs if stated is None else np.hstack([inputs, stated.features(codes)])
+    return encoder.replace(stated=stated), codes, inputs

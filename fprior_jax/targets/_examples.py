@@ -15,8 +15,10 @@ from fprior_jax._core.tracing import host_float64
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
 from fprior_jax._data.columns import check_places, column_names
+from fprior_jax._data.stated import Inputs, needs_reading
 from fprior_jax.kernels import Matern32
 from fprior_jax.targets._base import Target
+from fprior_jax.targets._gaps import completed
 
 _REACH = 10  # in several inputs, the interpolating kernel's lengthscale over the grid's spacing
 
@@ -102,13 +104,13 @@ class Examples(Target):
 def from_examples(grid: ArrayLike, curves: ArrayLike) -> Target:
     """A target from stored curves: past seasons, other patients, or runs of a NumPy simulator.
 
-    `fit` gives the Gaussian process with their mean and covariance, plus a smooth remainder as
-    large as the part of each curve that the others cannot build. The grid must span the data, and
-    should span the forecast: beyond it a curve keeps its last value, and the uncertainty grows.
+    `fit` gives a mixture with a Gaussian around each curve, or one Gaussian if that forecasts the
+    curves as well. The grid must span the data, and should span the forecast: beyond it a curve
+    keeps its last value, the uncertainty grows, and `predict` warns.
 
     Args:
         grid: Where the curves were recorded, (points,) or (points, inputs), in any order.
-        curves: (examples, points).
+        curves: (examples, points), with NaN where a curve was not recorded.
 
     Returns:
         A target.
@@ -121,7 +123,9 @@ def from_examples(grid: ArrayLike, curves: ArrayLike) -> Target:
         ```
     """
     columns = column_names("grid", grid)
-    grid, curves = tables.rows("grid", grid), tables.rows("curves", curves)
+    points = Inputs.read(grid, []) if needs_reading(grid) else None  # such as dates
+    grid = tables.rows("grid", points.x if points and points.is_plain else grid)
+    curves = tables.rows("curves", curves, gaps=True)
     if grid.ndim > 2 or curves.shape[1:] != (len(grid),):
         raise ValueError(
             f"curves has shape {curves.shape} and grid {grid.shape}. They must be (examples, "
@@ -131,9 +135,20 @@ def from_examples(grid: ArrayLike, curves: ArrayLike) -> Target:
         checks.num_points("the number of points in grid", len(grid))
     if len(np.unique(grid, axis=0)) < max(2, len(grid)):
         raise ValueError("grid must have at least two points, and no point twice. Drop repeats.")
+    if np.isnan(curves).any():
+        grid, curves = _without_gaps(np.asarray(grid), np.asarray(curves))
     if not np.ptp(curves, axis=0).any():
         raise ValueError(
             "curves holds only one curve, or copies of it, which says nothing of how curves vary. "
             "Pass several, or use it as the mean of a GP."
         )
     return Examples(Curves.through(np.asarray(grid), np.asarray(curves).T), columns)
+
+
+def _without_gaps(grid: np.ndarray, curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A point that no curve has, or a curve that has no point, holds nothing to keep."""
+    is_there = ~np.isnan(curves)
+    grid, curves = grid[is_there.any(axis=0)], curves[is_there.any(axis=1)][:, is_there.any(axis=0)]
+    if min(curves.shape) < 2:
+        raise ValueError("curves is nearly all gaps (NaN). It needs two curves, at two points.")
+    return grid, completed(grid, curves)

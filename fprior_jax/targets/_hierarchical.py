@@ -14,7 +14,8 @@ from fprior_jax._core.component import Component, static
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
-from fprior_jax.kernels import RBF, Kernel
+from fprior_jax._data.stated import Inputs, Use
+from fprior_jax.kernels import RBF, Kernel, On
 from fprior_jax.targets._base import Target
 from fprior_jax.targets._gp import GP, ConditionedGP, KernelTarget, correlate
 
@@ -33,8 +34,10 @@ def perturbed(kernel: Kernel, logs: Array) -> Kernel:
 
 def by_path(kernel: Kernel) -> dict[str, Array]:
     """Its leaves in that same order, under names such as "left.lengthscale"."""
-    leaves = jax.tree.leaves_with_path(kernel)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+    return {
+        jax.tree_util.keystr(path, simple=True, separator=".").replace("_kernel.", ""): leaf
+        for path, leaf in jax.tree.leaves_with_path(kernel)
+    }
 
 
 def _name(path: str) -> str:
@@ -56,6 +59,12 @@ class _AveragedKernel(Kernel):
 
     def evaluate(self, x: Array, z: Array) -> Array:
         return jax.vmap(lambda logs: perturbed(self.kernel, logs).evaluate(x, z))(self.logs).mean()
+
+    def _name(self) -> str:
+        return self.kernel._name()
+
+    def _use(self) -> Use | None:
+        return self.kernel._use()
 
 
 @saved()
@@ -102,9 +111,18 @@ class HierarchicalGP(KernelTarget):
         spreads = [xp.full(np.size(leaf), self._spread(path)) for path, leaf in pairs]
         return xp.concatenate([np.zeros(0), *spreads])
 
+    def _spreads_under(self, prefix: str) -> dict[str, ArrayLike]:
+        if self.standardized:
+            raise ValueError(
+                "A target for standardised data, such as vague_gp, cannot be added to another. For "
+                "what is not known, add fp.targets.unknown()."
+            )
+        return {f"{prefix}.{path}": self._spread(path) for path in by_path(self.kernel)}
+
     def condition(self, x: ArrayLike, y: ArrayLike, noise_std: ArrayLike) -> Target:
         """The target whose functions, under each kernel, pass within `noise_std` of y at x."""
-        return PinnedHierarchicalGP(self, GP(self.kernel, self.mean).condition(x, y, noise_std))
+        median = GP(self.kernel, self.mean).condition(x, y, noise_std)
+        return PinnedHierarchicalGP(self.replace(kernel=median.prior.kernel), median)
 
     def _for_matching(self) -> Target:
         return self.replace(draws_per_kernel=max(4, self.draws_per_kernel))
@@ -150,6 +168,15 @@ class PinnedHierarchicalGP(Target):
     def _check_columns(self, columns: tuple[Any, ...], y_columns: tuple[Any, ...] = ()) -> None:
         self._median._check_columns(columns, y_columns)
 
+    def _uses(self) -> list[Use]:
+        return self.prior._uses()
+
+    def _bound(self, inputs: Inputs) -> Target:
+        return self.replace(prior=self.prior._bound(inputs), _median=self._median._bound(inputs))
+
+    def _at(self, x: ArrayLike) -> tuple[Target, Array]:
+        return self.replace(_median=self._median.replace(_encoder=None)), self._median._points(x)
+
     def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
         spreads = self.prior._spreads()
 
@@ -182,8 +209,15 @@ class Belief(Component):
             return self
         spreads = np.asarray(process._spreads())
         ranks = np.random.default_rng(0).random((_NUM_AVERAGED, len(spreads))).argsort(axis=0)
-        kernel = _AveragedKernel(process.kernel, spreads * ndtri((ranks + 0.5) / _NUM_AVERAGED))
-        return self.replace(process=GP(kernel, process.mean))
+        logs = list((spreads * ndtri((ranks + 0.5) / _NUM_AVERAGED)).T)
+
+        def averaged(factor: Kernel) -> Kernel:  # they are independent, so each goes by itself
+            if isinstance(factor, On):
+                return factor.replace(_kernel=averaged(factor._kernel))
+            own = [logs.pop(0) for leaf in jax.tree.leaves(factor) for _ in np.ravel(leaf)]
+            return _AveragedKernel(factor, np.transpose(own)) if np.any(own) else factor
+
+        return self.replace(process=GP(process.kernel._map(averaged), process.mean))
 
 
 def is_vague(target: object) -> bool:

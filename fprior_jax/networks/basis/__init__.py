@@ -1,11 +1,11 @@
 """Networks whose one hidden layer is shaped by a target, and the steps that build them."""
 
 from fprior_jax.networks.basis._base import RESIDUAL, SHOCKS, WEIGHTS, Basis, Design
-from fprior_jax.networks.basis._curves import CurveBasis, SimulatorBasis
+from fprior_jax.networks.basis._curves import CurveBasis, Runs, SampleBasis, SimulatorBasis
 from fprior_jax.networks.basis._fourier import fourier_features
 from fprior_jax.networks.basis._inducing import reach_of, with_inducing_points
 from fprior_jax.networks.basis._kernel import KernelBasis
-from fprior_jax.networks.basis._moments import bases_of
+from fprior_jax.networks.basis._moments import bases_of, summed_basis
 from fprior_jax.networks.basis._shaping import (
     MAX_SIZE,
     can_shape,
@@ -24,6 +24,8 @@ __all__ = [
     "CurveBasis",
     "Design",
     "KernelBasis",
+    "Runs",
+    "SampleBasis",
     "SimulatorBasis",
     "bases_of",
     "can_shape",
@@ -33,5 +35,6 @@ __all__ = [
     "kernel_basis",
     "reach_of",
     "sample_basis",
+    "summed_basis",
     "with_inducing_points",
 ]

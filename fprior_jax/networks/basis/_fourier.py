@@ -46,9 +46,16 @@ def _waves(
         left, share = random.permutation(size) < count, count / size
         return jnp.where(left, a / share**0.5, b / (1 - share) ** 0.5), jnp.where(left, p, q)
 
+    if isinstance(kernel, kernels.On):
+        reach = jnp.broadcast_to(reach, x.shape[1:])[kernel._places(x.shape[1])]
+        return _waves(kernel._kernel, kernel._selected(x), random, size, reach)
+
     own, kind, amplitude = vars(kernel), type(kernel), safe_sqrt(kernel.diagonal(x))[:, None]
     if kind is kernels.Constant:
         return amplitude, jnp.zeros((len(x), size))
+    if kind is kernels.Same:  # an RBF kernel far shorter than the way from one level to the next
+        lengthscale = 3 * np.array(own["_tolerances"] or 1e-9)
+        return amplitude, matmul(x / lengthscale, normal(x.shape[1]))
     if kind is kernels.Linear:
         slopes = np.sign(normal(x.shape[1]))
         amplitude = own["variance"] ** 0.5 * matmul(x / own["lengthscale"], slopes)

@@ -44,6 +44,8 @@ def with_inducing_points(
         outer = np.random.default_rng(0).uniform(
             low - margin, high + margin, (_NUM_AROUND, len(low))
         )
+        discrete = basis.kernel._discrete_inputs()
+        outer[:, discrete] = np.random.default_rng(0).choice(x, _NUM_AROUND)[:, discrete]
     else:
         outer = points.reshape(len(points), -1)[:_MAX_CANDIDATES] - basis.origin
     typical = basis.typical

@@ -5,6 +5,7 @@ a prior draw less what z explains of it (Wilson et al. 2020), and is scaled to h
 variance that the basis lacks. So every point's variance is the kernel's.
 """
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -62,6 +63,13 @@ class KernelBasis(Basis):
     def informed(self, x: Array, shocks: Array | None = None) -> tuple[Array, Array, Array]:
         return precise_rows(_informed, (self, shocks), x.reshape(len(x), -1))
 
+    @property
+    def term_names(self) -> list[str]:
+        return [name for name, _ in self.kernel._terms()]
+
+    def term(self, index: int, x: Array, shocks: Array | None = None) -> Design:
+        return precise_rows(_TermDesign(index), (self, shocks), x.reshape(len(x), -1))
+
     def kernel_at(self, shocks: Array | None) -> Kernel:
         if self.spreads is None or self.typical is None:
             return self.kernel
@@ -111,6 +119,31 @@ def _design(parts: tuple[KernelBasis, Array | None], x: Array) -> Design:
     floor = _NEGLIGIBLE * variance + 1e-300
     gain = jnp.sqrt((lacking + floor) / (jnp.sum(residual**2, axis=1) + floor))
     return Design(mean, basis._rotated(cross[len(basis.known.x) :].T), gain[:, None] * residual)
+
+
+@dataclasses.dataclass(frozen=True)
+class _TermDesign:
+    """The same update as the whole's, of that term's part of the same prior draw."""
+
+    index: int
+
+    def __call__(self, parts: tuple[KernelBasis, Array | None], x: Array) -> Design:
+        basis, kernel = parts[0], parts[0].kernel_at(parts[1])
+        term, z, at = kernel._terms()[self.index][1], basis._points(), basis.origin + x
+        whole, waves = _design(parts, x), fourier_features(kernel, z, NUM_RESIDUAL, basis.reach)
+        _, cross, solved = basis._explained(kernel, x, jnp.hstack([waves, term(z, at)]))
+        at_points, own = jnp.split(solved, [NUM_RESIDUAL], axis=1)
+
+        def residual(kernel: Kernel, cross: Array) -> Array:
+            waves = fourier_features(kernel, at, NUM_RESIDUAL, basis.reach)
+            return waves - matmul(cross.T, at_points)
+
+        # The whole's residual was scaled to its exact variance, and the terms share that change.
+        share = term.diagonal(at) / (kernel.diagonal(at) + 1e-300)
+        change = share[:, None] * (whole.residual - residual(kernel, cross))
+        lacking = jnp.maximum(term.diagonal(at) - jnp.sum(own**2, axis=0), 0)
+        values = basis._rotated(own[len(basis.known.x) :].T)
+        return Design(0 * whole.mean, values, residual(term, own) + change, lacking)
 
 
 @jax.jit

@@ -9,7 +9,13 @@ from fprior_jax._core.precision import rounded
 from fprior_jax.networks.basis._base import Basis
 from fprior_jax.networks.basis._curves import CurveBasis
 from fprior_jax.networks.basis._inducing import with_inducing_points
-from fprior_jax.networks.basis._shaping import correlation_length, kernel_basis, sample_basis
+from fprior_jax.networks.basis._shaping import (
+    correlation_length,
+    gains_for,
+    kernel_basis,
+    sample_basis,
+)
+from fprior_jax.networks.basis._sum import BasisSum
 from fprior_jax.targets import Belief, Curves
 
 _NOISE_SHARE = 1e-4  # the least noise that the basis serves, beside the target's spread
@@ -34,6 +40,20 @@ def bases_of(
     # Turned so that rows like these inform each weight by itself, which suits a sampler.
     values = np.asarray(_informed(basis, _relative(basis, sample))[1], float)
     return (basis.replace(rotation=rounded(np.linalg.eigh(values.T @ values)[1][:, ::-1])),)
+
+
+def summed_basis(
+    terms: list[Any], x: np.ndarray, num_targets: int, num_outputs: int, max_size: int
+) -> Basis:
+    """That of a sum of targets, each of which can be a basis."""
+    terms = sorted(terms, key=lambda term: Belief.of(term) is not None)
+    parts = tuple(bases_of(term, x, x[:0], num_targets, max_size, 0.0)[0] for term in terms)
+    size = 1.0
+    if num_outputs > num_targets:
+        values = (_informed(part, _relative(part, x[:_MAX_ROWS]))[1] for part in parts)
+        size = sum(np.square(own).sum(axis=1).mean() for own in values) ** 0.5
+    gains = rounded(gains_for(size, num_targets, num_outputs))
+    return BasisSum(parts[0].origin, gains, None, num_targets, parts)
 
 
 def _relative(basis: Basis, x: np.ndarray) -> np.ndarray:

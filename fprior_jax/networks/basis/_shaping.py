@@ -19,7 +19,17 @@ from fprior_jax.networks.basis._fourier import fourier_features
 from fprior_jax.networks.basis._inducing import reach_of, with_inducing_points
 from fprior_jax.networks.basis._kernel import KernelBasis
 from fprior_jax.networks.trend import Formula, KnownValues
-from fprior_jax.targets import Belief, Curves, Examples, HierarchicalGP, Sampled, check_columns
+from fprior_jax.targets import (
+    Belief,
+    Curves,
+    Examples,
+    HierarchicalGP,
+    Parametric,
+    Sampled,
+    check_columns,
+    for_columns,
+    terms_of,
+)
 
 MAX_SIZE = 2048
 _NUM_RUNS, _GRID_SIZE, _NUM_REMAINDER = 1024, 256, 1024
@@ -59,6 +69,7 @@ def from_target(
         ```
     """
     check_columns(target, column_names("x", x))
+    target = for_columns(target, x)
     x, count = np.asarray(tables.rows("x", x)), checks.count("num_outputs", num_outputs)
     variance = float(checks.positive("noise_std", noise_std)) ** 2
     if (belief := Belief.of(target)) is not None:
@@ -113,7 +124,7 @@ def kernel_basis(
     trend, known = formula_and_known(belief, origin, num_targets, y_shift)
     reach, size = reach_of(process.kernel, x)
     typical = None if spreads is None else np.zeros_like(spreads)
-    gains = _gains(size, num_targets, num_outputs)
+    gains = gains_for(size, num_targets, num_outputs)
     parts = process.kernel, trend, known, np.zeros((0, len(origin))), reach, spreads, typical
     return rounded(KernelBasis(origin, gains, None, num_targets, *parts, _input_shape=shape))
 
@@ -130,7 +141,7 @@ def sample_basis(
     if (found := _runs_alike(target, x)) is None:
         return None
     if found[0]:
-        shared = np.zeros(x.shape[1], float_type()), _gains(found[1], *sizes), None, num_targets
+        shared = np.zeros(x.shape[1], float_type()), gains_for(found[1], *sizes), None, num_targets
         return SimulatorBasis(*shared, target, _NUM_RUNS, float_type() == np.float64)
     grid = _grid(x, points)
     runs = np.asarray(target.sample(jax.random.key(0), grid, 4 * _NUM_RUNS), float)
@@ -139,7 +150,10 @@ def sample_basis(
 
 def can_shape(target: Any, x: np.ndarray) -> bool:
     """Whether a network can be built from this target."""
-    return bool(Belief.of(target) or isinstance(target, Examples) or _runs_alike(target, x))
+    return all(
+        Belief.of(term) or isinstance(term, Examples | Parametric) or _runs_alike(term, x)
+        for term in terms_of(target)
+    )
 
 
 def _runs_alike(target: Any, x: np.ndarray) -> tuple[bool, float] | None:
@@ -150,17 +164,19 @@ def _runs_alike(target: Any, x: np.ndarray) -> tuple[bool, float] | None:
     if not isinstance(target, Sampled) or x.ndim > 2:
         return None
     key, rows = jax.random.key(0), np.unique(x, axis=0)
-    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), 16)).astype(int)]
+    is_single = len(rows) == 1
+    rows = rows[np.linspace(0, len(rows) - 1, 16).astype(int)]  # one shape, so one compilation
     if jax.eval_shape(lambda x: target._call(key, x, 2), rows).shape[2:] not in ((), (1,)):
         return None  # its outputs depend on one another, and ours do not
     runs = np.asarray(target.sample(key, rows, 64), float)
     size = float(np.sqrt(runs.var(axis=0).mean()))
-    again = np.asarray(target.sample(key, rows[1::2], 64)) if len(rows) > 1 else np.inf
-    is_alike = bool(np.sqrt(np.mean((again - runs[:, 1::2]) ** 2)) <= 0.01 * size)
+    later = np.maximum(np.arange(16) | 1, np.argmax(np.any(rows != rows[0], axis=1)))
+    again = np.inf if is_single else np.asarray(target.sample(key, rows[later], 64))
+    is_alike = bool(np.sqrt(np.mean((again - runs[:, later]) ** 2)) <= 0.01 * size)
     return (is_alike, size) if is_alike or x.shape[1] == 1 else None
 
 
-def _gains(size: float, num_targets: int, num_outputs: int) -> np.ndarray:
+def gains_for(size: float, num_targets: int, num_outputs: int) -> np.ndarray:
     return np.where(np.arange(num_outputs) < num_targets, 1, 1 / (size or 1))
 
 
@@ -193,11 +209,14 @@ def _curve_basis(curves: Curves, num_targets: int, num_outputs: int) -> CurveBas
     size = float(np.sqrt(np.mean(np.sum(deviations**2, axis=1))))
     reach = correlation_length(grid, deviations)
     basis = np.hstack([deviations, _remainder(grid, deviations, reach)])
-    patterns, sizes, _ = np.linalg.svd(basis, full_matrices=False)
-    basis = (patterns * sizes)[:, sizes > 1e-7 * sizes[0]]
+    patterns, sizes, shares = np.linalg.svd(basis, full_matrices=False)
+    kept, count = sizes > 1e-7 * sizes[0], values.shape[1]
+    basis, weights = (patterns * sizes)[:, kept], np.sqrt(count - 1) * shares[kept, :count].T
+    weights = np.random.default_rng(0).permutation(weights)[: 4 * _NUM_RUNS]
     table = Curves.through(grid + curves.origin, np.hstack([mean, basis]))
-    gains = _gains(size, num_targets, num_outputs)
-    return rounded(CurveBasis(table.origin, gains, None, num_targets, table, reach, np.array(size)))
+    gains = gains_for(size, num_targets, num_outputs)
+    parts = table, reach, np.array(size), weights
+    return rounded(CurveBasis(table.origin, gains, None, num_targets, *parts))
 
 
 def correlation_length(grid: np.ndarray, deviations: np.ndarray) -> np.ndarray:

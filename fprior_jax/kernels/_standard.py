@@ -1,115 +1,71 @@
-"""Covariance functions. Combine them with `+` and `*`; `kernel(x, z)` is the matrix."""
+"""The usual kernels."""
 
 import dataclasses
+import datetime
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fprior_jax._core import checks
-from fprior_jax._core.component import Component
-from fprior_jax._core.numerics import in_pieces, safe_sqrt
+from fprior_jax._core.component import static
+from fprior_jax._core.numerics import safe_sqrt
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array, ArrayLike
-from fprior_jax._data import tables
+from fprior_jax._data.stated import Input, Use
+from fprior_jax.kernels._base import Kernel
 
-__all__ = [
-    "RBF",
-    "Constant",
-    "Kernel",
-    "Linear",
-    "Matern12",
-    "Matern32",
-    "Matern52",
-    "Periodic",
-    "Product",
-    "RationalQuadratic",
-    "Sum",
-]
+_BY_INPUT = "lengthscale", "period"
 
 
-class Kernel(Component):
-    """A covariance function. A subclass declares its fields and implements `evaluate`."""
-
-    def evaluate(self, x: Array, z: Array) -> Array:
-        """The covariance of one pair of points, each of shape (inputs,)."""
-        raise NotImplementedError
-
-    def __call__(self, x: ArrayLike, z: ArrayLike | None = None) -> Array:
-        """The (n, m) covariance between x (n, inputs) and z (m, inputs), which defaults to x."""
-        x = _points("x", x)
-        z = x if z is None else _points("z", z)
-        if x.shape[1] != z.shape[1]:
+def _by_name(value: Any) -> dict[Any, Any] | None:
+    """A dictionary, or a pandas Series whose index says more than each number's position."""
+    if hasattr(value, "iloc") and np.ndim(value) == 1 and [*value.index] != [*range(len(value))]:
+        if not value.index.is_unique:
             raise ValueError(
-                f"x has {x.shape[1]} inputs but z has {z.shape[1]}; give both the same columns."
+                f"A Series of lengthscales repeats a name: {[*value.index]}. Drop one."
             )
-        pairs = jax.vmap(jax.vmap(self.evaluate, (None, 0)), (0, None))
-        return in_pieces(lambda rows: pairs(rows, z), x, z.size)
-
-    def diagonal(self, x: ArrayLike) -> Array:
-        """The variance at each of x (n, inputs)."""
-        x = _points("x", x)
-        return jax.vmap(self.evaluate)(x, x)
-
-    def __add__(self, other: "Kernel | float") -> "Kernel":
-        if isinstance(other, int) and other == 0:  # where Python's `sum` starts
-            return self
-        return Sum(self, other if isinstance(other, Kernel) else Constant(other))
-
-    def __mul__(self, other: "Kernel | float") -> "Kernel":
-        return Product(self, other if isinstance(other, Kernel) else Constant(other))
-
-    __radd__ = __add__
-    __rmul__ = __mul__
+        return dict(value.items())
+    return dict(value) if isinstance(value, Mapping) else None
 
 
-def _points(name: str, x: ArrayLike) -> Array:
-    x = tables.working(name, tables.rows(name, x))
-    return jnp.asarray(x.reshape(len(x), -1))
-
-
-@saved()
-class Sum(Kernel):
-    """`left + right`: the sum of two independent processes."""
-
-    left: Kernel
-    right: Kernel
-
-    def evaluate(self, x: Array, z: Array) -> Array:
-        return self.left.evaluate(x, z) + self.right.evaluate(x, z)
-
-
-@saved()
-class Product(Kernel):
-    """`left * right`: points are alike only where both kernels say so."""
-
-    left: Kernel
-    right: Kernel
-
-    def evaluate(self, x: Array, z: Array) -> Array:
-        return self.left.evaluate(x, z) * self.right.evaluate(x, z)
-
-
-@saved()
-class Constant(Kernel):
-    """`variance`: an unknown offset."""
-
-    variance: ArrayLike = 1.0
-
-    def __post_init__(self) -> None:
-        self._set(variance=checks.positive("variance", self.variance))
-
-    def evaluate(self, x: Array, z: Array) -> Array:
-        return jnp.asarray(self.variance, x.dtype)
+def _in_days(value: Any) -> Any:
+    if isinstance(value, datetime.timedelta):
+        return value / datetime.timedelta(days=1)
+    if getattr(getattr(value, "dtype", None), "kind", "") == "m":
+        return np.asarray(value) / np.timedelta64(1, "D")
+    return [*map(_in_days, value)] if isinstance(value, list | tuple) else value
 
 
 class _Positive(Kernel):
     """A kernel whose fields are positive. A lengthscale or a period may differ by input."""
 
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        """Numbers by name make it a kernel on those columns."""
+        fields = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+        given = dict(zip(fields, args, strict=False)) | options
+        named = {k: own for k in _BY_INPUT if (own := _by_name(given.get(k))) is not None}
+        if not named:
+            return super().__new__(cls)
+        columns, *others = named.values()
+        if any(own.keys() != columns.keys() for own in others):
+            raise ValueError("period and lengthscale name different columns. Give both the same.")
+        return cls(**given | {k: [own[c] for c in columns] for k, own in named.items()}).on(
+            *columns
+        )
+
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()):
-            per_input = name in ("lengthscale", "period")
-            self._set(**{name: checks.positive(name, value, max_ndim=int(per_input))})
+            has_units = name == ("period" if hasattr(self, "period") else "lengthscale")
+            value = _in_days(value) if has_units else value
+            self._set(**{name: checks.positive(name, value, max_ndim=int(name in _BY_INPUT))})
+
+    def _use(self) -> Use:
+        sizes = (np.shape(getattr(self, name, 0)) for name in _BY_INPUT)
+        return Use(self._name(), num_scales=max((size[0] for size in sizes if size), default=0))
 
     def _divide(self, x: Array, name: str = "lengthscale") -> Array:
         scale = getattr(self, name)
@@ -215,3 +171,30 @@ class Linear(_Scaled):
 
     def evaluate(self, x: Array, z: Array) -> Array:
         return self.variance * jnp.sum(self._divide(x) * self._divide(z))
+
+
+@saved()
+class Same(Kernel):
+    """`variance` where two rows have the same level, and 0 elsewhere: an effect for each group.
+
+    Times another kernel, it gives each group a function of its own. A level that the fit never saw
+    gets a new one from the prior, and a missing level counts as one more level.
+    """
+
+    variance: ArrayLike = 1.0
+    _tolerances: tuple[float, ...] | None = static(default=None, kw_only=True)  # for rounding
+
+    def __post_init__(self) -> None:
+        self._set(variance=checks.positive("variance", self.variance))
+
+    def evaluate(self, x: Array, z: Array) -> Array:
+        return self.variance * jnp.all(abs(x - z) <= np.array(self._tolerances or 0.0))
+
+    def _use(self) -> Use:
+        return Use(self._name(), compares=True)
+
+    def _resolving(self, inputs: tuple[Input, ...]) -> Kernel:
+        return self.replace(_tolerances=tuple(own.tolerance for own in inputs))
+
+    def __repr__(self) -> str:
+        return Kernel.__repr__(self.replace(_tolerances=None))

@@ -1,0 +1,176 @@
+"""The step of a recipe that builds the network whose prior is its target."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from fprior_jax import measurement, priors
+from fprior_jax._core import checks
+from fprior_jax._core.component import Component
+from fprior_jax._core.precision import rounded
+from fprior_jax._core.records import saved
+from fprior_jax._core.types import Key
+from fprior_jax._gp import pilot
+from fprior_jax.likelihoods import Likelihood
+from fprior_jax.model._frames import target_shift
+from fprior_jax.model._matching import Matched, needed_outputs
+from fprior_jax.networks import Law, Network, Stated, Summed
+from fprior_jax.networks.basis import (
+    MAX_SIZE,
+    Basis,
+    can_shape,
+    kernel_basis,
+    sample_basis,
+    summed_basis,
+    with_inducing_points,
+)
+from fprior_jax.tables import Rows
+from fprior_jax.targets import Belief, Parametric, split_unknown, terms_of
+
+_NOISE_MARGIN = 9  # an inferred noise's variance may prove this much smaller than the pilot's
+_MAX_SAMPLED_SIZE = 20_000_000  # rows times basis functions, if their weights need a Markov chain
+_MAX_BESIDE = 512  # inducing points of a kernel whose weights are sampled beside others
+_NUM_PROBED = 16
+
+
+@saved(target="optional", points="optional")
+class Shaping(Component):
+    """Build the network whose basis functions are the target's, as `networks.from_target` does.
+
+    Args:
+        target: A GP, a law, stored curves, a simulator, or a sum of those.
+        points: Where the basis must hold besides the rows, if anywhere.
+        max_size: The most inducing points. By default 2,048, or fewer for many rows under a
+            likelihood that has no exact draws, or 512 beside a law or an unknown part.
+    """
+
+    target: Any
+    _: dataclasses.KW_ONLY
+    points: Any = None
+    max_size: int | None = None
+
+    def run(
+        self,
+        key: Key,
+        network: Network | None,
+        prior: Any,
+        likelihood: Likelihood,
+        rows: Rows,
+        *,
+        progress: bool = False,
+    ) -> Matched:
+        """The network and the prior must be None, as it makes both."""
+        if network is not None or prior is not None:
+            raise ValueError(
+                "Shaping builds its own network and prior, but the recipe has one. Set both to "
+                "None, or use Matching."
+            )
+        target, count = rows._bound(self.target), needed_outputs(likelihood, rows)
+        points = None if self.points is None else measurement.typical(self.points)
+        sizes = rows.num_functions(count), count
+        if (belief := Belief.of(target)) is not None:
+            network = self._of_kernel(belief, likelihood, rows, sizes, points)
+        else:
+            network = sample_basis(target, rows.x, *sizes, points)
+            network = network or self._of_terms(target, rows, sizes, MAX_SIZE)
+        frame = network if isinstance(network, Basis) else None
+        return Matched(network, priors.gaussian(network).replace(_frame=frame))
+
+    def added_to(self, free: Matched, rows: Rows) -> Matched:
+        """The network of a sum's unknown part, with the sum's other terms added."""
+        target, x = rows._bound(split_unknown(self.target)[0]), rows._stated_x
+        count = rows.num_functions(free.network.num_outputs)
+        shaped = self._of_terms(target, rows, (count, count), _MAX_BESIDE)
+        # The free network is framed around y's own level, so the stated one gives up its own.
+        centre = shaped.layout.unflatten({p.path: np.zeros(p.shape) for p in shaped.layout.leaves})
+        probes = x[np.linspace(0, len(x) - 1, 8 * _NUM_PROBED).astype(int)]
+        level = np.asarray(_applied(shaped, centre, shaped._inputs(probes))).mean(axis=0)
+        level *= rows.scaler.classes is None and free.network._origin is not None
+        shift = rounded(rows.scaler.x_shift[-x.shape[1] :])
+        network = Summed(free.network, Stated(shaped, shift, level, rows.x.shape[1]))
+        if not isinstance(free.prior, priors.GaussianPrior):
+            raise ValueError("A target with unknown() needs a Gaussian prior. Leave prior out.")
+        prior = priors.gaussian(network, dict(free.prior.scales))
+        reversion = free.reversion and free.reversion.replace(
+            weights=np.pad(free.reversion.weights, (0, x.shape[1])),
+            range_weights=np.pad(free.reversion.range_weights, (0, x.shape[1])),
+        )
+        return free.replace(network=network, prior=prior, reversion=reversion)
+
+    def _of_terms(self, target: Any, rows: Rows, sizes: tuple[int, int], limit: int) -> Network:
+        x, terms = rows._stated_x, terms_of(target)
+        if not can_shape(target, x):
+            raise TypeError(
+                "No network can be built from this target. Shaping takes a GP, a law, stored "
+                "curves, a simulator of one function, or their sum; for any other, use Matching."
+            )
+        law = next((term for term in terms if isinstance(term, Parametric)), None)
+        others = [term for term in terms if term is not law]
+        limit = min(limit, _MAX_BESIDE) if law else limit
+        limit = checks.count("max_size", int(limit if self.max_size is None else self.max_size))
+        if law is not None:
+            _check_law(law, x, sizes, rows)
+        basis = summed_basis(others, x, *sizes, limit) if others else None
+        return Law(rounded(law), basis, x.shape[1], sizes[0]) if law else basis  # type: ignore[return-value]
+
+    def _of_kernel(
+        self,
+        belief: Belief,
+        likelihood: Likelihood,
+        rows: Rows,
+        sizes: tuple[int, int],
+        points: Any,
+    ) -> Network:
+        x, y = rows.x, rows.y.reshape(len(rows), -1)
+        basis = kernel_basis(belief, x, *sizes, target_shift(rows))
+        relative = rounded(x.reshape(len(x), -1) - basis.origin)
+        offset = likelihood._offset(rows.exposure, x)
+        seen = pilot.Rows.of(relative, y, offset, rows.sample_weight, rows._marks)
+        first = pilot.pilot(basis, likelihood, seen)
+        noise_variance = first.noise_variance / (1 if first.evidence is None else _NOISE_MARGIN)
+        limit = MAX_SIZE if likelihood._is_exact(seen.marks) else _MAX_SAMPLED_SIZE // len(x)
+        limit = np.clip(limit, 64, MAX_SIZE) if self.max_size is None else self.max_size
+        return with_inducing_points(
+            pilot.at_mode(basis, first.mode, seen.x),
+            x,
+            noise_variance / seen.weights.mean(),
+            checks.count("max_size", int(limit)),
+            points,
+        )
+
+
+_applied = jax.jit(lambda network, params, x: network.outputs(params, network._features(x)))
+_law_values = jax.jit(Parametric.values)
+
+
+def _check_law(law: Parametric, x: np.ndarray, sizes: tuple[int, int], rows: Rows) -> None:
+    """That it has the outputs that are needed, needs no value that is missing, and is a function."""
+    if (count := law.checked_outputs(x)) != sizes[0] or sizes[1] != sizes[0]:
+        raise ValueError(
+            f"law has {count} output{'s' * (count > 1)}, but y and the likelihood need {sizes[1]}. "
+            "Return a column for each target; and for noise that depends on x, add unknown()."
+        )
+    points = np.unique(x, axis=0)
+    points = rounded(points[np.linspace(0, len(points) - 1, _NUM_PROBED).astype(int)])
+    shocks = rounded(np.full(law.size, 0.3))  # the prior's median may switch a term off
+    usual = np.asarray(_law_values(law, shocks, points))
+
+    def differs(other: np.ndarray, expected: np.ndarray) -> bool:
+        found, size = np.asarray(_law_values(law, shocks, other)), np.ptp(usual, axis=0)
+        return bool(np.any(abs(found - expected) > 0.01 * size + 1e-4 * abs(expected)))
+
+    later = np.maximum(np.arange(_NUM_PROBED), _NUM_PROBED // 2)
+    if differs(points[later], usual[later]):
+        raise ValueError(
+            "law's value at a point depends on the other points, so its forecasts would be wrong. "
+            "If it solves an ODE, start that at a fixed time, as by jnp.append(-1e-6, x[:, 0])."
+        )
+    encoder: Any = rows.scaler.encoder
+    encoder = encoder.stated or encoder
+    for column in encoder.flagged:
+        is_own = np.arange(x.shape[1]) == encoder.quantities.tolist().index(column)
+        if differs(np.where(is_own, points.max(axis=0), points), usual):
+            name = rows.scaler.columns[column] if rows.scaler.columns else int(column)
+            raise ValueError(f"law reads the column {name!r}, which has gaps. Fill those in.")

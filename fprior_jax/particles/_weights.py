@@ -1,0 +1,49 @@
+"""What importance sampling and sequential Monte Carlo share."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from scipy.special import softmax
+
+from fprior_jax._core.numerics import noise_log_prob
+from fprior_jax._core.types import Array, Params
+from fprior_jax.sampling import Problem
+
+_OWN_SPREAD = 3.0
+
+
+def effective_size(log_weights: np.ndarray) -> float:
+    """How many equally weighted draws they are worth."""
+    return float(1 / np.sum(softmax(log_weights) ** 2)) if np.isfinite(log_weights).any() else 0.0
+
+
+def resampled(random: np.random.Generator, log_weights: np.ndarray, count: int) -> np.ndarray:
+    """Places in a random order, each as often as its weight says, to within one."""
+    ends = np.cumsum(softmax(log_weights))
+    places = np.searchsorted(ends, (np.arange(count) + random.random()) / count * ends[-1])
+    return random.permutation(places)
+
+
+def num_own(problem: Problem) -> int:
+    """How many parameters the likelihood has."""
+    shapes = jax.eval_shape(lambda: problem.likelihood.init(problem.y.shape[1]))
+    return sum(leaf.size for leaf in jax.tree.leaves(shapes))
+
+
+def own_params(problem: Problem, shocks: Array) -> tuple[Params, Array]:
+    """The likelihood's parameters from N(0, 1) shocks, and their log weight under its prior.
+
+    They are spread widely around their start, since only the prior's density is known.
+    """
+    start, unravel = ravel_pytree(problem.likelihood.init(problem.y.shape[1]))
+    own = unravel(start + _OWN_SPREAD * shocks)
+    proposal = noise_log_prob(_OWN_SPREAD * shocks, np.log(_OWN_SPREAD)).sum()
+    return own, problem.likelihood.log_prior(own) - proposal
+
+
+def log_fit(problem: Problem, functions: Array, own: Params) -> Array:
+    """The log likelihood of one function's values at the rows. One that blew up cannot be."""
+    outputs = functions if problem.offset is None else functions + problem.offset
+    total = problem._scored(outputs, own).sum()
+    return jnp.where(jnp.isfinite(total), total, -jnp.inf)
