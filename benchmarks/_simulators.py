@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+from _timing import timed
 from jax.experimental.ode import odeint
 
 import fprior_jax as fp
@@ -68,7 +69,9 @@ def forecasts(name, seed):
     grid, found = np.linspace(0, end, 100), {}
     stored = fp.targets.from_examples(grid, target.sample(keys[2], grid, 200)[..., 0])
     for kind, belief in (("simulator", target), ("curves", stored)):
-        model = fp.fit(keys[3], times[:12], y[:12], target=belief, standardize=False)
+        fit = functools.partial(fp.fit, keys[3], times[:12], y[:12], target=belief)
+        found[f"{kind} seconds"], model = timed(fit)
+        found[f"{kind} runs"] = model.posterior.report.get("effective_runs", 0)
         prediction = model.predict(times[12:])
         means[kind] = prediction.mean()
         found[f"{kind} coverage"] = float(fp.metrics.coverage(prediction, y[12:]))

@@ -1,4 +1,4 @@
-"""Stated beliefs against the exact GP, a simulator's own posterior, and other libraries.
+"""Stated beliefs against the exact GP and other libraries.
 
 statsmodels ships the series and the counts, and vega_datasets the locations.
 """
@@ -8,7 +8,6 @@ import itertools
 import warnings
 from pathlib import Path
 
-import _simulators
 import decisions
 import jax
 import jax.numpy as jnp
@@ -170,12 +169,6 @@ def hierarchical(results):
         results.ensure(run, guessed, factor, seed)
 
 
-def simulators(results):
-    for name, seed in itertools.product(_simulators.PROBLEMS, range(20)):
-        run = {"section": "simulator", "case": name, "seed": seed}
-        results.ensure(run, _simulators.forecasts, name, seed)
-
-
 def large(name, rows):
     """The truth is a sum of Fourier features, as no exact draw is possible at this size."""
     random, rough = np.random.default_rng(0), name == "Matern12"
@@ -246,9 +239,7 @@ def optimisation(results):
         results.ensure({"section": "suggest", "case": name, "seed": seed}, suggested, name, seed)
 
 
-SECTIONS = {
-    f.__name__: f for f in (exactness, hierarchical, simulators, scale, counts, optimisation)
-}
+SECTIONS = {f.__name__: f for f in (exactness, hierarchical, scale, counts, optimisation)}
 
 
 def main() -> None:

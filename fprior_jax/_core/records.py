@@ -31,7 +31,9 @@ def saved(**foreign: Foreign) -> Callable[[Kind], Kind]:
     def register(kind: Any) -> Any:
         is_tuple = issubclass(kind, tuple)
         fields = kind._fields if is_tuple else [field.name for field in dataclasses.fields(kind)]
-        RECORDS[kind] = Record(kind.__name__.lstrip("_"), tuple(fields), foreign)
+        if (name := kind.__name__.lstrip("_")) in {record.name for record in RECORDS.values()}:
+            raise TypeError(f"Files already hold another class named {name}. Rename this one.")
+        RECORDS[kind] = Record(name, tuple(fields), foreign)
         return kind
 
     return register

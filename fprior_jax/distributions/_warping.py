@@ -3,11 +3,12 @@
 import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core.component import Component, static
-from fprior_jax._core.tracing import traced
+from fprior_jax._core.tracing import inside_transformation, traced
 from fprior_jax._core.types import Array, ArrayLike
 
 
@@ -39,7 +40,9 @@ class Warping(Component):
             self._set(_is_limited=bool(np.any(self.has_limits)))
 
     def _numpy(self, *others: Array) -> Any:
-        return jnp if traced(self, others) else np
+        # Inside a transformation, arithmetic on a concrete array of JAX's is traced too.
+        is_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((self, others)))
+        return jnp if is_jax and inside_transformation(self, others) else np
 
     @property
     def _step(self) -> Array:

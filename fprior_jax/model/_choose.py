@@ -214,7 +214,7 @@ def _shaping(case: Case) -> Shaping:
     warn_unused(["return_to_prior"] * (not given.return_to_prior), "the network is its target")
     if isinstance(given.target, targets.Examples):
         warn_unused(["points"] * (given.points is not None), "stored curves have their own grid")
-    if isinstance(given.target, targets.Parametric | targets.Sum):
+    if isinstance(given.target, targets.Parametric | targets.TargetSum):
         warn_unused(["points"] * (given.points is not None), "the target is a law or a sum")
     return Shaping(_stated_target(case), points=as_points(given.points))
 

@@ -151,7 +151,9 @@ def _is_shapeable(y: np.ndarray) -> bool:
 
 def _of_target(data: Dataset, y: np.ndarray, sample: _Sample, seeks_modes: bool) -> _Target:
     outcomes, is_outlier = _outcomes_and_outliers(data, y)
-    if getattr(data.marks, "sides", None) is not None:  # a pile of bounds is no pile of values
+    if (
+        is_censored := getattr(data.marks, "sides", None) is not None
+    ):  # a pile of bounds is no pile of values
         outcomes, seeks_modes = outcomes[:0], False
     y = np.where(np.isin(y, outcomes), np.nan, y)
     body, errors = np.where(is_outlier, np.nan, y), np.full(len(sample.rows), np.nan)
@@ -161,7 +163,10 @@ def _of_target(data: Dataset, y: np.ndarray, sample: _Sample, seeks_modes: bool)
     size, is_refund, knee, look = np.nanmax(np.abs(body)), body <= 0, 0.0, None
     if np.all(outcomes >= 0) and is_refund.sum() <= _MAX_REFUNDS * np.sum(body > 0):
         look = sample.survey(np.where(is_refund, np.nan, body))
-        knee = _knee(body, outcomes, sample.rows, look)
+        # Bounds would pass for values in the search. Below their median, lifetimes multiply.
+        knee = (
+            float(np.nanmedian(body)) if is_censored else _knee(body, outcomes, sample.rows, look)
+        )
     if knee:  # the rare part takes the refunds
         is_outlier, body = is_outlier | is_refund, np.where(is_refund, np.nan, body)
     elif look is None or is_refund.any():

@@ -20,12 +20,13 @@ from fprior_jax.networks import Bare, Corrected, Network, without_correction
 from fprior_jax.samplers import StockNUTS, scaled_burnin
 from fprior_jax.sampling import enough_rows
 from fprior_jax.sampling.agreement import MAX_RHAT
-from fprior_jax.solvers import Chains, Exact, PriorOnly, Reweighted, Solver, Tempered, Whitened
+from fprior_jax.solvers import SMC, Chains, Exact, PriorOnly, Reweighted, Solver, Whitened
 from fprior_jax.targets import Examples, Parametric, Sampled, terms_of
 
 _SHUFFLED_DECAY = 0.01  # the noise of shuffled batches gets no friction but this
 _DRAWS_IN_A_PASS = 4  # through the rows, at most
 _FEW_WEIGHTS = 100
+_PARTICLES = 16_000  # for each unit of a stated effort
 _QUIET_NOISE = 0.05  # under this share of y's spread, chains need smaller steps, or more
 _SHAPE = "num_chains", "num_draws"
 
@@ -41,9 +42,8 @@ def default_solver(case: Case, likelihood: Likelihood, network: Network | None) 
     kinds = {type(term) for term in terms_of(given.target)} if network is None else set()
     if Parametric in kinds and "sampler" not in passed:
         warn_unused(others, "a law's parameters are drawn by sequential Monte Carlo")
-        return Tempered(
-            num_particles=max(500, round(Tempered.num_particles * given.effort)), **shape
-        )
+        count = None if given.effort == 1 else max(500, round(_PARTICLES * given.effort))
+        return SMC(num_particles=count, **shape)
     solver = _gaussian_solver(case, likelihood, network, shape, others)
     if Parametric in kinds:
         return getattr(solver, "chains", solver)
@@ -91,6 +91,7 @@ def _sampler(
     # The less noise y has, the stiffer the posterior. So it is where fine detail explains most of
     # what a smooth function leaves; but that is found only if the burn-in begins with large steps.
     noise, detail = _or(case.pilot.noise, math.inf), case.pilot.roughness / 2
+    noise = 0.0 if case.is_term else noise  # the pilot took the stated terms for noise
     share = float(np.clip(noise / max(_QUIET_NOISE, detail), regime.least_step_share, 1))
     anneal = regime.anneal / (share if noise < detail else 1)
     if has_part(likelihood, likelihoods.Mixture):

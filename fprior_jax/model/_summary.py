@@ -25,9 +25,11 @@ from fprior_jax.priors import CorrectedPrior, uncorrected
 from fprior_jax.sampling.agreement import prediction_at
 from fprior_jax.solvers import Chains, Exact, PriorOnly, Reweighted, Whitened
 from fprior_jax.storage import Omitted, class_name
+from fprior_jax.targets import Parametric
 
 Lines = list[tuple[str, str]]  # a heading and its text
 _MAX_LISTED = 12
+_UNIT = "Columns/", "Law/", "stated/"  # leaves whose scale is always 1
 
 
 class _Text(str):
@@ -96,7 +98,8 @@ def _reweighted(report: dict[str, Any]) -> Lines:
         text = "{num_runs:,} of the target's own functions, of which {effective_runs:.0f} count"
     elif "neighbours" in report:
         text = "a Gaussian around each curve, with {local:g} of the spread of its {neighbours} "
-        text += "neighbours, and {shared:g} of that of all"
+        text += "neighbours, and {shared:g} of that of all. It has {trust:.0%} of the weight, and "
+        text += "one Gaussian the rest"
     elif report:
         return []
     else:
@@ -119,7 +122,7 @@ def outcome_lines(model: Any) -> Lines:
     prior = uncorrected(None, model.prior)[1]
     lines = [("prior", f"{class_name(getattr(prior, 'own', prior))}, {_match_in_words(model)}")]
     for path, scale in getattr(model.prior, "scales", {}).items():
-        lines += [("", f"  {path:<16} scale {_numbers(scale)}")] * (not path.startswith("Columns/"))
+        lines += [("", f"  {path:<16} scale {_numbers(scale)}")] * (not path.startswith(_UNIT))
     lines += _correction(model)
     if model.diagnostics.fidelity is not None:
         lines.append(("fidelity", f"on fresh points, {model.diagnostics.fidelity}"))
@@ -177,7 +180,7 @@ def _match_in_words(model: Any) -> str:
             if model.history is None
             else f"; its basis misses {model.history[-1]:.2g} at the data"
         )
-        return f"with the target's mean and covariance by construction{missed}"
+        return f"under which the network is its target{missed}"
     if model.history is None:
         return "not matched"
     history = np.asarray(model.history)
@@ -210,7 +213,11 @@ def _frame(network: Network) -> Lines:
 
 def named(part: Any) -> str:
     """A part with its settings, or only its name if it is of a user's class."""
-    return repr(part) if type(part) in RECORDS or isinstance(part, Omitted) else class_name(part)
+    return (
+        repr(part)
+        if type(part) in RECORDS or isinstance(part, Omitted | Parametric)
+        else class_name(part)
+    )
 
 
 def outline(network: Network) -> str:
@@ -220,7 +227,7 @@ def outline(network: Network) -> str:
         return f"{outline(network.network)}; plus {outline(network.stated.shaped)}"
     if isinstance(network, Law):
         others = "" if network.discrepancy is None else f"; plus {outline(network.discrepancy)}"
-        return f"a law with {network.law.size} unknown numbers{others}"
+        return f"a law with {network.law.size} unknown{'s' * (network.law.size > 1)}{others}"
     if (basis := network.find(Basis)) is not None:
         source = "kernel" if isinstance(basis, KernelBasis) else " and ".join(basis.term_names)
         functions = f"{basis.sizes[0]:,} basis functions"

@@ -16,7 +16,8 @@ from fprior_jax._core.numerics import HALF_LOG_TWO_PI
 
 _CANDIDATES = list(itertools.product((6, 14, 30), (0.6, 1.0), (0.03, 0.1, 0.4)))
 _LEAST_CURVES, _MOST_CURVES, _MOST_COMPARED = 20, 1024, 300
-_NUM_FOLDS, _NUM_TESTED, _NUM_FORECAST, _MOST_SEEN = 5, 50, 16, 24
+_NUM_FOLDS, _NUM_TESTED, _NUM_FORECAST, _MOST_SEEN = 5, 100, 16, 24
+_TRUSTS = np.array([0.25, 0.5, 0.75, 0.9, 0.99])
 
 
 class Mixture(NamedTuple):
@@ -26,6 +27,7 @@ class Mixture(NamedTuple):
     neighbours: np.ndarray  # (curves, count), each curve's own place first
     local: float
     shared: float
+    trust: float = 1.0  # its share of a forecast; one Gaussian has the rest
 
     @classmethod
     def gaussian(cls, size: int) -> "Mixture":
@@ -96,7 +98,7 @@ class Seen:
     def forecast(
         self, y: np.ndarray, noise: float, ahead: np.ndarray, later: np.ndarray
     ) -> np.ndarray:
-        """The mean log density of `later` (points, cases), at a design `ahead`, given y."""
+        """The log densities of `later` (points, cases), at a design `ahead`, given y."""
         logs, errors, shocks, precisions = self._conditioned(self.spans, y, noise)
         means, spans = self.mixture.through(ahead)
         shared = ahead * self.scales
@@ -107,7 +109,8 @@ class Seen:
         variances = variances + np.sum(spans * np.linalg.solve(precisions, spans.mT).mT, axis=2)
         misses = later - means[..., None] - gains @ errors - spans @ shocks
         each = -(misses**2 / variances[..., None] + np.log(variances)[..., None]) / 2
-        return np.log(np.einsum("cn,cpn->pn", softmax(logs, 0), np.exp(each)) + 1e-300).mean(axis=0)
+        mixed = np.einsum("cn,cpn->pn", softmax(logs, axis=0), np.exp(each))
+        return np.log(mixed + 1e-300) - HALF_LOG_TWO_PI
 
     def draws(self, place: int, y: np.ndarray, noise: float, shocks: np.ndarray) -> np.ndarray:
         """Weights of one component given y: draws of its prior, moved by Matheron's rule."""
@@ -131,7 +134,7 @@ def chosen(
     """The mixture that best forecasts left-out curves from rows like these, if it beats a Gaussian.
 
     `design` is (rows, weights), with the most telling rows first, and `probes` the same at points
-    all over the curves.
+    all over the curves. Its trust is chosen in the same way, by stacking (Yao et al. 2018).
     """
     if len(curves) < _LEAST_CURVES:
         return None
@@ -153,9 +156,12 @@ def chosen(
             for own in (Mixture.gaussian(size), *mixtures)
         )
         scores.append(np.array(others) - plain)
-    gains = np.hstack(scores)
-    best = gains.mean(axis=1).argmax()
-    if gains[best].mean() <= gains[best].std() / np.sqrt(gains.shape[1]):
+    ratios, trusts = np.concatenate(scores, axis=2)[:, None], _TRUSTS[:, None, None]
+    gains = np.logaddexp(np.log(trusts) + ratios, np.log1p(-trusts)).mean(axis=2)
+    # Two standard errors off each, since the best of so many is partly the luckiest.
+    sure = gains.mean(axis=2) - 2 * gains.std(axis=2) / np.sqrt(gains.shape[2])
+    if sure.max() <= 0:
         return None
+    best, trust = np.unravel_index(sure.argmax(), sure.shape)
     count, local, shared = _CANDIDATES[best]
-    return Mixture(curves, _nearest(values, count), local, shared)
+    return Mixture(curves, _nearest(values, count), local, shared, float(_TRUSTS[trust]))

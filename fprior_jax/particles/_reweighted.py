@@ -111,8 +111,8 @@ def _under_mixture(random: np.random.Generator, problem: Problem, shape: tuple[i
     precisions = 1 / np.maximum(drawn.weights.var(axis=0), 1e-12)
     drawn = drawn._replace(carried=carried, precisions=precisions)
     posterior = posterior_of(jax.random.key(0), random, problem, basis, drawn, shape)
-    settings = mixture.neighbours.shape[1], mixture.local, mixture.shared
-    report = dict(zip(("neighbours", "local", "shared"), settings, strict=True))
+    settings = mixture.neighbours.shape[1], mixture.local, mixture.shared, mixture.trust
+    report = dict(zip(("neighbours", "local", "shared", "trust"), settings, strict=True))
     return posterior.replace(report=(posterior.report or {}) | report)
 
 
@@ -164,22 +164,38 @@ def _exactly(
         )
 
     plain = Seen(Mixture.gaussian(curves.shape[1]), design)
-    logs, mass, _ = posterior([plain], [1.0])
-    if (mixture := chosen(curves, design, probes, np.exp(logs @ mass[:, 0]))) is None:
+    alone = posterior([plain], [1.0])
+    if (mixture := chosen(curves, design, probes, np.exp(alone[0] @ alone[1][:, 0]))) is None:
         return None
-    families = [Seen(mixture, design), plain]
-    logs, mass, log_evidence = posterior(families, [1 - _GAUSSIAN_SHARE, _GAUSSIAN_SHARE])
+    mixed = Seen(mixture, design)
+    both = posterior([mixed, plain], [1 - _GAUSSIAN_SHARE, _GAUSSIAN_SHARE])
     size = max(own for own in range(1, _GROUP + 1) if total % own == 0)
-    picks = resampled(random, np.log(mass.ravel() + 1e-300), total // size)
-    levels, places = np.unravel_index(picks, mass.shape)
-    logs = logs[levels] + np.ptp(logs[:2]) * random.uniform(-0.5, 0.5, len(levels))
-    weights = []
-    for log, place in zip(logs, places, strict=True):
-        own, place = (families[0], place) if place < len(mixture.curves) else (plain, 0)
+    count_mixed = round(mixture.trust * total / size)
+    groups = [
+        (log, mixed, place) if place < len(mixed.means) else (log, plain, 0)
+        for log, place in _picked(random, *both[:2], count_mixed)
+    ]
+    groups += [
+        (log, plain, 0) for log, _ in _picked(random, *alone[:2], total // size - count_mixed)
+    ]
+    logs, weights = [], []
+    for log, own, place in (groups[turn] for turn in random.permutation(len(groups))):
         shocks = standard_draws(random, 1, (size, own.spans.shape[2] + sum(design.shape)))
+        logs.append(log)
         weights.append(own.draws(place, y, np.exp(log), shocks))
+    log_evidence = logsumexp([both[2], alone[2]], b=[mixture.trust, 1 - mixture.trust])
     params = {"log_noise": np.repeat(logs, size)[:, None]} if likelihood.noise_std is None else {}
     return mixture, _drawn(np.vstack(weights), params, log_evidence, size)
+
+
+def _picked(random: np.random.Generator, logs: np.ndarray, mass: np.ndarray, count: int) -> Any:
+    """Pairs of the noise's logarithm and a component, from their probabilities on a grid."""
+    levels, places = np.unravel_index(
+        resampled(random, np.log(mass.ravel() + 1e-300), count), mass.shape
+    )
+    return zip(
+        logs[levels] + np.ptp(logs[:2]) * random.uniform(-0.5, 0.5, count), places, strict=True
+    )
 
 
 def _by_importance(
@@ -202,7 +218,8 @@ def _by_importance(
     count, size = min(_MOST_PROPOSED, _MOST_NUMBERS // design.shape[1]), design.shape[1]
     places = random.integers(len(mixture.curves), size=count)
     shocks = (random.standard_normal((count, n)) for n in (mixture.neighbours.shape[1], size))
-    weights = mixture.weights(places, *shocks)
+    weights, plain = mixture.weights(places, *shocks), slice(round(mixture.trust * count), None)
+    weights[plain] = random.standard_normal(weights[plain].shape)
     kept = problem.replace(x=rows.x, y=rows.y, mask=None, offset=rows.offset + mean)
     kept = kept.replace(weights=rows.weights, marks=rows.marks, prior=None)
     parts = kept, design, weights, random.standard_normal((count, num_own(problem)))

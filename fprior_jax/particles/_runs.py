@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import jax
-import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from scipy.special import logsumexp, ndtri
@@ -16,14 +15,20 @@ from fprior_jax._core.types import Array, Params
 from fprior_jax._gp.conjugate import noise_grid
 from fprior_jax.last_layer import log_slopes, rows_of
 from fprior_jax.networks.basis import RESIDUAL, WEIGHTS, Runs
-from fprior_jax.particles._weights import effective_size, log_fit, num_own, own_params, resampled
+from fprior_jax.particles._weights import (
+    cost_of,
+    effective_size,
+    log_fit,
+    num_own,
+    own_params,
+    resampled,
+)
 from fprior_jax.posterior import Posterior
 from fprior_jax.sampling import Problem
 
-LEAST_EFFECTIVE, _ENOUGH_EFFECTIVE = 30, 300
+LEAST_EFFECTIVE, _ENOUGH_EFFECTIVE = 20, 300
 _LEAST_RUNS, _BATCH = 1000, 8192
 _WORK = 4e9  # numbers computed by all the runs
-_LOOP = 10  # a guess at the rounds of a loop that runs until it is done
 
 
 def among_runs(
@@ -35,7 +40,7 @@ def among_runs(
         return None
     rows = problem._padded() if type(problem.likelihood) in RECORDS else problem
     rows = rounded(rows.replace(_names=((), ()), prior=None))
-    cost = _cost(jax.make_jaxpr(basis.curve)(np.int32(0), rows.x).jaxpr) if basis.runs_afresh else 1
+    cost = cost_of(basis.curve, np.int32(0), rows.x) if basis.runs_afresh else 1
     limit = int(min(basis.num_curves, _WORK / cost))
     if limit < _LEAST_RUNS:
         return None
@@ -58,16 +63,6 @@ def among_runs(
     report = {"num_runs": len(logs), "effective_runs": effective}
     report["log_evidence"] = float(logsumexp(logs) - np.log(len(logs)))
     return problem.replace(network=Runs(basis)).posterior(position).replace(report=report)
-
-
-def _cost(jaxpr: Any) -> float:
-    """About how many numbers a program computes."""
-    total = 0.0
-    for step in jaxpr.eqns:
-        rounds = step.params.get("length", _LOOP if step.primitive.name == "while" else 1)
-        inner = sum(map(_cost, jax.extend.core.jaxprs_in_params(step.params)))
-        total += rounds * inner + sum(getattr(out.aval, "size", 1) for out in step.outvars)
-    return total
 
 
 class _ByDraw:

@@ -21,11 +21,12 @@ from fprior_jax._run.process import check_not_forked
 from fprior_jax.networks import SHOCKS, Law
 from fprior_jax.networks.basis import RESIDUAL, WEIGHTS
 from fprior_jax.particles._smc import tempered
-from fprior_jax.particles._weights import log_fit, num_own, own_params
+from fprior_jax.particles._weights import cost_of, log_fit, num_own, own_params, resampled
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import is_standard
 from fprior_jax.sampling import Problem, Solver
 
+_PARTICLES, _WORK = 4000, 2e7
 _FAINT = 1e-10, 1e-7  # shares of a discrepancy's variance: if it is integrated out, and if not
 
 
@@ -39,7 +40,7 @@ class _Discrepancy(NamedTuple):
 
 
 @saved()
-class Tempered(Solver):
+class SMC(Solver):
     """Tempered sequential Monte Carlo, for the network of a law from `targets.from_parameters`.
 
     Particles start from the prior, and meet the likelihood a little at a time, so each mode gets its
@@ -47,7 +48,8 @@ class Tempered(Solver):
     host code, and `posterior.report` has the "log_evidence".
 
     Args:
-        num_particles: More find narrower modes.
+        num_particles: More find narrower modes, and weigh rare ones better. By default 4,000, or up
+            to 24,000 for a law that is quick to compute.
         num_chains, num_draws: The shape of the draws, which are particles in a random order.
 
     References:
@@ -55,17 +57,17 @@ class Tempered(Solver):
     """
 
     _: dataclasses.KW_ONLY
-    num_particles: int = static(default=4000)
+    num_particles: int | None = static(default=None)
     num_chains: int = static(default=4)
-    num_draws: int = static(default=250)
+    num_draws: int = static(default=500)
 
     def solve(self, key: Key, problem: Problem) -> Posterior:
         check_not_forked()
         if inside_transformation(checks.key(key), problem):
-            raise TypeError("Tempered is host code. Under jit or vmap, use sample_posterior.")
+            raise TypeError("SMC is host code. Under jit or vmap, use sample_posterior.")
         if not (isinstance(problem.network, Law) and is_standard(problem.prior)):
             raise TypeError(
-                "Tempered needs the network that fit makes of a law, under its prior of N(0, 1). "
+                "SMC needs the network that fit makes of a law, under its prior of N(0, 1). "
                 "For any other, use fp.solvers.Chains."
             )
         shape = (
@@ -73,12 +75,12 @@ class Tempered(Solver):
             checks.count("num_draws", self.num_draws),
         )
         total, law, random = math.prod(shape), problem.network, host_generator(key)
-        count = max(checks.count("num_particles", self.num_particles, 100), total)
         rows = problem._padded() if type(problem.likelihood) in RECORDS else problem
         discrepancy, directions = _discrepancy(rows)
         rows = rounded(rows.replace(_names=((), ()), prior=None))
         is_sampled = discrepancy is not None and discrepancy.projector is None
         size = law.law.size + num_own(problem) + is_sampled * len(directions) * law.num_outputs
+        count = max(self._count(rows, size + len(directions)), total)
 
         def log_ratio(shocks: np.ndarray) -> np.ndarray:
             return np.asarray(_scored(rows, discrepancy, rounded(shocks))[0], float)
@@ -90,10 +92,11 @@ class Tempered(Solver):
                 "a mode. Give the law fewer parameters or narrower priors, or raise effort."
             )
         shocks = rounded(found.shocks)
+        kept = _thinned(random, law.law.parameters(found.shocks[:, : law.law.size]), total)
         own, means, spreads = jax.tree.map(
-            lambda leaf: np.asarray(leaf)[:total], _scored(rows, discrepancy, shocks)[1]
+            lambda leaf: np.asarray(leaf)[kept], _scored(rows, discrepancy, shocks)[1]
         )
-        draws = {SHOCKS: shocks[:total, : law.law.size]}
+        draws = {SHOCKS: shocks[kept, : law.law.size]}
         if law.discrepancy is not None:  # along the other directions, its weights keep their prior
             weights = random.standard_normal((total, directions.shape[1], law.num_outputs))
             seen = directions @ weights
@@ -103,6 +106,20 @@ class Tempered(Solver):
         posterior = problem.posterior({"network": draws, "likelihood": own})
         report = {"log_evidence": float(found.log_evidence), "num_stages": found.num_stages}
         return posterior.replace(report=report)
+
+    def _count(self, rows: Problem, size: int) -> int:
+        if self.num_particles is not None:
+            return checks.count("num_particles", self.num_particles, 100)
+        law: Any = rows.network
+        cost = cost_of(law.law.values, np.zeros(law.law.size), rows.x) + size * (len(rows.x) + 50)
+        return _PARTICLES * int(np.clip(_WORK / cost / _PARTICLES, 1, 6))
+
+
+def _thinned(random: np.random.Generator, parameters: dict[str, Any], count: int) -> np.ndarray:
+    """Evenly from the centre outwards, so that a long tail gets just its share of the draws."""
+    values = np.hstack([own.reshape(len(own), -1) for own in parameters.values()])
+    order = np.argsort(np.square((values - values.mean(0)) / (values.std(0) + 1e-300)).sum(axis=1))
+    return order[resampled(random, np.zeros(len(order)), count)]
 
 
 _features = jax.jit(lambda network, x: network._features(x)[1])

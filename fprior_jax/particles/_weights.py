@@ -1,6 +1,10 @@
 """What importance sampling and sequential Monte Carlo share."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
@@ -11,6 +15,7 @@ from fprior_jax._core.types import Array, Params
 from fprior_jax.sampling import Problem
 
 _OWN_SPREAD = 3.0
+_LOOP = 10  # a guess at the rounds of a loop that runs until it is done
 
 
 def effective_size(log_weights: np.ndarray) -> float:
@@ -47,3 +52,19 @@ def log_fit(problem: Problem, functions: Array, own: Params) -> Array:
     outputs = functions if problem.offset is None else functions + problem.offset
     total = problem._scored(outputs, own).sum()
     return jnp.where(jnp.isfinite(total), total, -jnp.inf)
+
+
+def cost_of(function: Callable[..., Any], first: Array, x: Array) -> float:
+    """About how many numbers one more `first` takes. Unlike a time, it is the same everywhere."""
+
+    def cost(jaxpr: Any) -> float:
+        total = 0.0
+        for step in jaxpr.eqns:
+            rounds = step.params.get("length", _LOOP if step.primitive.name == "while" else 1)
+            inner = sum(map(cost, jax.extend.core.jaxprs_in_params(step.params)))
+            total += rounds * inner + sum(getattr(out.aval, "size", 1) for out in step.outvars)
+        return total
+
+    batched = jax.make_jaxpr(jax.vmap(function, (0, None)))
+    fewer, more = (cost(batched(np.stack([first] * count), x).jaxpr) for count in (2, 3))
+    return max(more - fewer, 1)

@@ -26,6 +26,7 @@ def components(
     parts: Mapping[str, RegressionPrediction],
     *,
     along: Any = None,
+    centred: bool = True,
     level: float = 0.9,
     output: int = 0,
     ax: "Sequence[Axes] | None" = None,
@@ -36,6 +37,8 @@ def components(
         x, parts: The rows, and the terms there.
         along: The column to plot against, by name or position. By default a term that is on one
             column is plotted against that one, and any other against the first.
+        centred: Take each draw's mean over x out of it. Several terms can often hold a level, and
+            their doubt about it would hide their shapes.
         level, output: The probability of the band, and which output.
         ax: Axes for those panels.
 
@@ -43,8 +46,8 @@ def components(
         The panels' axes.
     """
     checks.instance("parts", parts, Mapping, "model.components(x)")
-    tables_ = {name: own.replace(flat=False) for name, own in parts.items()}
-    shown = {name: own for name, own in tables_.items() if np.ptp(own.functions) > 0} or tables_
+    every = {name: own.replace(flat=False) for name, own in parts.items()}
+    shown = {name: own for name, own in every.items() if np.ptp(own.values, axis=2).any()} or every
     columns, names = frames.read_columns("x", x), column_names("x", x)
     panels = _panels(len(shown)) if ax is None else list(np.ravel(np.array(ax, object)))
     if len(panels) != len(shown):
@@ -54,9 +57,12 @@ def components(
         named = re.findall(r"\(([^()]*)\)", name)
         place = next((labels.index(label) for label in named if label in labels), 0)
         place = place if along is None else position_of("along", along, names, len(columns))
+        if centred:
+            own = own.replace(values=own.values - own.values.mean(2, keepdims=True), moments=None)
+            own = own.replace(units=own.units and (0 * own.units[0], own.units[1]))
         mean, low, high = (_output(part, output) for part in (own.mean(), *own.interval(level)))
         points, order = _along(Table([columns[place]], ()), len(mean))
-        _axes(panel, str(_text(names[place])) if names else "x", "")
+        _axes(panel, str(_text(names[place])) if names else "x", "about its mean" * centred)
         panel.set_title(str(_text(name)), fontsize="medium", loc="left")
         _band(panel, points, mean[order], low[order], high[order], is_curve=len(named) == 1)
     return panels
@@ -105,10 +111,10 @@ def residuals(
     values = np.where(known[:, None], values, np.nanmedian(values))
     ends = (np.exp(own._log_tail(values, np.full(values.shape, side))) for side in (False, True))
     at_most, at_least = (np.asarray(end, float)[:, 0] for end in ends)
-    part = np.random.default_rng(0).random(len(values)) * np.maximum(at_most + at_least - 1, 0)
-    scores = np.where(at_most < 0.5, 1, -1) * ndtri(
-        np.clip(np.minimum(at_most, at_least) - part, 1e-15, 1 - 1e-15)
-    )
+    # Far in a tail, the overlap of the two would be all rounding.
+    mass = np.where((overlap := at_most + at_least - 1) > 1e-5, overlap, 0)
+    tails = np.minimum(at_most, at_least) - np.random.default_rng(0).random(len(mass)) * mass
+    scores = np.where(at_most < at_least, 1, -1) * ndtri(np.clip(tails, 1e-15, 1 - 1e-15))
     points, order = _along(own.quantile(0.5) if x is None else x, len(values))
     ax = _axes(ax, "predicted median" if x is None else "x", "residual, as a normal score")
     ax.axhspan(*ndtri([0.025, 0.975]), color="0.92", zorder=0, label="95% belong here")

@@ -1,6 +1,6 @@
 """Priors over functions: GPs, laws, simulators, stored curves and their sums; and exact GPs."""
 
-from fprior_jax.targets._base import Sum, Target
+from fprior_jax.targets._base import Target, TargetSum
 from fprior_jax.targets._base import bound as bound
 from fprior_jax.targets._base import check_columns as check_columns
 from fprior_jax.targets._base import for_columns as for_columns
@@ -29,8 +29,8 @@ __all__ = [
     "GP",
     "ConditionedGP",
     "HierarchicalGP",
-    "Sum",
     "Target",
+    "TargetSum",
     "from_examples",
     "from_parameters",
     "from_sampler",

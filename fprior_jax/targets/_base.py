@@ -47,7 +47,7 @@ class Target(Component):
             merged = [old._merged(new) for old in terms]
             place = next((i for i, own in enumerate(merged) if own is not None), len(terms))
             terms[place : place + 1] = [[*merged, new][place] or new]
-        return Sum(tuple(terms)) if len(terms) > 1 else terms[0]
+        return TargetSum(tuple(terms)) if len(terms) > 1 else terms[0]
 
     __radd__ = __add__
 
@@ -85,7 +85,7 @@ class Target(Component):
 
 
 @saved()
-class Sum(Target):
+class TargetSum(Target):
     """What `+` makes of targets of different kinds.
 
     Attributes:
@@ -103,7 +103,7 @@ class Sum(Target):
         return [use for own in found for use in (every if own is None else own)]
 
     def _bound(self, inputs: Inputs) -> Target:
-        return Sum(tuple(term._bound(inputs) for term in self.terms))
+        return TargetSum(tuple(term._bound(inputs) for term in self.terms))
 
     def _draw(self, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
         pairs = zip(self.terms, jax.random.split(key, len(self.terms)), strict=True)

@@ -8,7 +8,7 @@ from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array, Key
 from fprior_jax._data.columns import plain
 from fprior_jax._data.stated import Use
-from fprior_jax.targets._base import Sum, Target, terms_of
+from fprior_jax.targets._base import Target, TargetSum, terms_of
 
 
 @saved()
@@ -68,4 +68,4 @@ def split_unknown(target: Any) -> tuple[Any, Unknown | None]:
     if len(stated) == len(terms):
         return target, None
     (rest,) = (term for term in terms if isinstance(term, Unknown))
-    return Sum(stated) if len(stated) > 1 else next(iter(stated), None), rest
+    return TargetSum(stated) if len(stated) > 1 else next(iter(stated), None), rest

@@ -57,7 +57,9 @@ def test_a_bound_counts_by_its_tail_in_the_density_its_slope_and_the_scores(case
     value, slope = density(np.array([0.4]))
     assert value == pytest.approx(wanted(0.4), rel=1e-4)
     assert slope[0] == pytest.approx((wanted(0.4001) - wanted(0.3999)) / 2e-4, rel=2e-3)
-    assert all(np.isfinite(part).all() for far in (-12.0, 12.0) for part in density(np.array([far])))
+    assert all(
+        np.isfinite(part).all() for far in (-12.0, 12.0) for part in density(np.array([far]))
+    )
     levels = np.array([-0.2, 0.4])
     draws = {"kernel": np.zeros((1, 2, 1, 1)), "bias": levels.reshape(1, 2, 1)}
     posterior = fp.Posterior.from_draws(LEVEL, likelihood, {"params": {"Dense_0": draws}})
@@ -75,7 +77,9 @@ def test_every_solver_finds_the_posterior_under_censoring_and_error_bars(solver)
     y, sides = truth.clip(-0.2, 0.7), 1 * (truth > 0.7) - (truth < -0.2)
     options, noise = {"censored": sides, "y_std": bars}, likelihoods.Gaussian(0.5)
     f = np.linspace(-1, 3, 2001)
-    logs = terms(stats.norm(f[:, None], np.hypot(0.5, bars)), y, sides).sum(1) + stats.norm.logpdf(f)
+    logs = terms(stats.norm(f[:, None], np.hypot(0.5, bars)), y, sides).sum(1) + stats.norm.logpdf(
+        f
+    )
     weights = np.exp(logs - logsumexp(logs))
     mean, std = weights @ f, np.sqrt(weights @ f**2 - (weights @ f) ** 2)
     if solver == "whitened":
@@ -130,7 +134,9 @@ def test_the_metrics_and_the_survival_plot_take_bounds():
     ax = fp.plots.survival([-1, 0, 1], prediction, data=(np.minimum(truth, ends), truth > ends))
     curve, steps = ax.lines
     np.testing.assert_allclose(curve.get_ydata(), stats.norm(0, 2**0.5).sf([-1, 0, 1]), atol=0.02)
-    np.testing.assert_allclose(np.interp([-1, 0, 1], *steps.get_data()), curve.get_ydata(), atol=0.03)
+    np.testing.assert_allclose(
+        np.interp([-1, 0, 1], *steps.get_data()), curve.get_ydata(), atol=0.03
+    )
 
 
 @pytest.mark.parametrize(

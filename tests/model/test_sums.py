@@ -72,7 +72,9 @@ def test_a_law_a_kernel_and_the_unknown_share_one_posterior_under_a_stated_noise
     frame = FRAME.assign(date=DAYS, shop=np.array([*"abcd"])[DAYS % 4])[OLD]
     target = from_parameters(weekly, height=stats.norm(0, 30)) + GP(Same(25.0).on("shop"))
     options = {"likelihood": fp.likelihoods.Gaussian(2.0), "progress": False}
-    model = fp.fit(KEY, frame, Y + 4 * (frame.shop == "a"), target=target + unknown("temp", "sky"), **options)
+    model = fp.fit(
+        KEY, frame, Y + 4 * (frame.shop == "a"), target=target + unknown("temp", "sky"), **options
+    )
     height = model.hyperparameters["height"]
     assert height.mean() == pytest.approx(20, abs=0.7)
     assert height.std() == pytest.approx(0.2, rel=0.3)  # 2 sqrt(2 / 200)

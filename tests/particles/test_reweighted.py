@@ -96,15 +96,16 @@ def test_a_components_density_forecast_and_draws_are_those_of_its_gaussian():
         spread = np.sqrt(np.diag(ahead @ covariance @ ahead.T) + 0.25)
         forecasts.append(stats.norm(ahead @ mean, spread).pdf(later))
     np.testing.assert_allclose(seen.log_densities(y, 0.5), fits)
-    wanted = np.log(np.exp(fits - logsumexp(fits)) @ forecasts).mean()
-    assert seen.forecast(y[:, None], 0.5, ahead, later[:, None]) == pytest.approx(wanted)
+    wanted = np.log(np.exp(fits - logsumexp(fits)) @ forecasts)
+    assert seen.forecast(y[:, None], 0.5, ahead, later[:, None])[:, 0] == pytest.approx(wanted)
     draws = seen.draws(11, y, 0.5, np.vstack([np.zeros(14), np.eye(14)]))  # they are linear
     np.testing.assert_allclose(draws[0], mean)
     np.testing.assert_allclose((draws[1:] - mean).T @ (draws[1:] - mean), covariance, atol=1e-12)
 
 
 @pytest.mark.parametrize(
-    "case", ["plain", *(pytest.param(name, marks=pytest.mark.slow) for name in ("gaps", "t", "sum"))]
+    "case",
+    ["plain", *(pytest.param(name, marks=pytest.mark.slow) for name in ("gaps", "t", "sum"))],
 )
 def test_200_curves_forecast_nearly_as_the_simulator_does(case):
     curves = np.where((case == "gaps") & (RANDOM.random(CURVES.shape) < 0.3), np.nan, CURVES)
@@ -128,7 +129,7 @@ def test_a_forecast_past_the_grid_is_warned_about():
 
 def test_curves_that_end_early_are_carried_on_by_the_others():
     slopes = RANDOM.normal(size=(60, 1))
-    curves = np.where(GRID < RANDOM.uniform(5, 14, (60, 1)), slopes * GRID, np.nan)
+    curves = np.where(RANDOM.uniform(5, 14, (60, 1)) > GRID, slopes * GRID, np.nan)
     found = from_examples(GRID, curves).curves.values.T
     assert np.sqrt(np.mean((found - slopes * GRID)[np.isnan(curves)] ** 2)) < 1  # of about 8
     np.testing.assert_array_equal(found[~np.isnan(curves)], curves[~np.isnan(curves)])

@@ -21,7 +21,9 @@ pytestmark = pytest.mark.filterwarnings("error::fprior_jax.FitWarning")
 RANDOM = np.random.default_rng(0)
 T = np.linspace(0, 5, 12)
 Y = 20 + 60 * np.exp(-0.7 * T) + RANDOM.normal(0, 1.5, 12)
-RATE, ROOM = (own.ravel() for own in np.meshgrid(np.linspace(0.2, 1.6, 281), np.linspace(5, 35, 201)))
+RATE, ROOM = (
+    own.ravel() for own in np.meshgrid(np.linspace(0.2, 1.6, 281), np.linspace(5, 35, 201))
+)
 PRIOR = stats.lognorm(1).logpdf(RATE) + stats.norm(20, 5).logpdf(ROOM) + np.log(0.005 * 0.15)
 CURVES = ROOM[:, None] + (80 - ROOM[:, None]) * np.exp(-RATE[:, None] * T)
 
@@ -36,7 +38,7 @@ def law():
 
 
 def assert_like(model, logs, **values):
-    """1,000 draws give a mean to 0.03 deviations, and a width to 2%."""
+    """2,000 draws give a mean to 0.03 deviations, and a width to 2%."""
     weights = np.exp(logs - logsumexp(logs))
     for name, own in values.items():
         mean = weights @ own
@@ -90,7 +92,7 @@ def test_each_mode_of_a_frequency_gets_its_weight_under_an_inferred_noise():
     logs += stats.gamma(3, scale=1.25).logpdf(rate)
     assert_like(model, logs, rate=rate)
     wanted = np.histogram(rate, [0, 3, 6, 9.5], weights=np.exp(logs - logsumexp(logs)))[0]
-    found = np.histogram(model.hyperparameters["rate"], [0, 3, 6, 9.5])[0] / 1000
+    found = np.histogram(model.hyperparameters["rate"], [0, 3, 6, 9.5])[0] / 2000
     np.testing.assert_allclose(found, wanted, atol=0.06)
     data = fp.to_arviz(model, t, y)
     assert "rate" in arviz.summary(data, var_names=["rate"]).index
@@ -121,7 +123,10 @@ def test_counts_with_a_sampled_discrepancy_agree_with_importance_sampling():
     counts, random = RANDOM.poisson(np.exp(0.4 * T)), np.random.default_rng(1)
     target = from_parameters(growth, rate=stats.norm(0.3, 0.3)) + GP(RBF(1.5, 0.1))
     model = fp.fit(KEY, T, counts, target=target, likelihood=fp.likelihoods.Poisson())
-    rate, kernel = random.normal(0.3, 0.3, 400_000), 0.1 * np.exp(-(np.subtract.outer(T, T) ** 2) / 4.5)
+    rate, kernel = (
+        random.normal(0.3, 0.3, 400_000),
+        0.1 * np.exp(-(np.subtract.outer(T, T) ** 2) / 4.5),
+    )
     f = rate[:, None] * T + random.multivariate_normal(0 * T, kernel, len(rate), method="eigh")
     assert_like(model, stats.poisson(np.exp(f)).logpmf(counts).sum(1) - np.log(len(f)), rate=rate)
 
@@ -158,7 +163,10 @@ def test_a_prior_keeps_its_quantiles(prior, truth):
 @pytest.mark.parametrize(
     ("priors", "message"),
     [
-        ({"rate": 1.0, "room": stats.norm(), "spare": stats.norm()}, "'spare', but law has no such"),
+        (
+            {"rate": 1.0, "room": stats.norm(), "spare": stats.norm()},
+            "'spare', but law has no such",
+        ),
         ({"rate": stats.norm(), "rooom": stats.norm()}, "'room', which has no prior"),
         ({"rate": stats.poisson(2), "room": 1.0}, "'rate' is discrete"),
         ({"rate": 1.0, "room": 2.0}, "needs a prior"),

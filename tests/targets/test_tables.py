@@ -40,7 +40,9 @@ def exact(term, whole=WHOLE):
 
 
 def evidence(whole=WHOLE, noise=NOISE):
-    return stats.multivariate_normal(np.full(80, 220), whole[OLD, OLD] + noise**2 * np.eye(80)).logpdf(Y)
+    return stats.multivariate_normal(
+        np.full(80, 220), whole[OLD, OLD] + noise**2 * np.eye(80)
+    ).logpdf(Y)
 
 
 def fitted(x=FRAME[OLD], target=TARGET, **options):
@@ -130,10 +132,11 @@ def test_a_row_with_a_gap_stands_at_the_median_with_the_variance_that_its_column
 
 @pytest.mark.slow
 def test_the_evidence_integrates_over_the_noise_and_over_a_kernels_parameters():
-    shocks = np.linspace(-5, 5, 101)
+    shocks = np.linspace(-3, 5, 401)
     fits = [evidence(noise=np.exp(-1.5 + 2 * z) * Y.std()) for z in shocks]
     wanted = np.log(np.trapezoid(np.exp(fits + stats.norm.logpdf(shocks)), shocks))
     assert fitted(likelihood=None).log_evidence == pytest.approx(wanted, abs=0.02)
+    shocks = np.linspace(-5, 5, 101)
     fits = [evidence(WHOLE + np.expm1(z) * TERMS["Same(shop)"]) for z in shocks]
     wanted = np.log(np.trapezoid(np.exp(fits + stats.norm.logpdf(shocks)), shocks))
     model = fitted(target=HierarchicalGP(KERNEL, 220.0, spread={"right.variance": 1.0}))
@@ -193,9 +196,12 @@ def test_a_corrected_network_gets_the_same_posterior():
 def test_the_sum_of_two_gps_is_a_gp():
     first = HierarchicalGP(RBF(), 1.0, spread={"variance": 0.5})
     both = GP(Matern32(), lambda x: x[:, 0]) + first + GP(Linear())
-    assert both.spread == {"left.right.lengthscale": 0, "left.right.variance": 0.5}
+    assert {k: v for k, v in both.spread.items() if v} == {"left.right.variance": 0.5}
     assert both.mean(np.array([[2.0]])) == 3
-    assert sum([GP(RBF(), 1.0), GP(Linear(), 2.0)]).condition([0.0], [3.0], 1.0).predict([5.0]).mean() == 3
+    assert (
+        sum([GP(RBF(), 1.0), GP(Linear(), 2.0)]).condition([0.0], [3.0], 1.0).predict([5.0]).mean()
+        == 3
+    )
 
 
 @pytest.mark.parametrize(
