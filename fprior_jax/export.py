@@ -38,10 +38,10 @@ def to_arviz(
 ) -> Any:
     """The draws, for ArviZ's diagnostics, plots and model comparison.
 
-    The group `posterior` holds the parameters of the likelihood, and of any kernel or law, and given
-    x the function there as `f`. Without x it holds the sampled leaves in its place, with "." for "/" in their paths;
-    their R-hat means nothing, since a network has symmetries. A model's parameters, such as
-    `log_noise`, refer to the standardised data. After NUTS, `sample_stats` holds `diverging`.
+    The group `posterior` holds the parameters of the likelihood and of any kernel or law, and the
+    function at x as `f`. Without x it holds the sampled leaves in f's place, with "." for "/" in
+    their paths; their R-hat means nothing, since a network has symmetries. A likelihood's, such as
+    `log_noise`, refer to any standardised data. After NUTS, `sample_stats` holds `diverging`.
 
     Given x, `posterior_predictive` holds a new y under each draw, and for a model `prior` and
     `prior_predictive` hold the same under the prior. Their noise is seeded by the draws themselves.

@@ -10,16 +10,12 @@ from fprior_jax._core import checks
 from fprior_jax._data import cells, clocks, text
 from fprior_jax._data.cells import Column
 from fprior_jax._data.columns import INDEX, bare, is_stored_index, position_of
-from fprior_jax._data.dataset import normal_scores
-from fprior_jax._data.effects import Effects, level_effects
 from fprior_jax._data.encoder import (
     NUM_MIXED,
     UNUSED,
     WITH_LEVELS,
     Encoder,
-    Pooled,
     codes_of,
-    entries_of,
 )
 from fprior_jax._data.levels import GAP, NEW, is_rounded, level_codes, lost_level
 from fprior_jax._data.wild import wild
@@ -30,7 +26,6 @@ PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 _WHY_UNUSED = {"ignore": "as you asked", "irrelevant": "no effect found in so few rows"}
 _MIN_GAPS = 20  # from which a fit can learn what a gap means
 _NUM_STAND_INS = 50
-_MIN_REPEATS, _MIN_SHARE = 3, 0.05  # for a number to be read as a label too
 _NAMES_AN_ID = re.compile(rf"(.*[\W_])?(?i:id|uuid)|.*[a-z](Id|ID)|{INDEX.pattern}")
 
 
@@ -102,7 +97,7 @@ def choose_encoder(
         rounded=rounded,
         clocks=zones,
         quantities=np.array(quantities, np.int32),
-        fills=np.array([np.median(_present(codes[:, place])) for place in quantities]),
+        fills=np.array([np.median(present(codes[:, place])) for place in quantities]),
         limits=np.reshape([_limits(codes[:, place], adapt) for place in quantities], (-1, 2)).T,
         flagged=np.array([p for p in quantities if 0 < gaps[:, p].mean() < 1], np.int32),
         cyclic=cyclic[0].astype(np.int32),
@@ -125,7 +120,7 @@ def one_for_one(
     has_gaps = np.isnan(codes).any(axis=0)
     return encoder.replace(
         quantities=np.array(own, np.int32),
-        fills=np.array([np.median(_present(codes[:, place])) for place in own]),
+        fills=np.array([np.median(present(codes[:, place])) for place in own]),
         limits=np.tile([[-np.inf], [np.inf]], len(own)),
         flagged=np.array([place for place in own if has_gaps[place]], np.int32),
         cyclic=none,
@@ -149,35 +144,6 @@ def with_new_levels(encoder: Encoder, columns: list[Column], codes: np.ndarray) 
         return (*own, *sorted(cells.used_texts(new)))
 
     return encoder.replace(levels=tuple(map(levels, range(len(columns)), encoder.levels)))
-
-
-def with_effects(
-    encoder: Encoder,
-    codes: np.ndarray,
-    quantities: list[int],
-    y: np.ndarray,
-    weights: np.ndarray,
-    apart: Sequence[int] = (),
-) -> tuple[Encoder, np.ndarray]:
-    """With the effects on y of categories of many levels, and of `quantities` that act as labels.
-
-    It returns the inputs of the training rows too, which differ from what `features` would give.
-    """
-    inputs = np.asarray(encoder.features(codes))
-    categories = [
-        p for p, kind in enumerate(encoder.kinds) if kind == "category" and p not in apart
-    ]
-    keys = {place: np.unique(_present(codes[:, place])) for place in categories + quantities}
-    keys = {place: own for place, own in keys.items() if len(own) > MAX_INDICATORS}
-    # Replicates of a design repeat all their numbers together, which makes none of them a label.
-    most = len(np.unique(inputs, axis=0)) / _MIN_REPEATS if keys else 0
-    keys = {place: own for place, own in keys.items() if place in categories or len(own) < most}
-    while keys:
-        found = _effects(codes, keys, inputs, y, weights)
-        if not (idle := [p for p in keys if p in quantities and not _acts_as_label(found[p])]):
-            return _pooling(encoder, inputs, keys, found)
-        keys = {place: own for place, own in keys.items() if place not in idle}
-    return encoder, inputs
 
 
 def as_fitted(encoder: Encoder, columns: list[Column], names: tuple[Hashable, ...]) -> cells.Table:
@@ -210,42 +176,6 @@ def with_new_limits(encoder: Encoder, codes: np.ndarray) -> Encoder:
     """Draws in the wild values of columns that had none before."""
     found = np.reshape([_limits(codes[:, place], True) for place in encoder.quantities], (-1, 2)).T
     return encoder.replace(limits=np.where(np.isfinite(encoder.limits), encoder.limits, found))
-
-
-def with_effects_again(
-    encoder: Encoder, codes: np.ndarray, y: np.ndarray, weights: np.ndarray
-) -> tuple[Encoder, np.ndarray]:
-    """The same, for the columns that have effects already."""
-    keys = {int(own.column): np.unique(_present(codes[:, own.column])) for own in encoder.pooled}
-    inputs = np.asarray(encoder.replace(pooled=()).features(codes))
-    return _pooling(
-        encoder, inputs, keys, _effects(codes, keys, inputs, y, weights) if keys else {}
-    )
-
-
-def _effects(
-    codes: np.ndarray,
-    keys: dict[int, np.ndarray],
-    inputs: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray,
-) -> dict[int, Effects]:
-    groups = np.array([entries_of(np, codes[:, place], own) for place, own in keys.items()])
-    return dict(zip(keys, level_effects(groups, inputs, normal_scores(y), weights), strict=True))
-
-
-def _pooling(
-    encoder: Encoder, inputs: np.ndarray, keys: dict[int, np.ndarray], found: dict[int, Effects]
-) -> tuple[Encoder, np.ndarray]:
-    pooled = tuple(Pooled(place, keys[place], found[place].by_level) for place in keys)
-    inputs = np.hstack([inputs, *(own.by_row for own in found.values())])
-    return encoder.replace(pooled=pooled), inputs
-
-
-def _acts_as_label(effects: Effects) -> bool:
-    """Whether each value has an effect of its own, which its neighbours do not share."""
-    own = effects.by_level[1:, :-1]
-    return effects.share > _MIN_SHARE and np.sum(own[1:] * own[:-1]) < 0.4 * np.sum(own**2)
 
 
 def _kind_and_levels(column: Column, told: Any, adapt: bool) -> tuple[str, tuple[str, ...]]:
@@ -288,7 +218,7 @@ def _identifies_rows(column: Column, kind: str, adapt: bool) -> bool:
     """A level for each row; or whole numbers that never repeat, under a name such as "id"."""
     is_named = isinstance(column.name, str) and _NAMES_AN_ID.fullmatch(column.name.strip())
     if kind == "number" and adapt and is_named and not text.names_a_time(column.name):
-        values = _present(column.values)
+        values = present(column.values)
         return bool(np.all(values == values.round())) and _never_repeats(column)
     if kind != "category" or not _never_repeats(column):
         return False
@@ -298,7 +228,7 @@ def _identifies_rows(column: Column, kind: str, adapt: bool) -> bool:
 
 def _never_repeats(column: Column) -> bool:
     column = cells.as_levels(column)
-    counts = np.bincount(_present(column.values).astype(int), minlength=len(column.levels) or 1)
+    counts = np.bincount(present(column.values).astype(int), minlength=len(column.levels) or 1)
     counts = counts[[not cells.reads_as_gap(own) for own in column.levels or ("",)]]
     return bool(counts.sum() >= max(10, len(column.values) / 2) and counts.max() == 1)
 
@@ -328,7 +258,7 @@ def _or_why_unused(kind: str, codes: np.ndarray) -> str:
     return kind if kind == "number" else "constant"
 
 
-def _present(values: np.ndarray) -> np.ndarray:
+def present(values: np.ndarray) -> np.ndarray:
     return np.zeros(1) if np.isnan(values).all() else values[~np.isnan(values)]
 
 
@@ -340,7 +270,7 @@ def _limits(values: np.ndarray, adapt: bool) -> tuple[float, float]:
 
 def _periods(days: np.ndarray) -> list[float]:
     """Those of the calendar that the dates go round twice, in steps of under a third."""
-    days = np.unique(_present(days))
+    days = np.unique(present(days))
     step = np.diff(days).min(initial=np.inf)
     return [period for period in PERIODS.values() if 3 * step < period < np.ptp(days) / 2]
 
@@ -360,7 +290,7 @@ def _stand_ins(
     random, found = np.random.default_rng(0), np.zeros((count, len(kinds)))
     shares = (np.arange(count) + 0.5) / count
     for place in order:
-        values = _present(codes[:, place])
+        values = present(codes[:, place])
         values = np.unique(values) if kinds[place] == "category" else np.sort(values)
         found[:, place] = values[(random.permutation(shares) * len(values)).astype(int)]
     return found

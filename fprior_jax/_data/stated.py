@@ -156,7 +156,7 @@ class Inputs(NamedTuple):
         codes = self.encoder.read(x, self.names, name)
         if codes.has_unknowns:
             raise ValueError(f"{name} has a gap (NaN). Drop such rows or fill them in.")
-        return self.encoder.features(codes.values)
+        return np.asarray(self.encoder.features(codes.values))
 
     def taken_by(self, use: Use) -> tuple[Input, ...]:
         encoder, own = self.encoder, self.encoder.quantities.tolist()

@@ -79,7 +79,7 @@ class Reversion(Component):
             return None
         kernel, places = belief.process.kernel, np.arange(rows.x[0].size)
         if isinstance(kernel, kernels.On):
-            kernel, places = kernel._kernel, kernel._places(len(places))
+            places, kernel = kernel._places(len(places)), kernel._kernel
         if type(kernel) not in _FADING:
             return None
         x, spread = (

@@ -35,9 +35,10 @@ class Rows(NamedTuple):
     ) -> "Rows":
         """The last four may be None."""
         offset = np.zeros((len(x), 1)) if offset is None else offset
-        parts = x.reshape(len(x), -1), y, offset, np.ones(len(x)) if weights is None else weights
+        weights = np.ones(len(x)) if weights is None else weights
+        parts: Any = x.reshape(len(x), -1), y, offset, weights, marks
         kept = np.s_[:] if mask is None else mask
-        rows = jax.tree.map(lambda part: np.asarray(part, float)[kept], cls(*parts, marks))
+        rows = jax.tree.map(lambda part: np.asarray(part, float)[kept], cls(*parts))
         if np.isnan(rows.y).any():
             raise ValueError(
                 f"y holds nan in row {np.isnan(rows.y).any(axis=1).argmax()}, but a network shaped "

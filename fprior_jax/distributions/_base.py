@@ -130,8 +130,8 @@ class Distribution(Component):
     def widened(self, std: Array) -> "Distribution":
         """That of y measured with a further, independent error of this size."""
         raise ValueError(
-            f"y_std adds to a Gaussian or a Student's t noise, but this one is {type(self).__name__}"
-            ". Use the likelihood Gaussian, StudentT or Heteroscedastic, or leave y_std out."
+            f"y_std adds to a Gaussian or a Student's t noise, and not to {type(self).__name__}. "
+            "Use the likelihood Gaussian, StudentT or Heteroscedastic, or leave y_std out."
         )
 
     def quantile(self, level: ArrayLike, upper: ArrayLike = False) -> Array:

@@ -45,7 +45,7 @@ class _Positive(Kernel):
 
     def __new__(cls, *args: Any, **options: Any) -> Any:
         """Numbers by name make it a kernel on those columns."""
-        fields = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+        fields = [field.name for field in dataclasses.fields(cls)]
         given = dict(zip(fields, args, strict=False)) | options
         named = {k: own for k in _BY_INPUT if (own := _by_name(given.get(k))) is not None}
         if not named:

@@ -19,7 +19,7 @@ from fprior_jax._data.labels import class_array
 from fprior_jax._data.marks import Marks
 from fprior_jax._data.scaler import Scaler
 from fprior_jax._run.process import check_not_forked
-from fprior_jax.model import _calibration, _components, _explanations, _novelty, _summary
+from fprior_jax.model import _calibration, _components, _explanations, _novelty, _outcome, _summary
 from fprior_jax.model._diagnostics import Diagnostics, checked_rows, diagnose
 from fprior_jax.model._explanations import Dependence, Importance
 from fprior_jax.model._matching import Matched
@@ -82,7 +82,7 @@ class Model(Component):
         checks.instance("posterior", posterior, Posterior, "fp.sample_posterior(...)")
         matched = prior if isinstance(prior, Matched) else Matched(posterior.network, prior)
         held = np.zeros(len(rows), bool) if recipe is None else recipe.held_out(rows)
-        diagnostics = diagnose(posterior, rows, _summary.pads_rows(posterior, recipe))
+        diagnostics = diagnose(posterior, rows, _outcome.pads_rows(posterior, recipe))
         diagnostics = diagnostics.replace(fidelity=matched.fidelity)
         for problem in diagnostics.problems():
             warn(problem)
@@ -388,7 +388,7 @@ class Model(Component):
         recipe = [] if self.recipe is None else _summary.recipe_lines(self.recipe, self.posterior)
         network = [("network", _summary.outline(self.network))]
         likelihood = [("likelihood", _summary.named(self.posterior.likelihood))]
-        return _summary.formatted(recipe or network + likelihood, _summary.outcome_lines(self))
+        return _summary.formatted(recipe or network + likelihood, _outcome.outcome_lines(self))
 
     def _draw_log_probs(
         self, x: ArrayLike, y: ArrayLike, exposure: ArrayLike = None, **marked: ArrayLike

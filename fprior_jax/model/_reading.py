@@ -37,7 +37,7 @@ def read(x: ArrayLike, y: ArrayLike, by_row: dict[str, Any], given: Arguments) -
         monotonic=given.monotonic,
         like=_earlier_scaler(x, given),
         uses=_uses(stated, given, rest is not None),
-        rest=rest and rest.use,
+        rest=None if rest is None else rest.use,
     )
     data = reading.read(x, y, **by_row)
     if given.task is None and not reading.labels and _is_boolean(y):

@@ -54,8 +54,8 @@ class Recipe(Component):
         num_rows: How many rows it was chosen for.
         options: The values of those arguments that are no parts, from which `refit` can choose
             again. It is None if the function was stated, or once `replace` has changed the recipe.
-        stated: For a target with an `unknown` term, the `Shaping` of its other terms. They are added
-            to the network, which with the parts above is the unknown term's.
+        stated: For a target with an `unknown` term, the `Shaping` that adds its other terms. The
+            parts above are then those of the unknown one.
     """
 
     scaler: Scaler
@@ -178,8 +178,8 @@ class Recipe(Component):
         return matched.replace(network=network, prior=prior)
 
     def _problem(self, matched: Matched, rows: Rows) -> Problem:
-        parts = matched.network, matched.prior, self.likelihood, rows.x, rows.y
-        return Problem.of(*parts, **rows.by_row)
+        network, prior = matched.network, matched.prior
+        return Problem.of(network, prior, self.likelihood, rows.x, rows.y, **rows.by_row)
 
     def _check(self, rows: Rows, state: Any) -> None:
         """That the parts suit one another, so that a mistake shows before any wait."""

@@ -110,10 +110,11 @@ class Shaping(Component):
         others = [term for term in terms if term is not law]
         limit = min(limit, _MAX_BESIDE) if law else limit
         limit = checks.count("max_size", int(limit if self.max_size is None else self.max_size))
-        if law is not None:
-            _check_law(law, x, sizes, rows)
+        if law is None:
+            return summed_basis(others, x, *sizes, limit)
+        _check_law(law, x, sizes, rows)
         basis = summed_basis(others, x, *sizes, limit) if others else None
-        return Law(rounded(law), basis, x.shape[1], sizes[0]) if law else basis  # type: ignore[return-value]
+        return Law(rounded(law), basis, x.shape[1], sizes[0])
 
     def _of_kernel(
         self,
@@ -146,7 +147,7 @@ _law_values = jax.jit(Parametric.values)
 
 
 def _check_law(law: Parametric, x: np.ndarray, sizes: tuple[int, int], rows: Rows) -> None:
-    """That it has the outputs that are needed, needs no value that is missing, and is a function."""
+    """That it has the right outputs, reads no missing value, and is one function at any points."""
     if (count := law.checked_outputs(x)) != sizes[0] or sizes[1] != sizes[0]:
         raise ValueError(
             f"law has {count} output{'s' * (count > 1)}, but y and the likelihood need {sizes[1]}. "

@@ -1,8 +1,8 @@
-"""A recipe and a fit's outcome in words."""
+"""A recipe in words."""
 
 import math
 import textwrap
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from fprior_jax._core.records import RECORDS
 from fprior_jax._core.types import Array
 from fprior_jax._data.reading import in_words
 from fprior_jax.matching.framing import needed
-from fprior_jax.model._diagnostics import has_no_chains
 from fprior_jax.model._matching import Matching
 from fprior_jax.model._scales import Scales
 from fprior_jax.model._shaping import Shaping
@@ -20,16 +19,13 @@ from fprior_jax.networks import CNN, MLP, Corrected, Framed, Law, Network, Summe
 from fprior_jax.networks.basis import Basis, KernelBasis
 from fprior_jax.networks.trend import Formula
 from fprior_jax.posterior import Posterior
-from fprior_jax.prediction import Conformal, RegressionPrediction
-from fprior_jax.priors import CorrectedPrior, uncorrected
-from fprior_jax.sampling.agreement import prediction_at
+from fprior_jax.priors import uncorrected
 from fprior_jax.solvers import Chains, Exact, PriorOnly, Reweighted, Whitened
 from fprior_jax.storage import Omitted, class_name
 from fprior_jax.targets import Parametric
 
 Lines = list[tuple[str, str]]  # a heading and its text
 _MAX_LISTED = 12
-_UNIT = "Columns/", "Law/", "stated/"  # leaves whose scale is always 1
 
 
 class _Text(str):
@@ -107,87 +103,6 @@ def _reweighted(report: dict[str, Any]) -> Lines:
     return [("drawn from", text.format(**report))]
 
 
-def pads_rows(posterior: Posterior, recipe: Any) -> bool:
-    """Whether checks may repeat rows, and so share their programs with fits of a like size."""
-    is_builtin = has_no_chains(posterior) and type(posterior.likelihood) in RECORDS
-    solver = getattr(recipe, "solver", None)
-    return is_builtin or getattr(posterior, "exact", False) or getattr(solver, "pads_rows", False)
-
-
-def outcome_lines(model: Any) -> Lines:
-    chains, draws = model.posterior.shape
-    prediction = prediction_at(
-        model.posterior, model._x, None, pads_rows(model.posterior, model.recipe)
-    )
-    prior = uncorrected(None, model.prior)[1]
-    lines = [("prior", f"{class_name(getattr(prior, 'own', prior))}, {_match_in_words(model)}")]
-    for path, scale in getattr(model.prior, "scales", {}).items():
-        lines += [("", f"  {path:<16} scale {_numbers(scale)}")] * (not path.startswith(_UNIT))
-    lines += _correction(model)
-    if model.diagnostics.fidelity is not None:
-        lines.append(("fidelity", f"on fresh points, {model.diagnostics.fidelity}"))
-    for name, values in model.posterior._parameters().items():
-        low, middle, high = map(_numbers, np.quantile(values, [0.05, 0.5, 0.95], axis=(0, 1)))
-        lines.append(
-            (
-                "kernel" if model.network.find(Basis) else "parameter",
-                f"{name} {middle} (90%: {low} to {high})",
-            )
-        )
-    if model.scaler.classes is not None:
-        lines.append(("classes", ", ".join(map(str, model.scaler.classes))))
-    elif isinstance(prediction, RegressionPrediction):
-        noise = np.asarray(prediction.replace(flat=False).noise_std())[: len(model._x)]
-        noise = np.median(noise, axis=0) * model.scaler.y_scale
-        lines.append(("noise", f"median standard deviation {_numbers(noise)}"))
-        if "ties" in model.posterior.likelihood_params:
-            pairs = cast(Any, prediction).correlation()[np.tril_indices(len(noise), -1)]
-            lines.append(("", f"correlations {_numbers(pairs)}"))
-    mixing = "too few draws to check"
-    if model.diagnostics.chain_deviations is None and model.recipe is not None:
-        mixing = "exact" if model.diagnostics.rhat else "from the prior alone"
-        mixing = "resampled" if has_no_chains(model.posterior) else mixing
-    elif model.diagnostics.rhat is not None:
-        ess = np.median(np.asarray(prediction.ess())[: len(model._x)])
-        mixing = f"median R-hat {model.diagnostics.rhat:.2f}, median ESS {ess:.0f}"
-    lines.append(("posterior", f"{chains} chains x {draws} draws, {mixing}"))
-    if model.log_evidence is not None:
-        lines.append(("evidence", f"its logarithm is {model.log_evidence:.1f}"))
-    if (calibration := model._conformal) is not None:
-        text = repr(calibration)
-        if model.classes is not None or isinstance(calibration, Conformal):
-            count = len(calibration.scores[0] if model.classes is None else calibration)
-            text = f"conformal, on {count:,} held-out rows"
-        lines.append(("calibration", text))
-    return lines + [("warning", problem) for problem in model.diagnostics.problems()]
-
-
-def _correction(model: Any) -> Lines:
-    if not isinstance(model.prior, CorrectedPrior):
-        return []
-    weight = np.median(model.prior.network.trust(model.posterior.params))
-    text = (
-        f"to the target's mean and covariance. The network carries {model.prior.share:.0%} of "
-        f"the variance, and the data give its own fine detail a weight of {weight:.2f}"
-    )
-    return [("corrected", text)]
-
-
-def _match_in_words(model: Any) -> str:
-    if isinstance(getattr(model.recipe, "matching", None), Shaping):
-        missed = (
-            ""
-            if model.history is None
-            else f"; its basis misses {model.history[-1]:.2g} at the data"
-        )
-        return f"under which the network is its target{missed}"
-    if model.history is None:
-        return "not matched"
-    history = np.asarray(model.history)
-    last = history[-max(1, len(history) // 5) :].mean()  # a single step's estimate is very noisy
-    return f"matched in {len(history)} steps, to a distance of about {max(last, 0):.2g}"
-
-
 def _directions(recipe: Any, network: Network) -> Lines:
     directions = getattr(network.module, "directions", ())
     names = _input_names(recipe)
@@ -203,10 +118,10 @@ def _frame(network: Network) -> Lines:
     if (frame := network.find(Framed)) is None or needed(frame) is None:
         return []
     is_level = isinstance(frame.trend, Formula) and frame.trend.mean is None
-    mean = _numbers(frame.trend.level) if is_level else "the target's mean"  # type: ignore[attr-defined]
+    mean = numbers(frame.trend.level) if is_level else "the target's mean"  # type: ignore[attr-defined]
     inputs = "standardised x" if np.any(frame.origin) or np.any(frame.x_scale != 1) else "x"
     pins = "" if frame.known is None else f", corrected at {len(frame.known.x)} known values"
-    mean, scale = f"{mean} + " * (mean != "0"), _numbers(frame.y_scale)
+    mean, scale = f"{mean} + " * (mean != "0"), numbers(frame.y_scale)
     factor = f"{scale} x " * (scale != "1")
     return [("function", f"{mean}{factor}the network of {inputs}{pins}")]
 
@@ -288,7 +203,7 @@ def _data(recipe: Any) -> str:
     rows = int(recipe.num_rows)
     text = f"{rows:,} row{'s' * (rows > 1)} of {inputs}, for {task}; {rescaled} standardised"
     if scaler.rescales_y and not rescales_y:
-        text += f", but y is held less {_numbers(scaler.y_shift)}, to keep its digits"
+        text += f", but y is held less {numbers(scaler.y_shift)}, to keep its digits"
     if len(shape) > 1 and "network" not in recipe.given and recipe.network is not None:
         text += f". Each row is read as an image of {shape[0]} x {shape[1]} pixels"
         text += "; for sequences of (time, features), pass a network" * (len(shape) == 2)
@@ -315,7 +230,7 @@ def _likelihood(recipe: Any) -> str:
         ties = ", because y has ties" * bool(
             np.any(noise.min_std > 2e-3) and recipe.scaler.rescales_y
         )
-        floor = _numbers(noise.min_std * recipe.scaler.y_scale)
+        floor = numbers(noise.min_std * recipe.scaler.y_scale)
         words[-1] += f", with a floor of {floor} in y's units{ties}"
     name = named(noise) if noise is recipe.likelihood else class_name(recipe.likelihood)
     return f"{name}: {'; '.join(words)}"
@@ -335,7 +250,7 @@ def _margins(likelihood: Any, names: tuple[Any, ...]) -> list[str]:
             words.append(f"these values of {name} have a probability each: {values}")
         if knee:
             how = "seldom" if np.any(outliers < 0) else "not"
-            words.append(f"{name} is {how} negative, and effects multiply below {_numbers(knee)}")
+            words.append(f"{name} is {how} negative, and effects multiply below {numbers(knee)}")
         if count := len(outliers):
             words.append(f"a rare part lies around {count} outlier{'s' * (count > 1)} of {name}")
     return words
@@ -397,6 +312,6 @@ def _scales(recipe: Any) -> str:
     return f"{text}; a quick GP favours {_listed(leading.tolist())}"
 
 
-def _numbers(values: Array) -> str:
+def numbers(values: Array) -> str:
     texts = [f"{value:.3g}" for value in np.ravel(values)]
     return texts[0] if len(set(texts)) == 1 else ", ".join(texts)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import numpy as np
 
 from fprior_jax._core.component import static
 from fprior_jax._core.records import saved
@@ -65,6 +64,6 @@ class Law(Network):
         others = [] if self.discrepancy is None else self.discrepancy._terms()
         return [("law", self.replace(discrepancy=None)), *others]
 
-    def _check_reach(self, x: np.ndarray) -> None:
+    def _check_reach(self, x: Array) -> None:
         if self.discrepancy is not None:
             self.discrepancy._check_reach(x - self.discrepancy.origin)

@@ -156,7 +156,7 @@ class Network(Component):
         """Any of these draws' weights that mean something to the user, by name."""
         return {}
 
-    def _check_reach(self, x: np.ndarray) -> None:
+    def _check_reach(self, x: Array) -> None:
         """Warn of points, as `_inputs` returns them, at which its target says nothing."""
 
     def _outputs_of_each(self, params_of: Callable[..., PyTree], draws: PyTree, x: Array) -> Array:

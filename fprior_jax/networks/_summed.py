@@ -108,7 +108,7 @@ class Summed(Wrapper):
         bare = self.stated.replace(level=0 * self.stated.level)
         return [(name, bare.replace(shaped=own)) for name, own in self.stated.shaped._terms()]
 
-    def _check_reach(self, x: np.ndarray) -> None:
+    def _check_reach(self, x: Array) -> None:
         self.stated.shaped._check_reach(self.stated._own(x))
 
 

@@ -1,7 +1,7 @@
 """A prior over a basis's weights with one Gaussian around each stored curve, in float64.
 
 A component's covariance is `local^2` times that of the curve's nearest neighbours, plus `shared^2`
-times that of all the curves. Its mean is drawn towards the neighbours', so that it spreads as they do.
+times that of all the curves. Its mean is drawn towards the neighbours', to spread as they do.
 """
 
 import functools
@@ -77,7 +77,7 @@ class Seen:
     def _narrow_spans(self) -> np.ndarray:
         """With the same covariance, and no more columns than rows."""
         is_wide = self.spans.shape[2] > self.spans.shape[1]
-        return np.linalg.qr(self.spans.mT, mode="r").mT if is_wide else self.spans
+        return np.linalg.qr(self.spans.mT).R.mT if is_wide else self.spans
 
     def _conditioned(
         self, spans: np.ndarray, y: np.ndarray, noise: float

@@ -240,7 +240,7 @@ def _log_weights(problem: Problem, design: Array, weights: Array, shocks: Array)
     return in_pieces(jax.vmap(one), (weights, shocks), 16 * len(design))
 
 
-def _drawn(weights: np.ndarray, own: Params, log_evidence: float, size: int | None) -> Drawn:
+def _drawn(weights: np.ndarray, own: Any, log_evidence: float, size: int | None) -> Drawn:
     unset: Any = None
     parts = unset, weights[..., None], own, unset, unset, None
     return Drawn(*parts, log_evidence=float(log_evidence), group_size=size)

@@ -1,7 +1,7 @@
 """Importance sampling among a target's own functions: a simulator's runs, or many stored curves."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +40,7 @@ def among_runs(
         return None
     rows = problem._padded() if type(problem.likelihood) in RECORDS else problem
     rows = rounded(rows.replace(_names=((), ()), prior=None))
-    cost = cost_of(basis.curve, np.int32(0), rows.x) if basis.runs_afresh else 1
+    cost = cost_of(basis.curve, np.zeros((), np.int32), rows.x) if basis.runs_afresh else 1
     limit = int(min(basis.num_curves, _WORK / cost))
     if limit < _LEAST_RUNS:
         return None
@@ -88,7 +88,7 @@ class _ByNoise:
     """Under Gaussian noise a run's squared error says all, and the noise is integrated out."""
 
     def __init__(self, problem: Problem, rows: Problem) -> None:
-        self.likelihood: Any = problem.likelihood
+        self.likelihood = cast(Any, problem.likelihood)
         self.rows, self.seen, self.squares = rows, rows_of(problem), np.zeros(0)
         self.linked = rounded(self.likelihood._linked(np.asarray(rows.y), None)[:, 0])
 

@@ -74,7 +74,7 @@ def _moved(random: np.random.Generator, log_ratio: LogRatio, old: Population) ->
 def _by_difference(
     random: np.random.Generator, shocks: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Along the way from one particle to another (ter Braak 2006). All of it leads between modes."""
+    """Along the way from one particle to another (ter Braak 2006), which can join two modes."""
     count, size = shocks.shape
     scales = 2.38 / np.sqrt(2 * size) * 10 ** random.uniform(-1.5, 0.1, count)
     scales = np.where(random.random(count) < 0.2, 1, scales)[:, None]

@@ -43,9 +43,9 @@ class _Discrepancy(NamedTuple):
 class SMC(Solver):
     """Tempered sequential Monte Carlo, for the network of a law from `targets.from_parameters`.
 
-    Particles start from the prior, and meet the likelihood a little at a time, so each mode gets its
-    due weight. Under Gaussian or log-normal noise, a discrepancy is integrated out exactly. It is
-    host code, and `posterior.report` has the "log_evidence".
+    Particles start from the prior, and meet the likelihood a little at a time, so each mode gets
+    its due weight. Under Gaussian or log-normal noise, a discrepancy is integrated out exactly. It
+    is host code, and `posterior.report` has the "log_evidence".
 
     Args:
         num_particles: More find narrower modes, and weigh rare ones better. By default 4,000, or up
@@ -142,7 +142,7 @@ def _discrepancy(problem: Problem) -> tuple[_Discrepancy | None, Any]:
         return rounded(_Discrepancy(mean, design, None, None)), directions
     if np.isnan(problem.y).any():
         raise ValueError("y has gaps, but a law with a discrepancy needs every target in each row.")
-    linked = likelihood._linked(problem.y, None)
+    linked = likelihood._linked(np.asarray(problem.y), None)
     return rounded(_Discrepancy(mean, design, counts * design, linked)), directions
 
 
@@ -153,6 +153,8 @@ def _scored(problem: Problem, discrepancy: _Discrepancy | None, shocks: Array) -
     ends = np.cumsum([law.law.size, num_own(problem)])
 
     def one(shocks: Array) -> Any:
+        weights: Array
+        spreads: Array
         first, second, weights = jnp.split(shocks, ends)
         (own, log_ratio), values = own_params(problem, second), law.law.values(first, problem.x)
         if discrepancy is None:

@@ -121,7 +121,7 @@ def residuals(
     sides = np.zeros(len(values)) if sides is None else sides[:, 0]
     for side, marker, label in ((0, "o", None), (1, "^", "at least"), (-1, "v", "at most")):
         if np.any(chosen := (known & (sides == side))[order]):
-            look = {"marker": marker, "color": COLORS[abs(side)], "label": label}
+            look: Any = {"marker": marker, "color": COLORS[abs(side)], "label": label}
             ax.scatter(points[chosen], scores[order][chosen], 10, **look)
     return _legend(ax)
 

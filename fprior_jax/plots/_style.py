@@ -35,6 +35,8 @@ def _along(x: ArrayLike, num_points: int) -> tuple[np.ndarray, np.ndarray]:
 
     Dates stay dates and text stays text, and a duration is in days.
     """
+    values: Any
+    shape: tuple[int, ...]
     if needs_reading(x):
         inputs = Inputs.read(x, [], _levels_if_text(x))
         encoder, shape = inputs.encoder, (len(inputs.x), len(inputs.encoder.quantities))

@@ -18,7 +18,7 @@ class TermPrediction(RegressionPrediction):
     def of(cls, values: Array, moments: Moments | None, **options: Any) -> Self:
         """Where `moments` has Gaussians of no spread, as at a pinned value, they get the least."""
         if moments is not None:
-            least = 1e-7 * abs(moments.means) + 1e-18
+            least = 1e-7 * jnp.abs(moments.means) + 1e-18
             moments = Moments(moments.means, jnp.maximum(moments.spreads, least), jnp.zeros(()))
         return cls(values, jnp.zeros(()), moments=moments, **options)
 

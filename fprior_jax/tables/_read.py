@@ -16,12 +16,11 @@ from fprior_jax._data.dataset import Dataset
 from fprior_jax._data.encoder import Encoder
 from fprior_jax._data.labels import class_array, encode_labels, missing_labels, read_labels
 from fprior_jax._data.marks import Marks
+from fprior_jax._data.pooling import with_effects, with_effects_again
 from fprior_jax._data.reading import (
     choose_encoder,
     one_for_one,
     overruled,
-    with_effects,
-    with_effects_again,
     with_new_levels,
     with_new_limits,
 )
@@ -142,7 +141,7 @@ class Reading:
             encoder, codes = choose_encoder(columns, weights, told, adapt=False)
             check_uses(encoder, names, self.uses)
             encoder = one_for_one(encoder, codes)
-            return encoder, codes, encoder.features(codes)
+            return encoder, codes, np.asarray(encoder.features(codes))
         rest = _left_unknown(self.rest, self.uses, names, count)
         stated = as_used(columns, names, self.uses or [self.rest], told)
         told |= {p: kind for p, kind in stated.items() if p in named or p not in rest}

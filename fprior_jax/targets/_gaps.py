@@ -12,7 +12,7 @@ _SMOOTH_SHARE = 0.02  # of the covariance, so that a curve may differ from all t
 def completed(grid: np.ndarray, curves: np.ndarray) -> np.ndarray:
     """Each gap gets its Gaussian mean given the rest of its curve, and the last round a draw.
 
-    A curve's covariance comes from other curves, or else its filled values would confirm themselves.
+    A curve's covariance comes from the others, or its filled values would confirm themselves.
     """
     gaps, random = np.isnan(curves), np.random.default_rng(0)
     widths = np.where(np.ptp(grid, axis=0) > 0, np.ptp(grid, axis=0), 1)

@@ -1,7 +1,7 @@
 """The Gaussian process, and its exact posterior."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +46,7 @@ class KernelTarget(Target):
     def _uses(self) -> list[Use]:
         return self.kernel._uses() + [Use("mean", is_kernel=False)] * callable(self.mean)
 
-    def _bound(self, inputs: Inputs) -> Target:
+    def _bound(self, inputs: Inputs) -> Self:
         return self.replace(kernel=self.kernel._bound(inputs))
 
     def _merged(self, other: Target) -> Target | None:

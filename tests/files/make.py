@@ -97,6 +97,32 @@ def beliefs():
     return {"models": models, "x": 2 * grid, "means": means}
 
 
+def composed():
+    """A model of each kind that composed beliefs give, with its draws' mean at some rows."""
+    kernels, targets, few = fp.kernels, fp.targets, {"num_chains": 1, "num_draws": 4}
+    x, y = samples.TABLE[["size", "depth", "colour"]][:24], Y[:24]
+    known = targets.GP(kernels.RBF({"depth": 9.0}) + kernels.Same().on("colour"))
+    grid, rates = np.linspace(-4, 4, 9), np.linspace(0.5, 1.5, 1000)
+    calls = {
+        "columns": (x, {"target": known}),
+        "unknown": (x, {"target": known + targets.unknown(), "hidden": (2,), **BRIEF}),
+        "runs": (
+            x[["size"]],
+            {"target": targets.from_examples(grid[::4], np.outer(rates, [1, 0, 2]))},
+        ),
+        "mixture": (
+            x[["size"]],
+            {"target": targets.from_examples(grid, np.sin(np.outer(rates[::25], grid)))},
+        ),
+        "law": (x[["size"]], {"target": samples.LAW + targets.GP(kernels.Linear())}),
+    }
+    models = {name: fp.fit(KEY, own, y, **few | options) for name, (own, options) in calls.items()}
+    for likelihood in (fp.likelihoods.Weibull(), fp.likelihoods.Beta()):
+        options = {"likelihood": likelihood, "hidden": (2,), "match": False, **BRIEF}
+        models[type(likelihood).__name__] = fp.fit(KEY, x, (y + 2) / 4, censored=y > 1, **options)
+    return {"models": models, "means": samples.composed_means(models)}
+
+
 def tables():
     """A model of a raw table under each shape of likelihood, with its intervals at some rows."""
     random = np.random.default_rng(0)
@@ -217,6 +243,7 @@ WRITERS = {
     "results.npz": lambda path: fp.save(path, results()),
     "defaults.npz": lambda path: fp.save(path, defaults()),
     "beliefs.npz": lambda path: fp.save(path, beliefs()),
+    "composed.npz": lambda path: fp.save(path, composed()),
     "tables.npz": lambda path: fp.save(path, tables()),
     "others.npz": lambda path: fp.save(path, others()),
     "cells.npz": lambda path: fp.save(path, odd_cells()),

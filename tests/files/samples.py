@@ -8,6 +8,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pandas as pd
+from scipy import stats
 from tqdm import tqdm
 
 import fprior_jax as fp
@@ -85,6 +86,17 @@ OWN_PARTS = {
     "network": fp.networks.from_function(line, {"w": np.ones(3)}, X),
     "target": fp.targets.from_sampler(ramp),
 }
+
+
+def slope(parameters, x):
+    return parameters["rate"] * x[:, 0]
+
+
+LAW = fp.targets.from_parameters(slope, rate=stats.norm())
+
+
+def composed_means(models):
+    return {name: _mean(own, TABLE[list(own.scaler.columns)]) for name, own in models.items()}
 
 
 @contextlib.contextmanager

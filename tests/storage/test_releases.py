@@ -99,6 +99,17 @@ def test_the_other_kinds_of_result_draw_the_functions_that_they_did(folder):
         np.testing.assert_allclose(found, saved["means"][name], atol=1e-4, err_msg=name)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
+def test_models_of_composed_beliefs_draw_the_functions_that_they_did(folder):
+    saved = fp.load(
+        folder / "composed.npz", target=samples.LAW + fp.targets.GP(fp.kernels.Linear())
+    )
+    assert len(saved["models"]) == 7
+    for name, found in samples.composed_means(saved["models"]).items():
+        np.testing.assert_allclose(found, saved["means"][name], atol=1e-3, err_msg=name)
+
+
 @each_version
 def test_pickled_models_and_estimators_predict_what_they_did(folder):
     saved = pickle.loads((folder / "model.pickle").read_bytes())

@@ -46,6 +46,9 @@ class SampleBasis(Basis, Trend):
         """One of those, (points,)."""
         raise NotImplementedError
 
+    def _check_precision(self) -> None:
+        """That its functions are the same as at the fit."""
+
     def _residual(self, x: Array) -> Array:
         return jnp.zeros((len(x), self.sizes[1]))
 
@@ -91,16 +94,16 @@ class CurveBasis(SampleBasis):
         probes = grid[np.linspace(0, len(grid) - 1, _NUM_PROBES).round().astype(int)]
         return weights if self.rotation is None else weights @ self.rotation, probes
 
-    def _check_reach(self, x: np.ndarray) -> None:
-        grid = np.asarray(self.curves.grid)
+    def _check_reach(self, x: Array) -> None:
+        x, grid = np.asarray(x), np.asarray(self.curves.grid)
         low, high = grid.min(axis=0), grid.max(axis=0)
         slack = (high - low) / len(grid) ** (1 / len(low))
         if np.any(beyond := (x < low - slack) | (x > high + slack)):
             warn(
-                f"x reaches {self.origin + x[beyond.any(axis=1).argmax()]}, but the target's curves "
-                f"only run from {self.origin + low} to {self.origin + high}. Beyond that, each "
-                "keeps its last value, so the forecast is flat. Give curves that span it; for a "
-                "simulator, give fit points= that do."
+                f"x reaches {self.origin + x[beyond.any(axis=1).argmax()]}, but the target's "
+                f"curves only run from {self.origin + low} to {self.origin + high}. Beyond that, "
+                "each keeps its last value, so the forecast is flat. Give curves that span it; for "
+                "a simulator, give fit points= that do."
             )
 
     @property
@@ -162,15 +165,18 @@ class SimulatorBasis(SampleBasis):
 
     def _simulated(self, x: Array, draw: Callable[[Array, Array], Array]) -> Array:
         """(points, runs)."""
+        self._check_precision()
+        points = (self.origin + x).astype(np.float64 if self.x64 else np.float32)
+        with jax.enable_x64(self.x64):
+            runs = draw(jax.random.key(0, impl="threefry2x32"), points)[..., 0].T
+        return runs.astype(x.dtype)
+
+    def _check_precision(self) -> None:
         if self.x64 and float_type() != np.float64:
             raise ValueError(
                 "This model's simulator ran in float64, and its keys would give other runs in "
                 "float32. Set jax_enable_x64, or predict inside `with jax.enable_x64():`."
             )
-        points = (self.origin + x).astype(np.float64 if self.x64 else np.float32)
-        with jax.enable_x64(self.x64):
-            runs = draw(jax.random.key(0, impl="threefry2x32"), points)[..., 0].T
-        return runs.astype(x.dtype)
 
 
 @saved()
@@ -193,6 +199,7 @@ class Runs(Wrapper):
         return curves + matmul(basis._residual(features), layers["Residual"]["kernel"])
 
     def _features(self, x: Array) -> Array:
+        self.network._check_precision()
         return x
 
     @property
@@ -210,5 +217,5 @@ class Runs(Wrapper):
     def _rest(self) -> str:  # type: ignore[override]
         return self.network.term_names[0]
 
-    def _check_reach(self, x: np.ndarray) -> None:
+    def _check_reach(self, x: Array) -> None:
         self.network._check_reach(x)

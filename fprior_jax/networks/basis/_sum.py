@@ -43,7 +43,7 @@ class BasisSum(Basis):
         found = first.curves_and_probes(self._moved(first, x))
         return found and (found[0], found[1] + (first.origin - self.origin))
 
-    def _check_reach(self, x: np.ndarray) -> None:
+    def _check_reach(self, x: Array) -> None:
         for part in self.parts:
             part._check_reach(self._moved(part, x))
 
