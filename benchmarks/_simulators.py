@@ -61,7 +61,6 @@ def forecasts(name, seed):
     gain = np.linalg.solve(covariance[:12, :12] + noise**2 * np.eye(12), covariance[:12, 12:])
     logs = -np.sum((runs[:, :12] - y[:12]) ** 2, axis=1) / (2 * noise**2)
     means = {
-        "no data": mean[12:],
         "GP": mean[12:] + (y - mean)[:12] @ gain,
         "importance": np.average(runs[:, 12:], axis=0, weights=np.exp(logs - logs.max())),
     }
@@ -70,8 +69,9 @@ def forecasts(name, seed):
     stored = fp.targets.from_examples(grid, target.sample(keys[2], grid, 200)[..., 0])
     for kind, belief in (("simulator", target), ("curves", stored)):
         fit = functools.partial(fp.fit, keys[3], times[:12], y[:12], target=belief)
+        # Another subject comes first, with one row fewer, so that this one is a further one.
+        fp.fit(keys[3], times[1:12], runs[0, 1:12] + (y - truth)[:11], target=belief)
         found[f"{kind} seconds"], model = timed(fit)
-        found[f"{kind} runs"] = model.posterior.report.get("effective_runs", 0)
         prediction = model.predict(times[12:])
         means[kind] = prediction.mean()
         found[f"{kind} coverage"] = float(fp.metrics.coverage(prediction, y[12:]))

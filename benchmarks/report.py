@@ -6,7 +6,17 @@ A table lies between `<!-- table: name -->` and `<!-- end -->`, and name is a fu
 import re
 
 from _results import FIGURES
-from tables import TABLES, accuracy, away, correction, features, paper, performance, stated  # noqa: F401 (they register)
+from tables import (
+    TABLES,
+    accuracy,
+    away,
+    composed,
+    correction,
+    features,
+    paper,
+    performance,
+    stated,
+)  # noqa: F401 (they register)
 
 
 def refreshed(text: str) -> str:

@@ -48,19 +48,6 @@ def guessed() -> str:
 
 
 @table
-def simulators() -> str:
-    def cell(runs: list[dict], method: str) -> str:
-        covers = f"{method} coverage"
-        share = f" ({mean(runs, covers):.0%})" if covers in runs[0] else ""
-        return f"{mean(runs, method) ** 0.5:.3f}{share}"
-
-    methods = "no data", "GP", "simulator", "curves", "importance"
-    rows = ([name, *(cell(runs, m) for m in methods)] for name, runs in _by("simulator").items())
-    header = "its mean, with no data", "its GP", "`from_sampler`", "`from_examples`"
-    return markdown(["RMSE (coverage)", *header, "importance sampling"], rows)
-
-
-@table
 def many_rows() -> str:
     formats = {"rows": ",", "units": ",", "seconds": ".0f", "gigabytes": ".1f", "coverage": ".1%"}
     rows = (

@@ -40,7 +40,11 @@ def among_runs(
         return None
     rows = problem._padded() if type(problem.likelihood) in RECORDS else problem
     rows = rounded(rows.replace(_names=((), ()), prior=None))
-    cost = cost_of(basis.curve, np.zeros((), np.int32), rows.x) if basis.runs_afresh else 1
+    cost = (
+        cost_of(type(basis).curve, basis, np.zeros((), np.int32), rows.x)
+        if basis.runs_afresh
+        else 1
+    )
     limit = int(min(basis.num_curves, _WORK / cost))
     if limit < _LEAST_RUNS:
         return None

@@ -111,7 +111,9 @@ class SMC(Solver):
         if self.num_particles is not None:
             return checks.count("num_particles", self.num_particles, 100)
         law: Any = rows.network
-        cost = cost_of(law.law.values, np.zeros(law.law.size), rows.x) + size * (len(rows.x) + 50)
+        cost = cost_of(type(law.law).values, law.law, np.zeros(law.law.size), rows.x) + size * (
+            len(rows.x) + 50
+        )
         return _PARTICLES * int(np.clip(_WORK / cost / _PARTICLES, 1, 6))
 
 

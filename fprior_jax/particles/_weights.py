@@ -1,6 +1,7 @@
 """What importance sampling and sequential Monte Carlo share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -54,7 +55,7 @@ def log_fit(problem: Problem, functions: Array, own: Params) -> Array:
     return jnp.where(jnp.isfinite(total), total, -jnp.inf)
 
 
-def cost_of(function: Callable[..., Any], first: Array, x: Array) -> float:
+def cost_of(method: Callable[..., Any], owner: Any, first: Array, x: Array) -> float:
     """About how many numbers one more `first` takes. Unlike a time, it is the same everywhere."""
 
     def cost(jaxpr: Any) -> float:
@@ -65,6 +66,11 @@ def cost_of(function: Callable[..., Any], first: Array, x: Array) -> float:
             total += rounds * inner + sum(getattr(out.aval, "size", 1) for out in step.outvars)
         return total
 
-    batched = jax.make_jaxpr(jax.vmap(function, (0, None)))
-    fewer, more = (cost(batched(np.stack([first] * count), x).jaxpr) for count in (2, 3))
+    traces = (_batched.trace(method, owner, np.stack([first] * count), x) for count in (2, 3))
+    fewer, more = (cost(own.jaxpr.jaxpr) for own in traces)
     return max(more - fewer, 1)
+
+
+@partial(jax.jit, static_argnums=0)  # which remembers its traces
+def _batched(method: Callable[..., Any], owner: Any, first: Array, x: Array) -> Array:
+    return jax.vmap(method, (None, 0, None))(owner, first, x)

@@ -1,5 +1,6 @@
 """A simulator as a target."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -71,12 +72,15 @@ def ignores_key(target: Any, x: Array) -> bool:
     """`vmap` can leave a result unbatched only if nothing in it depends on the batched argument."""
     if not isinstance(target, Sampled):
         return False
+    return _ignores_key(target.fn, target.batched, jax.ShapeDtypeStruct(x.shape, float_type()))
 
+
+@functools.lru_cache(maxsize=64)  # tracing a simulator can take longer than all its runs
+def _ignores_key(fn: Callable[..., Any], batched: bool, points: jax.ShapeDtypeStruct) -> bool:
     def draws(x: Array) -> Array:
-        keys = jax.random.split(jax.random.key(0))
+        keys, target = jax.random.split(jax.random.key(0)), Sampled(fn, batched)
         return jax.vmap(lambda key: target._call(key, x, 2), out_axes=None)(keys)
 
-    points = jax.ShapeDtypeStruct(x.shape, float_type())
     try:
         jax.eval_shape(draws, points)
     except (ValueError, NotImplementedError):  # a mistake in `fn` shows when it is drawn from
@@ -87,8 +91,8 @@ def ignores_key(target: Any, x: Array) -> bool:
 def from_sampler(fn: Callable[..., Any]) -> Target:
     """A target from any process that JAX code can draw from.
 
-    `fit` gives the Gaussian process with the simulator's mean and covariance. To imitate what a
-    Gaussian cannot describe, pass it a `distance` or a `network` too.
+    Under `fit`, the draws are real runs if enough of them fit the data, and otherwise come from a
+    mixture around some runs. If its parameters are few and matter, use `from_parameters`.
 
     Args:
         fn: `fn(key, x)` returns one function's values, (points,) or (points, outputs);

@@ -166,7 +166,7 @@ def _runs_alike(target: Any, x: np.ndarray) -> tuple[bool, float] | None:
     key, rows = jax.random.key(0), np.unique(x, axis=0)
     is_single = len(rows) == 1
     rows = rows[np.linspace(0, len(rows) - 1, 16).astype(int)]  # one shape, so one compilation
-    if jax.eval_shape(lambda x: target._call(key, x, 2), rows).shape[2:] not in ((), (1,)):
+    if _two_runs.eval_shape(target, key, rows).shape[2:] not in ((), (1,)):
         return None  # its outputs depend on one another, and ours do not
     runs = np.asarray(target.sample(key, rows, 64), float)
     size = float(np.sqrt(runs.var(axis=0).mean()))
@@ -174,6 +174,9 @@ def _runs_alike(target: Any, x: np.ndarray) -> tuple[bool, float] | None:
     again = np.inf if is_single else np.asarray(target.sample(key, rows[later], 64))
     is_alike = bool(np.sqrt(np.mean((again - runs[:, later]) ** 2)) <= 0.01 * size)
     return (is_alike, size) if is_alike or x.shape[1] == 1 else None
+
+
+_two_runs = jax.jit(lambda target, key, x: target._call(key, x, 2))
 
 
 def gains_for(size: float, num_targets: int, num_outputs: int) -> np.ndarray:
