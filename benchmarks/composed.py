@@ -169,14 +169,24 @@ def by_prophet(x, y, new):
     return model.predictive_samples(new.rename(columns={"date": "ds"}))["yhat"].T
 
 
+def season_for(dates, size):
+    """A week for daily rows; a year with its holidays if that comes round; and a drift."""
+    days = (dates - dates.min()).dt.days
+    is_daily = days[1] == 1
+    weekly = Periodic(7.0, 1.0, size) if is_daily else 0
+    if days.max() < 1.5 * YEAR:
+        return weekly + Matern32(90.0, size / 10)
+    yearly = Periodic(YEAR, 1.0, size / 10 if is_daily else size)
+    yearly += Periodic(YEAR, 0.05 if is_daily else 0.3, size / 10)
+    return weekly + yearly + Matern32(365.0, size / 30)
+
+
 def forecast(name, validation):
-    """The last fifth is forecast. The season has each period that the rest goes round twice."""
+    """The last fifth is forecast."""
     x, y = _real.SERIES[name]()
     x, y = (own[: len(own) * 4 // 5] if validation else own for own in (x, y))
-    cut, days = len(x) * 4 // 5, (x.date - x.date.min()).dt.days
-    size, periods = float(y[:cut].var()), [p for p in (7, YEAR) if 2 * days[1] < p < days[cut] / 2]
-    kernel = sum(Periodic(float(period), 1.0, size) for period in periods)
-    season = GP((kernel + Matern32(90.0, size / 10)).on("date"), y[:cut].mean())
+    cut = len(x) * 4 // 5
+    season = GP(season_for(x.date[:cut], float(y[:cut].var())).on("date"), y[:cut].mean())
     found = {}
     for method, target in (("sum", season + unknown()), ("GP", season), ("default", None)):
         prediction = fit(x[:cut], y[:cut], target=target).predict(x[cut:])

@@ -8,15 +8,7 @@ import re
 from _results import FIGURES
 from tables import (
     TABLES,
-    accuracy,
-    away,
-    composed,
-    correction,
-    features,
-    paper,
-    performance,
-    stated,
-)  # noqa: F401 (they register)
+)
 
 
 def refreshed(text: str) -> str:

@@ -33,8 +33,11 @@ def new_subjects() -> str:
         return statistics.fmean([run[score] for run in runs], [run["points"] for run in runs])
 
     rows = (
-        [name, *(f"{pooled(runs, score):.2f}" for score in ("fit", "line", "quartic"))]
-        + [f"{pooled(runs, 'coverage'):.0%}"]
+        [
+            name,
+            *(f"{pooled(runs, score):.2f}" for score in ("fit", "line", "quartic")),
+            f"{pooled(runs, 'coverage'):.0%}",
+        ]
         for name, runs in _by_case("subjects").items()
     )
     header = "`fit`", "mixed model around a line", "around a quartic", "`fit`'s 90% intervals cover"

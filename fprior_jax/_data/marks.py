@@ -29,7 +29,7 @@ class Marks(NamedTuple):
         given = {"censored": censored, "y_std": y_std}
         for name in (name for name in given if given[name] is not None and y.shape[1] > 1):
             raise ValueError(f"{name} is for one target, but y has {y.shape[1]}. Fit each alone.")
-        if y_std is not None and np.ndim(y_std) == 0:
+        if y_std is not None and np.ndim(y_std) == 0 and not isinstance(y_std, str):
             y_std = checks.real("y_std", y_std, 0, closed=True) + np.zeros(len(y))
         sides, errors = _column("censored", censored, y, keep), _column("y_std", y_std, y, keep)
         if sides is not None and not traced(sides) and not np.isin(sides, (-1, 0, 1)).all():
@@ -59,6 +59,8 @@ class Marks(NamedTuple):
 def _column(name: str, value: ArrayLike | None, y: Array, keep: Array | None) -> Array | None:
     if value is None:
         return None
+    if isinstance(value, str):
+        raise TypeError(f"{name} is the text {value!r}. Pass the values, as in frame[{value!r}].")
     if (shape := tables.numbers(name, value).shape) not in ((len(y),), (len(y), 1)):
         raise ValueError(
             f"{name} has shape {shape}, but y has {len(y)} rows. Give one value for each row."

@@ -33,6 +33,8 @@ class Use(NamedTuple):
     compares: bool = False  # whether it asks only if two values are the same
     num_scales: int | None = None  # if it measures distances: its lengthscales, or 0 for one in all
     is_kernel: bool = True
+    pivots: bool = False  # whether it depends on where a column's zero lies
+    in_days: tuple[bool, ...] = ()  # which of its scales were given as lengths of time
 
     def places(self, names: tuple[Hashable, ...], count: int) -> list[int]:
         name = f"{self.name}.on" if self.is_kernel else self.name
@@ -49,6 +51,7 @@ class Input(NamedTuple):
     tolerance: float  # within which two values are one level
     flag: int | None  # the input that marks its gaps
     values: tuple[float, ...]  # that a gap may stand for
+    origin: float  # from which it counts
 
 
 def needs_reading(x: ArrayLike) -> bool:
@@ -98,9 +101,9 @@ def check_uses(encoder: Encoder, names: tuple[Hashable, ...], uses: Sequence[Use
     labels, kinds = names or tuple(range(len(encoder.kinds))), encoder.kinds
     any_is_named = any(use.columns for use in uses if use.is_kernel)
     for use in (use for use in uses if use.is_kernel):
-        places = [p for p in use.places(names, len(kinds)) if kinds[p] not in UNUSED]
+        places = [p for p in use.places(names, len(kinds)) if use.columns or kinds[p] not in UNUSED]
         seen = ", ".join(f"{labels[place]!r} ({kinds[place]})" for place in places)
-        texts = [labels[place] for place in places if kinds[place] == "category"]
+        texts = [labels[place] for place in places if kinds[place] in ("category", "identifier")]
         if texts and not use.compares and (use.columns is None or use.num_scales is not None):
             raise ValueError(
                 f"The target's {use.name} would see {seen}, but the levels of {texts[0]!r} have no "
@@ -112,6 +115,14 @@ def check_uses(encoder: Encoder, names: tuple[Hashable, ...], uses: Sequence[Use
                 f"The target's {use.name} has {use.num_scales} lengthscales or periods, but would "
                 f"see {seen}. Give one number or one for each input, or give them by name."
             )
+        for place, is_time in zip(
+            places, np.resize(use.in_days or False, len(places)), strict=True
+        ):
+            if is_time and _UNITS.get(kinds[place]) != "time":
+                raise ValueError(
+                    f"The target's {use.name} has a length of time for {labels[place]!r}, which "
+                    "holds no dates or durations. Give a number in that column's own unit."
+                )
         is_mixed = len({_UNITS.get(kinds[place], kinds[place]) for place in places}) > 1
         is_open = use.compares or (use.num_scales == 0 and (is_mixed or any_is_named))
         if use.columns is None and len(places) > 1 and is_open:
@@ -167,10 +178,12 @@ class Inputs(NamedTuple):
                 f"The target's {use.name} is on {name!r}, which the recipe does not read as one "
                 "input. Pass the target to fit, and no recipe."
             )
-        return tuple(self._input(place, own.index(place), use.compares) for place in places)
+        return tuple(self._input(place, own.index(place), use) for place in places)
 
-    def _input(self, column: int, place: int, compares: bool) -> Input:
+    def _input(self, column: int, place: int, use: Use) -> Input:
         encoder, values = self.encoder, self.x[:, place]
+        origin = float(values.min()) if use.pivots and encoder.kinds[column] == "date" else 0.0
+        values = values - origin
         is_code, flag, spread = encoder.kinds[column] == "category", None, ()
         if encoder.coded and column in encoder.flagged:
             flag = len(encoder.quantities) + encoder.flagged.tolist().index(column)
@@ -180,7 +193,8 @@ class Inputs(NamedTuple):
             spread = tuple(np.random.default_rng(column).permutation(spread).tolist())
         # A power of two, so that like tables share their programs.
         size = 0.0625 if is_code else _RESOLUTION * (np.ptp(values) or 1)
-        return Input(place, is_code, compares * 2.0 ** math.floor(math.log2(size)), flag, spread)
+        tolerance = use.compares * 2.0 ** math.floor(math.log2(size))
+        return Input(place, is_code, tolerance, flag, spread, origin)
 
     def like(self, other: "Inputs") -> np.ndarray:
         """x as `other` would have read it. A column that only that one has is at its median."""

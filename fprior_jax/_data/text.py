@@ -94,6 +94,11 @@ def check_numbers(whole: str, column: Column) -> None:
     is_number = (_LIKE_A_NUMBER.fullmatch(own) or reads_as_gap(own) for own in column.levels)
     if _is_void(column) or (column.kind in ("category", "ordered") and all(is_number)):
         return
+    if column.kind == "duration":
+        raise ValueError(
+            f"{whole} must be real numbers, but it holds durations. Give them a unit, as pandas' "
+            ".dt.total_seconds() / 86400 gives days."
+        )
     raise ValueError(
         f"{whole} must be real numbers, but it holds {column.kind} values. Only the x of fit and "
         "of a model may hold others. Here, encode text as numbers, and dates as elapsed time."

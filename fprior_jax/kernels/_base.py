@@ -102,7 +102,10 @@ class Kernel(Component):
 
     def _bound(self, inputs: Inputs) -> "Kernel":
         """As a function of these inputs, which were read from a table."""
-        if inputs.is_plain and not any(use.columns or use.compares for use in self._uses()):
+        has_dates, uses = "date" in inputs.encoder.kinds, self._uses()
+        if inputs.is_plain and not any(
+            u.columns or u.compares or (u.pivots and has_dates) for u in uses
+        ):
             return self
         return self._map(lambda factor: factor._placed(inputs))
 
@@ -198,6 +201,13 @@ class On(Kernel):
     _kernel: Kernel
     columns: tuple[Hashable, ...] | None = static()  # None for all those of a table
     _inputs: tuple[Input, ...] | None = static(default=None)  # once it has met the table
+    _in_days: tuple[bool, ...] | None = static(default=None)  # which scales were lengths of time
+
+    def __getattr__(self, name: str) -> Any:
+        """Its kernel's numbers."""
+        if name.startswith("_") or name not in vars(self._kernel):
+            raise AttributeError(name)
+        return getattr(self._kernel, name)
 
     def evaluate(self, x: Array, z: Array) -> Array:
         covariance = self._kernel.evaluate(self._selected(x), self._selected(z))
@@ -211,10 +221,12 @@ class On(Kernel):
         if self._inputs is not None:
             return np.array([own.place for own in self._inputs])
         name = f"{self._kernel._name()}.on"
-        return np.array([position_of(name, own, (), count) for own in self.columns or ()])
+        return np.array([position_of(name, own, (), count) for own in self.columns or range(count)])
 
     def _selected(self, x: Array) -> Array:
         x = x[..., self._places(x.shape[-1])]
+        if any(origins := [own.origin for own in self._inputs or ()]):
+            x = x - np.array(origins)
         is_code = np.array([own.is_code for own in self._inputs or ()], bool)
         return jnp.where(is_code, jnp.round(x), x) if is_code.any() else x
 
@@ -244,11 +256,11 @@ class On(Kernel):
 
     def _use(self) -> Use | None:
         use = self._kernel._use()
-        return use and use._replace(columns=self.columns)
+        return use and use._replace(columns=self.columns, in_days=self._in_days or ())
 
     def _placed(self, inputs: Inputs) -> Kernel:
         own = inputs.taken_by(self._use() or Use(self._name(), self.columns))
-        return On(self._kernel._resolving(own), self.columns, own)
+        return self.replace(_kernel=self._kernel._resolving(own), _inputs=own)
 
     def _discrete(self) -> list[int]:
         compares, inputs = getattr(self._use(), "compares", False), self._inputs or ()

@@ -16,7 +16,7 @@ from fprior_jax._core.numerics import safe_sqrt
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax._data.stated import Input, Use
-from fprior_jax.kernels._base import Kernel
+from fprior_jax.kernels._base import Kernel, On
 
 _BY_INPUT = "lengthscale", "period"
 
@@ -32,24 +32,32 @@ def _by_name(value: Any) -> dict[Any, Any] | None:
     return dict(value) if isinstance(value, Mapping) else None
 
 
-def _in_days(value: Any) -> Any:
+def _in_days(value: Any) -> tuple[Any, tuple[bool, ...]]:
+    """With any lengths of time as numbers, and which entries were such."""
     if isinstance(value, datetime.timedelta):
-        return value / datetime.timedelta(days=1)
+        return value / datetime.timedelta(days=1), (True,)
     if getattr(getattr(value, "dtype", None), "kind", "") == "m":
-        return np.asarray(value) / np.timedelta64(1, "D")
-    return [*map(_in_days, value)] if isinstance(value, list | tuple) else value
+        return np.asarray(value) / np.timedelta64(1, "D"), (True,)
+    if not isinstance(value, list | tuple):
+        return value, (False,)
+    each = [*map(_in_days, value)]
+    return [days for days, _ in each], tuple(any(is_time) for _, is_time in each)
 
 
 class _Positive(Kernel):
     """A kernel whose fields are positive. A lengthscale or a period may differ by input."""
 
     def __new__(cls, *args: Any, **options: Any) -> Any:
-        """Numbers by name make it a kernel on those columns."""
+        """Numbers by name make it a kernel on those columns, and lengths of time one on times."""
         fields = [field.name for field in dataclasses.fields(cls)]
         given = dict(zip(fields, args, strict=False)) | options
         named = {k: own for k in _BY_INPUT if (own := _by_name(given.get(k))) is not None}
+        scale = "period" if "period" in fields else "lengthscale"
         if not named:
-            return super().__new__(cls)
+            days, is_time = _in_days(given.get(scale))
+            if not any(is_time):
+                return super().__new__(cls)
+            return On(cls(**given | {scale: days}), None, None, is_time)
         columns, *others = named.values()
         if any(own.keys() != columns.keys() for own in others):
             raise ValueError("period and lengthscale name different columns. Give both the same.")
@@ -59,8 +67,6 @@ class _Positive(Kernel):
 
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()):
-            has_units = name == ("period" if hasattr(self, "period") else "lengthscale")
-            value = _in_days(value) if has_units else value
             self._set(**{name: checks.positive(name, value, max_ndim=int(name in _BY_INPUT))})
 
     def _use(self) -> Use:
@@ -167,7 +173,13 @@ class Periodic(_Positive):
 
 @saved()
 class Linear(_Scaled):
-    """`variance * sum(x z / lengthscale^2)`: planes through the origin; add a number for more."""
+    """`variance * sum(x z / lengthscale^2)`: planes through the origin; add a number for more.
+
+    On a column of dates, the origin is the first date of the data.
+    """
+
+    def _use(self) -> Use:
+        return super()._use()._replace(pivots=True)
 
     def evaluate(self, x: Array, z: Array) -> Array:
         return self.variance * jnp.sum(self._divide(x) * self._divide(z))

@@ -118,8 +118,10 @@ def diagnose(posterior: Posterior, fitted: Rows, pads_rows: bool) -> Diagnostics
         posterior, x, None if exposure is None else exposure[rows], pads_rows
     )
     size = pattern = None
-    residuals = _residuals(prediction, padded(y) if pads_rows else y)
-    if residuals is not None and fitted._marks is None:  # a bound's error is no error
+    residuals = None
+    if fitted._marks is None:  # a bound has no error, and the truth may lie far beyond it
+        residuals = _residuals(prediction, padded(y) if pads_rows else y, has_no_chains(posterior))
+    if residuals is not None:
         residuals = residuals[: len(x)]
         size = float(np.sqrt(np.mean(residuals**2, axis=0)).max())
         pattern = _pattern(x.reshape(len(x), -1), residuals)
@@ -132,8 +134,11 @@ def diagnose(posterior: Posterior, fitted: Rows, pads_rows: bool) -> Diagnostics
     return Diagnostics(rhat, size, pattern, deviations, posterior._num_divergent(), **own)
 
 
-def _residuals(prediction: Any, y: np.ndarray) -> np.ndarray | None:
-    """Errors over their predicted size, (rows, targets), if the prediction tells of both."""
+def _residuals(prediction: Any, y: np.ndarray, is_sure: bool) -> np.ndarray | None:
+    """Errors over their predicted size, (rows, targets), if the prediction tells of both.
+
+    `is_sure` says that no chain can have diverged.
+    """
     if isinstance(prediction, ClassPrediction):
         probs = np.asarray(prediction.probs())
         errors = (y == np.arange(probs.shape[1])) - probs
@@ -146,7 +151,9 @@ def _residuals(prediction: Any, y: np.ndarray) -> np.ndarray | None:
     mean, std = (
         np.asarray(part).reshape(len(y), -1) for part in (prediction.mean(), prediction.std())
     )
-    if not np.all(np.median(std, axis=0) < 1e3 * (1 + np.abs(np.nan_to_num(y)).max(axis=0))):
+    if not is_sure and not np.all(
+        np.median(std, axis=0) < 1e3 * (1 + np.abs(np.nan_to_num(y)).max(axis=0))
+    ):
         raise DivergenceError(
             "The chains diverged: their predictions spread far beyond the range of y. "
             "Lower the sampler's step_size (try a tenth of it), or give it clip=10."

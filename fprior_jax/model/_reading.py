@@ -52,6 +52,11 @@ def read(x: ArrayLike, y: ArrayLike, by_row: dict[str, Any], given: Arguments) -
 def _uses(stated: Any, given: Arguments, has_rest: bool) -> tuple[Use, ...] | None:
     """A kernel for standardised data takes the inputs of a network, unless it names its columns."""
     uses = stated._uses() if isinstance(stated, Target) else None
+    if given.standardizes and any(use.in_days for use in uses or ()):
+        raise ValueError(
+            "The target has a length of time, but with standardize=True its columns have no units. "
+            "Leave standardize out, and state the target in the data's own units."
+        )
     if has_rest:
         return tuple(
             uses if uses is not None else [Use("the target", is_kernel=False)] * bool(stated)

@@ -1,7 +1,7 @@
 """The step of a recipe that builds the network whose prior is its target."""
 
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -13,26 +13,37 @@ from fprior_jax._core.precision import rounded
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Key
 from fprior_jax._gp import pilot
-from fprior_jax.likelihoods import Likelihood
-from fprior_jax.model._frames import target_shift
+from fprior_jax.kernels import On
+from fprior_jax.likelihoods import Gaussian, Likelihood
+from fprior_jax.model._frames import linked, target_shift
+from fprior_jax.model._law import checked_law
 from fprior_jax.model._matching import Matched, needed_outputs
 from fprior_jax.networks import Law, Network, Stated, Summed
 from fprior_jax.networks.basis import (
     MAX_SIZE,
     Basis,
     can_shape,
+    formula_and_known,
     kernel_basis,
     sample_basis,
     summed_basis,
     with_inducing_points,
 )
 from fprior_jax.tables import Rows
-from fprior_jax.targets import Belief, Parametric, split_unknown, terms_of
+from fprior_jax.targets import (
+    GP,
+    Belief,
+    HierarchicalGP,
+    Parametric,
+    split_unknown,
+    terms_of,
+    vague_gp,
+)
 
 _NOISE_MARGIN = 9  # an inferred noise's variance may prove this much smaller than the pilot's
 _MAX_SAMPLED_SIZE = 20_000_000  # rows times basis functions, if their weights need a Markov chain
 _MAX_BESIDE = 512  # inducing points of a kernel whose weights are sampled beside others
-_NUM_PROBED = 16
+_NUM_PROBED = 128
 
 
 @saved(target="optional", points="optional")
@@ -78,14 +89,15 @@ class Shaping(Component):
         frame = network if isinstance(network, Basis) else None
         return Matched(network, priors.gaussian(network).replace(_frame=frame))
 
-    def added_to(self, free: Matched, rows: Rows) -> Matched:
+    def added_to(self, free: Matched, likelihood: Likelihood, rows: Rows) -> Matched:
         """The network of a sum's unknown part, with the sum's other terms added."""
         target, x = rows._bound(split_unknown(self.target)[0]), rows._stated_x
         count = rows.num_functions(free.network.num_outputs)
+        target = _settled(target, linked(likelihood, rows), rows)
         shaped = self._of_terms(target, rows, (count, count), _MAX_BESIDE)
         # The free network is framed around y's own level, so the stated one gives up its own.
         centre = shaped.layout.unflatten({p.path: np.zeros(p.shape) for p in shaped.layout.leaves})
-        probes = x[np.linspace(0, len(x) - 1, 8 * _NUM_PROBED).astype(int)]
+        probes = x[np.linspace(0, len(x) - 1, _NUM_PROBED).astype(int)]
         level = np.asarray(_applied(shaped, centre, shaped._inputs(probes))).mean(axis=0)
         level *= rows.scaler.classes is None and free.network._origin is not None
         shift = rounded(rows.scaler.x_shift[-x.shape[1] :])
@@ -112,9 +124,9 @@ class Shaping(Component):
         limit = checks.count("max_size", int(limit if self.max_size is None else self.max_size))
         if law is None:
             return summed_basis(others, x, *sizes, limit)
-        _check_law(law, x, sizes, rows)
+        categories = checked_law(law, sizes, rows)
         basis = summed_basis(others, x, *sizes, limit) if others else None
-        return Law(rounded(law), basis, x.shape[1], sizes[0])
+        return Law(rounded(law), basis, x.shape[1], sizes[0], categories)
 
     def _of_kernel(
         self,
@@ -142,36 +154,23 @@ class Shaping(Component):
         )
 
 
+def _settled(target: Any, y: np.ndarray | None, rows: Rows) -> Any:
+    """A `HierarchicalGP` at its most probable parameters, as a vague GP stands for the unknown."""
+    if not isinstance(target, HierarchicalGP) or y is None:
+        return target
+    x, others = rows._stated_x, rows._without_stated().x
+    own, count = range(x.shape[1]), others.shape[1]
+    kernel = target.kernel._map(lambda part: part if isinstance(part, On) else part._on((*own,)))
+    vague = vague_gp(count).kernel.replace(variance=y.var(axis=0).mean() / 4 or 1.0)
+    rest = HierarchicalGP(vague.on(*range(len(own), len(own) + count)))
+    both: Any = target.replace(kernel=kernel, mean=0.0) + rest
+    y = y - pilot.raw_mean(formula_and_known(Belief(target, None), x[0], y.shape[1])[0], x)
+    x, y = np.hstack([x, others]), y - y.mean(axis=0)
+    basis = kernel_basis(Belief(both, None), x, y.shape[1], y.shape[1])
+    seen = pilot.Rows.of(rounded(x - basis.origin), y, None, rows.sample_weight)
+    noise = Gaussian()._sized(np.where(y.std(axis=0) > 0, y.std(axis=0), 1))
+    found = pilot.at_mode(basis, pilot.pilot(basis, noise, seen).mode, seen.x).kernel_at(None)
+    return GP(jax.device_get(cast(Any, found).left), target.mean)
+
+
 _applied = jax.jit(lambda network, params, x: network.outputs(params, network._features(x)))
-_law_values = jax.jit(Parametric.values)
-
-
-def _check_law(law: Parametric, x: np.ndarray, sizes: tuple[int, int], rows: Rows) -> None:
-    """That it has the right outputs, reads no missing value, and is one function at any points."""
-    if (count := law.checked_outputs(x)) != sizes[0] or sizes[1] != sizes[0]:
-        raise ValueError(
-            f"law has {count} output{'s' * (count > 1)}, but y and the likelihood need {sizes[1]}. "
-            "Return a column for each target; and for noise that depends on x, add unknown()."
-        )
-    points = np.unique(x, axis=0)
-    points = rounded(points[np.linspace(0, len(points) - 1, _NUM_PROBED).astype(int)])
-    shocks = rounded(np.full(law.size, 0.3))  # the prior's median may switch a term off
-    usual = np.asarray(_law_values(law, shocks, points))
-
-    def differs(other: np.ndarray, expected: np.ndarray) -> bool:
-        found, size = np.asarray(_law_values(law, shocks, other)), np.ptp(usual, axis=0)
-        return bool(np.any(abs(found - expected) > 0.01 * size + 1e-4 * abs(expected)))
-
-    later = np.maximum(np.arange(_NUM_PROBED), _NUM_PROBED // 2)
-    if differs(points[later], usual[later]):
-        raise ValueError(
-            "law's value at a point depends on the other points, so its forecasts would be wrong. "
-            "If it solves an ODE, start that at a fixed time, as by jnp.append(-1e-6, x[:, 0])."
-        )
-    encoder: Any = rows.scaler.encoder
-    encoder = encoder.stated or encoder
-    for column in encoder.flagged:
-        is_own = np.arange(x.shape[1]) == encoder.quantities.tolist().index(column)
-        if differs(np.where(is_own, points.max(axis=0), points), usual):
-            name = rows.scaler.columns[column] if rows.scaler.columns else int(column)
-            raise ValueError(f"law reads the column {name!r}, which has gaps. Fill those in.")

@@ -3,6 +3,8 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from fprior_jax._core.component import static
 from fprior_jax._core.records import saved
@@ -21,12 +23,14 @@ class Law(Network):
     Attributes:
         law: What `targets.from_parameters` returns.
         discrepancy: The basis of the other terms of a sum, if there are any.
+        categories: The inputs whose levels the law reads, each with its column's name.
     """
 
     law: Any
     discrepancy: Basis | None
     num_inputs: int = static()
     num_targets: int = static()
+    categories: tuple[tuple[int, str], ...] = static(default=())
 
     @property
     def layout(self) -> Layout:
@@ -45,6 +49,8 @@ class Law(Network):
 
     def outputs(self, params: PyTree, features: PyTree) -> Array:
         values = self.law.values(params["params"]["Law"]["shocks"], features[0])
+        for place, _ in self.categories:  # under `jit`, where `_check_reach` cannot
+            values = jnp.where(features[0][:, place, None] < 0, np.nan, values)
         if self.discrepancy is None:
             return values
         return values + self.discrepancy.outputs(params, features[1])
@@ -65,5 +71,12 @@ class Law(Network):
         return [("law", self.replace(discrepancy=None)), *others]
 
     def _check_reach(self, x: Array) -> None:
+        for place, name in self.categories:
+            if np.any(x[:, place] < 0):
+                raise ValueError(
+                    f"Column {name} has a new or a missing level in row {np.argmax(x[:, place] < 0)}"
+                    ", for which the law has no parameter. Mend it, or fit with that level; to let "
+                    "levels be new, give them a kernel with Same."
+                )
         if self.discrepancy is not None:
             self.discrepancy._check_reach(x - self.discrepancy.origin)

@@ -27,6 +27,7 @@ from fprior_jax.priors import is_standard
 from fprior_jax.sampling import Problem, Solver
 
 _PARTICLES, _WORK = 4000, 2e7
+_TAIL = 50  # the cost of a censored row
 _FAINT = 1e-10, 1e-7  # shares of a discrepancy's variance: if it is integrated out, and if not
 
 
@@ -114,6 +115,7 @@ class SMC(Solver):
         cost = cost_of(type(law.law).values, law.law, np.zeros(law.law.size), rows.x) + size * (
             len(rows.x) + 50
         )
+        cost += _TAIL * len(rows.x) * (rows.marks is not None)
         return _PARTICLES * int(np.clip(_WORK / cost / _PARTICLES, 1, 6))
 
 

@@ -116,7 +116,8 @@ def residuals(
     tails = np.minimum(at_most, at_least) - np.random.default_rng(0).random(len(mass)) * mass
     scores = np.where(at_most < at_least, 1, -1) * ndtri(np.clip(tails, 1e-15, 1 - 1e-15))
     points, order = _along(own.quantile(0.5) if x is None else x, len(values))
-    ax = _axes(ax, "predicted median" if x is None else "x", "residual, as a normal score")
+    name = "predicted median" if x is None else str(_text(getattr(x, "name", None) or "x"))
+    ax = _axes(ax, name, "residual, as a normal score")
     ax.axhspan(*ndtri([0.025, 0.975]), color="0.92", zorder=0, label="95% belong here")
     sides = np.zeros(len(values)) if sides is None else sides[:, 0]
     for side, marker, label in ((0, "o", None), (1, "^", "at least"), (-1, "v", "at most")):

@@ -143,6 +143,7 @@ def test_the_metrics_and_the_survival_plot_take_bounds():
     ("options", "message"),
     [
         ({"censored": SIDES[:5]}, r"censored has shape \(5,\), but y has 6 rows"),
+        ({"y": pd.to_timedelta(pd.Series(NUMBERS), "D")}, "total_seconds"),
         ({"censored": 2 * SIDES}, "censored holds 2"),
         ({"censored": [0, 1, np.nan, 0, 0, 0]}, "censored has a NaN"),
         ({"censored": pd.Series(SIDES)[::-1]}, "index of x in another order"),

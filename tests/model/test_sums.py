@@ -82,6 +82,15 @@ def test_a_law_a_kernel_and_the_unknown_share_one_posterior_under_a_stated_noise
     assert shops[0] - shops[1:].mean() == pytest.approx(4, abs=1)
 
 
+@pytest.mark.slow
+def test_an_unknown_period_is_found_beside_the_unknown_part():
+    season = fp.targets.HierarchicalGP(
+        Periodic(6.95, 1.0, 400.0).on("date"), spread={"period": 0.01}
+    )
+    model = fp.fit(KEY, FRAME[:160], Y[:160], target=season + unknown(), progress=False)
+    assert np.std(model.components(FRAME[160:200])["Periodic(date)"].mean() - SEASON[160:200]) < 1.2
+
+
 @pytest.mark.parametrize(
     ("make", "options", "message"),
     [

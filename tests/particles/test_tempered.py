@@ -132,13 +132,25 @@ def test_counts_with_a_sampled_discrepancy_agree_with_importance_sampling():
 
 
 @pytest.mark.slow
+def test_a_life_test_with_no_failure_gives_a_bound():
+    target = from_parameters(lambda p, x: p["level"] + 0 * x[:, 0], level=stats.norm(3, 4))
+    options = {"censored": np.ones(12), "likelihood": fp.likelihoods.Weibull(1.0)}
+    level = np.linspace(-5, 25, 3001)
+    logs = stats.norm(3, 4).logpdf(level) - 120 * np.exp(-level) + np.log(0.01)
+    assert_like(fp.fit(KEY, T, np.full(12, 10.0), target=target, **options), logs, level=level)
+
+
+@pytest.mark.slow
 def test_an_array_of_parameters_follows_a_column_of_levels():
     def by_site(parameters, x):
         return parameters["level"][x[:, 0].astype(int)] + parameters["shift"]
 
     frame, y = pd.DataFrame({"site": ["b", "a", "c"] * 4}), np.tile([2.0, 1, 3], 4)
     target = from_parameters(by_site, level=dist.Normal(jnp.zeros(3), 2), shift=1)
-    draws = fp.fit(KEY, frame, y, target=target, likelihood=Gaussian(0.4)).hyperparameters["level"]
+    model = fp.fit(KEY, frame, y, target=target, likelihood=Gaussian(0.4))
+    with pytest.raises(ValueError, match="'site' has a new or a missing level in row 1"):
+        model.predict(pd.DataFrame({"site": ["a", "z"]}))
+    draws = model.hyperparameters["level"]
     np.testing.assert_allclose(draws.mean(axis=(0, 1)), np.arange(3) * 25 / 25.25, atol=0.025)
 
 
@@ -187,6 +199,8 @@ def test_a_law_that_cannot_forecast_or_that_reads_a_gap_is_refused(law):
         fp.fit(KEY, T, Y, target=from_parameters(from_the_first_point, rate=stats.norm()))
     with pytest.raises(ValueError, match="column 0, which has gaps"):
         fp.fit(KEY, np.where(T == 0, np.nan, T), Y, target=law)
+    with pytest.raises(fp.FitWarning, match="days since 1970"):
+        fp.fit(KEY, pd.Timestamp("2024-01-01") + pd.to_timedelta(pd.Series(T), "D"), Y, target=law)
     with pytest.raises(ValueError, match="add unknown"):
         fp.fit(KEY, T, Y, target=law, likelihood=fp.likelihoods.Heteroscedastic())
     assert law.sample(jax.random.key(1), [0.0], 3).ravel() == pytest.approx(80)

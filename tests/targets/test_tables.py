@@ -193,6 +193,30 @@ def test_a_corrected_network_gets_the_same_posterior():
     np.testing.assert_allclose(total, prediction.functions, atol=1e-2)
 
 
+def test_a_trend_in_dates_counts_from_the_first_and_a_length_of_time_keeps_its_unit():
+    for kernel, table in ((Linear(10.0).on("date"), FRAME), (Linear(10.0), FRAME.date)):
+        np.testing.assert_allclose(kernel(table), np.outer(DAYS, DAYS) / 100, atol=1e-4)
+    weekly = Periodic(pd.Timedelta(hours=168))
+    assert weekly.period == 7
+    with pytest.raises(ValueError, match="length of time, but with standardize"):
+        fitted(target=GP(weekly.on("date")), standardize=True)
+
+
+@pytest.mark.slow
+def test_a_kernel_of_your_own_on_a_column_survives_a_file(tmp_path):
+    class Rough(fp.kernels.Kernel):
+        size: float = 400.0
+
+        def evaluate(self, x, z):
+            return self.size * jax.numpy.exp(-abs(x - z).sum() / 8)
+
+    target = GP(Rough().on("temp") + Same(25.0).on("shop"), 220.0)
+    model = fitted(target=target, likelihood=None)
+    fp.save(tmp_path / "own.npz", model)
+    loaded = fp.load(tmp_path / "own.npz", target=target)
+    np.testing.assert_array_equal(loaded.predict(FRAME).mean(), model.predict(FRAME).mean())
+
+
 def test_the_sum_of_two_gps_is_a_gp():
     first = HierarchicalGP(RBF(), 1.0, spread={"variance": 0.5})
     both = GP(Matern32(), lambda x: x[:, 0]) + first + GP(Linear())
@@ -215,6 +239,7 @@ def test_the_sum_of_two_gps_is_a_gp():
         (RBF([1.0, 2.0]).on("temp"), ["date", "temp"], "2 lengthscales.*'temp'"),
         (RBF().on("tmep"), ["date", "temp"], r"'tmep'.*\['date', 'temp'\]"),
         (RBF({"wind": 1.0}), ["date", "temp"], "'wind'"),
+        (RBF(pd.Timedelta(days=7)).on("temp"), ["date", "temp"], "length of time for 'temp'"),
         (RBF().on(2), ["date", "temp"], "position from 0 to 1"),
     ],
 )

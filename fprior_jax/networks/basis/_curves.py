@@ -102,8 +102,8 @@ class CurveBasis(SampleBasis):
             warn(
                 f"x reaches {self.origin + x[beyond.any(axis=1).argmax()]}, but the target's "
                 f"curves only run from {self.origin + low} to {self.origin + high}. Beyond that, "
-                "each keeps its last value, so the forecast is flat. Give curves that span it; for "
-                "a simulator, give fit points= that do."
+                "the forecast is flat, and its spread is a guess that keeps no constraint. Give "
+                "curves that span it; for a simulator, give fit points= that do."
             )
 
     @property
