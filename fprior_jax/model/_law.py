@@ -53,6 +53,6 @@ def checked_law(law: Parametric, sizes: tuple[int, int], rows: Rows) -> tuple[tu
         if kind == "date" and not np.any(np.ptp(usual, axis=0) > 0.05 * abs(usual).max(axis=0)):
             warn(
                 f"law hardly changes over the rows. It gets {name} as days since 1970, about "
-                f"{x[0, place]:,.0f}. If its time counts from a start, subtract that from the dates."
+                f"{x[0, place]:,.0f}. If it counts from a start, subtract that from the dates."
             )
     return tuple(categories)

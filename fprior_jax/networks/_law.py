@@ -72,10 +72,10 @@ class Law(Network):
 
     def _check_reach(self, x: Array) -> None:
         for place, name in self.categories:
-            if np.any(x[:, place] < 0):
+            if np.any(is_new := x[:, place] < 0):
                 raise ValueError(
-                    f"Column {name} has a new or a missing level in row {np.argmax(x[:, place] < 0)}"
-                    ", for which the law has no parameter. Mend it, or fit with that level; to let "
+                    f"Column {name} has a new or a missing level in row {is_new.argmax()}, for "
+                    "which the law has no parameter. Mend it, or fit with that level; to let "
                     "levels be new, give them a kernel with Same."
                 )
         if self.discrepancy is not None:
