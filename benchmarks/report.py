@@ -6,8 +6,16 @@ A table lies between `<!-- table: name -->` and `<!-- end -->`, and name is a fu
 import re
 
 from _results import FIGURES
-from tables import (
+from tables import (  # noqa: F401 (they register)
     TABLES,
+    accuracy,
+    away,
+    composed,
+    correction,
+    features,
+    paper,
+    performance,
+    stated,
 )
 
 

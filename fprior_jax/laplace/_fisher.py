@@ -12,7 +12,12 @@ _NUM_SAMPLES = 64
 
 
 def fisher_roots(
-    key: Key, likelihood: Likelihood, own: Params, outputs: Array, y: Array, marks: Marks | None
+    key: Key,
+    likelihood: Likelihood,
+    own: Params,
+    outputs: Array,
+    y: Array,
+    marks: Marks | None = None,
 ) -> Array:
     """What `whitened` takes: matrices (rows, outputs, outputs), or for labels probabilities."""
     if isinstance(likelihood, ClassLikelihood):

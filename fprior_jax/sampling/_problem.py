@@ -23,6 +23,7 @@ from fprior_jax._data.marks import Marks
 from fprior_jax._run.process import num_cores
 from fprior_jax.likelihoods import ClassLikelihood, Likelihood
 from fprior_jax.networks import Network, check_logits, checked_network, width_of
+from fprior_jax.networks.basis import Runs
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import Prior, prior_for
 from fprior_jax.samplers import Gradient
@@ -95,6 +96,7 @@ class Problem(Component):
         weights = None if sample_weight is None else tables.weights(sample_weight, len(x), mask)
         mask = mask if weights is None else weights > 0
         network = checked_network(network, x, mask)
+        network = network.network if isinstance(network, Runs) else network  # which has no gradient
         prior = prior_for(network, prior)
         network = prior.framed(network).with_fixed(prior._fixed)
         x, (y, flat) = network._inputs(x, mask), tables.targets(y, mask, gaps=True)

@@ -110,9 +110,12 @@ BAD_SETTINGS = {
 }
 
 
+READ_TABLES = "fit", "condition"
+
+
 @pytest.mark.parametrize(
     ("entry", "message"),
-    [(e, m) for e in ENTRIES for m in BAD_DATA | RAW_DATA if e != "fit" or m in BAD_DATA],
+    [(e, m) for e in ENTRIES for m in BAD_DATA | RAW_DATA if m in BAD_DATA or e not in READ_TABLES],
 )
 def test_bad_data(entry, message, compiled):
     with pytest.raises(ValueError, match=message):

@@ -104,6 +104,9 @@ CASES = {
     "log scale": (lambda m: d.Normal(m, log_scale=np.log(0.8)), lambda m: stats.norm(m, 0.8)),
     "t": (lambda m: d.StudentT(m, 0.8, df=7.0), lambda m: stats.t(7, m, 0.8)),
     "log-normal": (lambda m: d.LogNormal(m, 0.4), lambda m: stats.lognorm(0.4, 0, np.exp(m))),
+    "weibull": (lambda m: d.Weibull(m, 1.7), lambda m: stats.weibull_min(1.7, 0, np.exp(m))),
+    "sharp weibull": (lambda m: d.Weibull(m, 30.0), lambda m: stats.weibull_min(30, 0, np.exp(m))),
+    "beta": (lambda m: d.Beta(3 + m, 4.0), lambda m: stats.beta(3 + m, 4)),
     "poisson": (lambda m: d.Poisson(log_mean=m + 1), lambda m: stats.poisson(np.exp(m + 1))),
     "negative binomial": (
         lambda m: d.NegativeBinomial(log_mean=m + 4, log_dispersion=np.log(0.25)),

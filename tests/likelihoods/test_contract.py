@@ -66,6 +66,8 @@ CASES = {
         lambda p, f: stats.norm(f[:, :1], np.hypot(0.1, scale_of(p) * np.exp(f[:, 1:]))),
     ),
     "log-normal": (lk.LogNormal(0.4), 1, lambda p, f: stats.lognorm(0.4, 0, np.exp(f))),
+    "weibull": (lk.Weibull(2.5), 1, lambda p, f: stats.weibull_min(2.5, 0, np.exp(f))),
+    "beta": (lk.Beta(20.0), 1, lambda p, f: stats.beta(*20 * special.expit([f, -f]))),
     "poisson": (lk.Poisson(), 1, lambda p, f: stats.poisson(np.exp(f))),
     "negative binomial": (
         lk.NegativeBinomial(0.5),

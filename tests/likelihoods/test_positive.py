@@ -85,7 +85,7 @@ def test_an_exposure_multiplies_the_rate_in_fit_and_in_predict():
     assert draws.std(axis=0).max() < 0.1
     scaled = model.predict(X, exposure=exposure).mean()
     np.testing.assert_allclose(scaled, exposure * model.predict(X).mean(), rtol=1e-5)
-    with pytest.raises(ValueError, match="fitted with an exposure"):
+    with pytest.raises(ValueError, match="fitted with exposure"):
         fp.to_arviz(model, X, counts)
     exported = fp.to_arviz(model, X, counts, exposure=exposure).log_likelihood["y"].values
     expected = stats.poisson.logpmf(counts, exposure * np.exp(draws))

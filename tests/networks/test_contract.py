@@ -7,10 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import KEY, LIKELIHOOD, X, Y, small_fit
+from scipy import stats
 
 import fprior_jax as fp
 from fprior_jax import networks
-from fprior_jax.networks.basis import CurveBasis, KernelBasis, SimulatorBasis
+from fprior_jax.networks.basis import (
+    BasisSum,
+    CurveBasis,
+    KernelBasis,
+    Runs,
+    SimulatorBasis,
+    summed_basis,
+)
 from fprior_jax.networks.trend import Formula, KnownValues
 
 PLAIN = networks.mlp(2, (3,))
@@ -51,6 +59,23 @@ def corrected(network):
     return fp.correct_prior(KEY, network, prior, target, X, num_samples=100).network
 
 
+def tilted(parameters, x):
+    return parameters["slope"] * x[:, 0]
+
+
+LAW = fp.targets.from_parameters(tilted, slope=stats.norm())
+
+
+def law():
+    terms = [fp.targets.GP(fp.kernels.RBF(30.0)), fp.targets.GP(fp.kernels.Linear())]
+    return networks.Law(LAW, summed_basis(terms, X, 1, 1, 8), 2, 1)
+
+
+def summed():
+    last = networks.from_target(fp.targets.GP(fp.kernels.RBF(3.0)), X[:, 1], noise_std=1.0)
+    return networks.Summed(networks.mlp(1, (3,)), networks.Stated(last, np.ones(1), np.ones(1), 2))
+
+
 CASES = {
     "bare": lambda: PLAIN,
     "frozen": lambda: networks.freeze(
@@ -66,6 +91,8 @@ CASES = {
     "own outside": lambda: Odd(framed(PLAIN)),
     "kernel": lambda: shaped(fp.targets.GP(fp.kernels.RBF(3.0), 1.0)),
     "curves": lambda: shaped(fp.targets.from_examples(X, np.sin(np.outer(np.arange(8), X[:, 0])))),
+    "law": law,
+    "summed": summed,
     "simulator": lambda: shaped(fp.targets.from_sampler(slope)),
 }
 
@@ -82,12 +109,18 @@ def test_the_cases_cover_every_kind_of_network():
     built_in = {
         kind for kind in kinds(networks.Network) if kind.__module__.startswith("fprior_jax.net")
     }
+    built_in = {kind for kind in built_in if kind.__name__ != "_Term"}  # as components, elsewhere
     assert {kind for kind in built_in if not kinds(kind) and kind is not networks.Wrapper} == {
         networks.Bare,
         networks.Tabular,
         networks.Corrected,
         networks.Framed,
         networks.Linearised,
+        networks.Law,
+        networks.Stated,
+        networks.Summed,
+        BasisSum,
+        Runs,  # which the simulator's prior draws are
         CurveBasis,
         KernelBasis,
         SimulatorBasis,
@@ -124,6 +157,7 @@ def test_a_file_and_a_pickle_give_the_same_function(network, tmp_path):
     fp.save(tmp_path / "draws.npz", [posterior, prior])
     own = {"network": network} if network.find(Odd) else {}
     own |= {"target": network.simulator} if isinstance(network, SimulatorBasis) else {}
+    own |= {"target": LAW} if isinstance(network, networks.Law) else {}
     expected = posterior.predict(X).functions
     for loaded in (
         fp.load(tmp_path / "draws.npz", **own)[0],

@@ -21,6 +21,7 @@ from helpers import (
     design,
     exact_posterior,
 )
+from scipy import stats
 
 import fprior_jax as fp
 from fprior_jax import solvers
@@ -33,9 +34,22 @@ CASES = {
     solvers.Chains: solvers.Chains(fp.samplers.SGHMC(0.03, 0.05), thinning=100, **SIZES),
     solvers.Exact: solvers.Exact(**SIZES),
     solvers.Whitened: solvers.Whitened(solvers.Chains(NUTS, num_burnin=100, thinning=1, **SIZES)),
+    solvers.Reweighted: solvers.Reweighted(**SIZES),
+    solvers.SMC: solvers.SMC(num_particles=2000, **SIZES),
     solvers.Laplace: solvers.Laplace(num_draws=800),
     solvers.PriorOnly: solvers.PriorOnly(**SIZES),
 }
+
+
+def plane(parameters, x):
+    return x @ parameters["weights"][:2] + parameters["weights"][2]
+
+
+def networks_of_the_plane():
+    law = fp.targets.from_parameters(plane, weights=stats.norm(0, np.sqrt(PRIOR_VARIANCE)))
+    simulator = fp.targets.from_sampler(lambda key, x: law.sample(key, x, 1)[0])
+    shaped = fp.networks.from_target(simulator, X, noise_std=NOISE)
+    return {solvers.Reweighted: shaped, solvers.SMC: fp.networks.Law(law, None, 2, 1)}
 
 
 def test_the_cases_cover_every_public_solver():
@@ -47,6 +61,9 @@ def test_a_solver_draws_from_the_posterior_of_masked_and_weighted_rows(kind, tmp
     network, prior, counts = LINEAR, PRIOR, np.arange(24) % 3
     if kind in (solvers.Exact, solvers.Whitened):
         network = fp.networks.from_target(fp.targets.GP(KERNEL), X, noise_std=NOISE)
+        prior = fp.priors.gaussian(network)
+    if kind in (solvers.Reweighted, solvers.SMC):
+        network = networks_of_the_plane()[kind]
         prior = fp.priors.gaussian(network)
     frame = pd.DataFrame(X, columns=["a", "b"])
     problem = fp.Problem.of(network, prior, LIKELIHOOD, frame, Y, sample_weight=counts)

@@ -64,13 +64,14 @@ def test_an_unknown_kernel_has_the_evidence_of_the_repeated_rows():
 
 @pytest.mark.parametrize("name", fp.metrics.__all__)
 def test_each_metric_is_that_of_the_repeated_points(name):
-    values = np.random.default_rng(0).normal(size=(1, 3, 24, 2))
+    count = 1 if name == "concordance" else 2
+    values = np.random.default_rng(0).normal(size=(1, 3, 24, count))
     kinds = {"accuracy": [0], "nll": [0, 1], "coverage": [0, 1], "calibration_error": [0, 1]}
     for kind in kinds.get(name, [1]):
         make = [fp.ClassPrediction, lambda values: fp.RegressionPrediction(values, np.ones(()))][
             kind
         ]
-        y, metric = [Y > 0, X][kind], getattr(fp.metrics, name)
+        y, metric = [Y > 0, X[:, :count]][kind], getattr(fp.metrics, name)
         expected = metric(make(np.repeat(values, WEIGHTS, axis=2)), *repeated(y))
         assert metric(make(values), y, sample_weight=WEIGHTS) == pytest.approx(
             float(expected), rel=1e-5

@@ -14,6 +14,7 @@ from fprior_jax.networks.basis._shaping import (
     kernel_basis,
     sample_basis,
 )
+from fprior_jax.networks.basis._sum import BasisSum
 
 __all__ = [
     "MAX_SIZE",
@@ -21,6 +22,7 @@ __all__ = [
     "SHOCKS",
     "WEIGHTS",
     "Basis",
+    "BasisSum",
     "CurveBasis",
     "Design",
     "KernelBasis",
