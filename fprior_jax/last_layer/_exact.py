@@ -17,7 +17,7 @@ _WORK = 1e11  # about how many multiplications the passes under all the kernels 
 class Drawn(NamedTuple):
     """Draws of a last layer. Their first axis runs over all the chains' draws."""
 
-    rotation: np.ndarray
+    rotation: np.ndarray | None
     weights: np.ndarray
     likelihood_params: dict[str, np.ndarray]
     precisions: np.ndarray  # of the weights, (functions, outputs)
