@@ -203,7 +203,7 @@ def series(results, validation):
 
 
 def simulators(results, validation):
-    for name, seed in itertools.product(_simulators.PROBLEMS, range(10 if validation else 30)):
+    for name, seed in itertools.product(_simulators.PROBLEMS, range(100)):
         run = {"section": "simulator", "case": name, "seed": seed}
         results.ensure(run, _simulators.forecasts, name, seed + 100 * validation)
 

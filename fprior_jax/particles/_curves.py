@@ -20,14 +20,15 @@ from fprior_jax.last_layer import (
     rows_of,
     standard_draws,
 )
+from fprior_jax.networks.basis import SampleBasis
 from fprior_jax.particles._mixture import Mixture, Seen, chosen
-from fprior_jax.particles._runs import LEAST_EFFECTIVE
+from fprior_jax.particles._runs import LEAST_EFFECTIVE, Tried
 from fprior_jax.particles._weights import effective_size, log_fit, num_own, own_params, resampled
 from fprior_jax.posterior import Posterior
 from fprior_jax.sampling import Problem
 
 _GAUSSIAN_SHARE = 0.05  # of the prior, for a function that is like none of the curves
-_GROUP, _NUM_LEVELS = 16, 14
+_GROUP, _NUM_LEVELS, _NUM_BEST = 16, 14, 400
 _MOST_PROPOSED, _MOST_NUMBERS = 100_000, 20_000_000
 
 
@@ -40,6 +41,14 @@ class _Case(NamedTuple):
     design: np.ndarray  # (rows, weights)
     curves: np.ndarray  # the weights that give each
     probes: np.ndarray  # the design at points all over the curves
+    best: tuple[np.ndarray, float] | None  # of any runs that were tried, and their share of those
+
+    def mixture(self, design: np.ndarray, noise: float) -> Mixture | None:
+        """Rows that few runs fit lie in the prior's tail, where only the best of many come near."""
+        found = chosen(self.curves, design, self.probes, noise)
+        if found is None or self.best is None:
+            return found
+        return found.around(self.best[0], self.probes, self.best[1])
 
 
 class _Found(NamedTuple):
@@ -65,7 +74,7 @@ class _Grid(NamedTuple):
 
 
 def under_mixture(
-    random: np.random.Generator, problem: Problem, shape: tuple[int, int]
+    random: np.random.Generator, problem: Problem, tried: Tried | None, shape: tuple[int, int]
 ) -> Posterior | None:
     """None if one Gaussian is to serve."""
     basis: Any = in_double(problem.network).replace(rotation=None)
@@ -76,11 +85,16 @@ def under_mixture(
     mean, design, lacking = map(np.concatenate, pieces)
     with host_float64():
         probes = np.asarray(_values(basis, stored[1]))
-    probes = probes[np.isfinite(probes).all(axis=1)]  # a simulator need not be defined everywhere
-    if not (len(probes) and design.any()):
+    is_defined = np.isfinite(probes).all(axis=1)  # a simulator need not be so everywhere
+    if not (is_defined.any() and design.any()):
         return None
+    best = None
+    if tried is not None:
+        points = np.vstack([stored[1], rows.x[np.linspace(0, len(rows.x) - 1, 32).astype(int)]])
+        best = _best_runs(basis, tried.log_weights, points)
+    case = _Case(problem, rows, mean, design, stored[0], probes[is_defined], best)
     solve = _exactly if problem.likelihood._is_exact(rows.marks) else _by_importance
-    found = solve(random, _Case(problem, rows, mean, design, stored[0], probes), math.prod(shape))
+    found = solve(random, case, math.prod(shape))
     if found is None:
         return None
     weights = found.weights[..., None]
@@ -95,12 +109,33 @@ def under_mixture(
         group_size=found.group_size,
     )
     posterior = posterior_of(jax.random.key(0), random, problem, basis, drawn, shape)
-    _, neighbours, local, shared, trust = found.mixture
+    neighbours, local, shared, trust = found.mixture[1:5]
     report = {"neighbours": neighbours.shape[1], "local": local, "shared": shared, "trust": trust}
     return posterior.replace(report=(posterior.report or {}) | report)
 
 
 _values = jax.jit(lambda basis, x: basis.design(x).values)
+
+
+@jax.jit
+def _runs_and_design(basis: SampleBasis, numbers: Array, x: Array) -> tuple[Array, Array]:
+    design = basis.design(x)
+    return jax.vmap(basis.curve, (0, None), 1)(numbers, x) - design.mean, design.values
+
+
+def _best_runs(
+    basis: SampleBasis, logs: np.ndarray, x: np.ndarray
+) -> tuple[np.ndarray, float] | None:
+    """The weights that give them at the points x, and their share of all that were tried."""
+    numbers = np.argsort(-logs)[:_NUM_BEST].astype(np.int32)
+    with host_float64():
+        runs, design = jax.device_get(_runs_and_design(basis, numbers, x))
+    is_defined = np.isfinite(design).all(axis=1)
+    if not np.isfinite(runs[is_defined]).all():
+        return None
+    return np.linalg.lstsq(design[is_defined], runs[is_defined], 1e-5)[0].T, len(numbers) / len(
+        logs
+    )
 
 
 def _compressed(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -139,10 +174,10 @@ def _exactly(random: np.random.Generator, case: _Case, total: int) -> _Found | N
     plain = Seen(Mixture.gaussian(case.curves.shape[1]), design)
     alone = grid({plain: 1.0})
     noise = np.exp(alone.logs @ alone.mass[:, 0])
-    if (mixture := chosen(case.curves, design, case.probes, noise)) is None:
+    if (mixture := case.mixture(design, noise)) is None:
         return None
     mixed = Seen(mixture, design)
-    both = grid({mixed: 1 - _GAUSSIAN_SHARE, plain: _GAUSSIAN_SHARE})
+    both = grid({mixed: mixture.mass * (1 - _GAUSSIAN_SHARE), plain: _GAUSSIAN_SHARE})
     size = max(own for own in range(1, _GROUP + 1) if total % own == 0)
     groups = both.picks(random, round(mixture.trust * total / size))
     last = len(mixed.means)  # the place of the one Gaussian
@@ -161,12 +196,12 @@ def _exactly(random: np.random.Generator, case: _Case, total: int) -> _Found | N
 
 def _by_importance(random: np.random.Generator, case: _Case, total: int) -> _Found | None:
     """Among draws of the prior. Rows too telling for that are left to one Gaussian."""
-    problem, rows, mean, design, curves, probes = case
+    problem, rows, mean, design = case[:4]
     seen = rows.offset + mean, rows.y, rows.weights, rows.marks
     curvatures = approximate(problem.likelihood, design, np.ones(1), *seen).curvatures
     noise = float(curvatures.mean()) ** -0.5
     telling = _compressed(noise * np.sqrt(curvatures) * design)[0]
-    if (mixture := chosen(curves, telling, probes, noise)) is None:
+    if (mixture := case.mixture(telling, noise)) is None:
         return None
     count, size = min(_MOST_PROPOSED, _MOST_NUMBERS // design.shape[1]), design.shape[1]
     places = random.integers(len(mixture.curves), size=count)
@@ -177,7 +212,9 @@ def _by_importance(random: np.random.Generator, case: _Case, total: int) -> _Fou
     kept = kept.replace(weights=rows.weights, marks=rows.marks, prior=None)
     parts = kept, design, weights, random.standard_normal((count, num_own(problem)))
     logs, own = jax.device_get(_log_weights(*rounded(parts)))
-    if effective_size(logs := logs.astype(float)) < LEAST_EFFECTIVE:
+    logs = logs.astype(float)
+    logs[: plain.start] += np.log(mixture.mass)
+    if effective_size(logs) < LEAST_EFFECTIVE:
         return None
     picks = resampled(random, logs, total)
     own = jax.tree.map(lambda leaf: leaf[picks], own)

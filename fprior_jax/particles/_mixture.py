@@ -28,11 +28,17 @@ class Mixture(NamedTuple):
     local: float
     shared: float
     trust: float = 1.0  # its share of a forecast; one Gaussian has the rest
+    mass: float = 1.0  # of the prior, if it holds only the curves that are near the data
 
     @classmethod
     def gaussian(cls, size: int) -> "Mixture":
         """The one with the curves' mean and covariance."""
         return cls(np.zeros((1, size)), np.zeros((1, 1), int), 0.0, 1.0)
+
+    def around(self, curves: np.ndarray, probes: np.ndarray, mass: float) -> "Mixture":
+        """The same for other curves."""
+        nearest = _nearest(curves @ probes[:, : curves.shape[1]].T, self.neighbours.shape[1])
+        return self._replace(curves=curves, neighbours=nearest, mass=mass)
 
     def scales(self, size: int) -> np.ndarray:
         """Of the part that all components share, for each of so many weights."""

@@ -16,7 +16,7 @@ from fprior_jax.last_layer import (
     checked_basis,
 )
 from fprior_jax.particles._curves import under_mixture
-from fprior_jax.particles._runs import among_runs
+from fprior_jax.particles._runs import among_runs, tried_runs
 from fprior_jax.posterior import Posterior
 from fprior_jax.sampling import Problem, Solver
 from fprior_jax.storage.checkpoint import Checkpoint
@@ -60,9 +60,10 @@ class Reweighted(Solver):
         warn_unused(["checkpoint"] * unused, "no chains are needed")
         if checked_basis(key, problem).num_outputs == 1:
             random = host_generator(key)
-            for attempt in (among_runs, under_mixture):
-                if (found := attempt(random, problem, shape)) is not None:
-                    return found
+            if (tried := tried_runs(random, problem)) is not None and tried.suffices:
+                return among_runs(random, problem, tried, shape)
+            if (found := under_mixture(random, problem, tried, shape)) is not None:
+                return found
         return self.otherwise.solve(key, problem, **options)
 
     def continued(self, posterior: Posterior, effort: float) -> Self:

@@ -1,7 +1,7 @@
 """Importance sampling among a target's own functions: a simulator's runs, or many stored curves."""
 
 import math
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -31,10 +31,19 @@ _LEAST_RUNS, _BATCH = 1000, 8192
 _WORK = 4e9  # numbers computed by all the runs
 
 
-def among_runs(
-    random: np.random.Generator, problem: Problem, shape: tuple[int, int]
-) -> Posterior | None:
-    """Draws that are real runs; or None if too few of those that can be afforded fit the rows."""
+class Tried(NamedTuple):
+    """Runs by their numbers, from 0."""
+
+    log_weights: np.ndarray
+    scorer: Any
+
+    @property
+    def suffices(self) -> bool:
+        return effective_size(self.log_weights) >= LEAST_EFFECTIVE
+
+
+def tried_runs(random: np.random.Generator, problem: Problem) -> Tried | None:
+    """As many as are needed or can be afforded; or None if those would be few."""
     basis: Any = problem.network
     if getattr(basis, "num_curves", 0) < _LEAST_RUNS:
         return None
@@ -52,10 +61,17 @@ def among_runs(
     scorer = (_ByNoise if problem.likelihood._is_exact(problem.marks) else _ByDraw)(problem, rows)
     for start in range(0, limit - size + 1, size):
         logs = scorer.log_weights(random, np.arange(start, start + size, dtype=np.int32))
-        if (effective := effective_size(logs)) >= _ENOUGH_EFFECTIVE:
+        if effective_size(logs) >= _ENOUGH_EFFECTIVE:
             break
-    if effective < LEAST_EFFECTIVE:
-        return None
+    return Tried(logs, scorer)
+
+
+def among_runs(
+    random: np.random.Generator, problem: Problem, tried: Tried, shape: tuple[int, int]
+) -> Posterior:
+    """Draws that are real runs."""
+    basis: Any = problem.network
+    logs, scorer = tried
     numbers = resampled(random, logs, total := math.prod(shape))
     draws = {
         path: random.standard_normal((total, size, 1))
@@ -64,7 +80,7 @@ def among_runs(
     draws[WEIGHTS][:, 0, 0] = ndtri((numbers + 0.5) / basis.num_curves)
     position = {"network": draws, "likelihood": scorer.own(random, numbers)}
     position = jax.tree.map(lambda leaf: rounded(leaf).reshape(*shape, *leaf.shape[1:]), position)
-    report = {"num_runs": len(logs), "effective_runs": effective}
+    report = {"num_runs": len(logs), "effective_runs": effective_size(logs)}
     report["log_evidence"] = float(logsumexp(logs) - np.log(len(logs)))
     return problem.replace(network=Runs(basis)).posterior(position).replace(report=report)
 

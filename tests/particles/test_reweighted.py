@@ -82,6 +82,17 @@ def test_a_prior_and_a_further_subject_keep_the_constraints_and_the_programs(com
     np.testing.assert_allclose(total, model.predict(GRID).functions, atol=1e-5)
 
 
+@pytest.mark.slow
+def test_a_subject_far_in_the_priors_tail_gets_a_mixture_around_the_best_runs():
+    t = np.linspace(0.1, 3, 30)
+    y = np.cos(3.5 * t) + RANDOM.normal(0, 0.03, 30)  # 3.75 deviations out, past all of 1,024 runs
+    model = fp.fit(KEY, t, y, target=from_sampler(wave), likelihood=Gaussian(0.03))
+    assert "around each curve" in " ".join(model.summary().split())
+    prediction = model.predict(LATER)
+    assert np.sqrt(np.mean((prediction.mean() - np.cos(3.5 * LATER)) ** 2)) < 0.1  # of 0.7
+    assert fp.metrics.coverage(prediction, np.cos(3.5 * LATER)) > 0.8
+
+
 def test_a_components_density_forecast_and_draws_are_those_of_its_gaussian():
     curves, design, ahead = (RANDOM.normal(size=size) for size in ((12, 5), (3, 7), (2, 7)))
     mixture, y, later = Mixture(curves, _nearest(curves, 4), 0.6, 0.3), np.ones(3), np.ones(2)
