@@ -91,7 +91,7 @@ def under_mixture(
     best = None
     if tried is not None:
         points = np.vstack([stored[1], rows.x[np.linspace(0, len(rows.x) - 1, 32).astype(int)]])
-        best = _best_runs(basis, tried.log_weights, points)
+        best = _best_runs(random, basis, tried.log_weights, points)
     case = _Case(problem, rows, mean, design, stored[0], probes[is_defined], best)
     solve = _exactly if problem.likelihood._is_exact(rows.marks) else _by_importance
     found = solve(random, case, math.prod(shape))
@@ -124,7 +124,7 @@ def _runs_and_design(basis: SampleBasis, numbers: Array, x: Array) -> tuple[Arra
 
 
 def _best_runs(
-    basis: SampleBasis, logs: np.ndarray, x: np.ndarray
+    random: np.random.Generator, basis: SampleBasis, logs: np.ndarray, x: np.ndarray
 ) -> tuple[np.ndarray, float] | None:
     """The weights that give them at the points x, and their share of all that were tried."""
     numbers = np.argsort(-logs)[:_NUM_BEST].astype(np.int32)
@@ -133,9 +133,10 @@ def _best_runs(
     is_defined = np.isfinite(design).all(axis=1)
     if not np.isfinite(runs[is_defined]).all():
         return None
-    return np.linalg.lstsq(design[is_defined], runs[is_defined], 1e-5)[0].T, len(numbers) / len(
-        logs
-    )
+    # What those points leave open keeps its prior, so that the spread grows beyond them.
+    design, weights = design[is_defined], random.standard_normal((design.shape[1], len(numbers)))
+    weights += np.linalg.lstsq(design, runs[is_defined] - design @ weights, 1e-5)[0]
+    return weights.T, len(numbers) / len(logs)
 
 
 def _compressed(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

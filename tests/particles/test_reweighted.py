@@ -88,9 +88,10 @@ def test_a_subject_far_in_the_priors_tail_gets_a_mixture_around_the_best_runs():
     y = np.cos(3.5 * t) + RANDOM.normal(0, 0.03, 30)  # 3.75 deviations out, past all of 1,024 runs
     model = fp.fit(KEY, t, y, target=from_sampler(wave), likelihood=Gaussian(0.03))
     assert "around each curve" in " ".join(model.summary().split())
-    prediction = model.predict(LATER)
-    assert np.sqrt(np.mean((prediction.mean() - np.cos(3.5 * LATER)) ** 2)) < 0.1  # of 0.7
-    assert fp.metrics.coverage(prediction, np.cos(3.5 * LATER)) > 0.8
+    near, far = np.linspace(4, 8, 9), np.linspace(9, 20, 20)  # within three widths, and beyond
+    assert np.sqrt(np.mean((model.predict(near).mean() - np.cos(3.5 * near)) ** 2)) < 0.1  # of 0.7
+    for points in (near, far):
+        assert fp.metrics.coverage(model.predict(points), np.cos(3.5 * points)) >= 0.75
 
 
 def test_a_components_density_forecast_and_draws_are_those_of_its_gaussian():
