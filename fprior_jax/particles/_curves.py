@@ -20,7 +20,6 @@ from fprior_jax.last_layer import (
     rows_of,
     standard_draws,
 )
-from fprior_jax.networks.basis import SampleBasis
 from fprior_jax.particles._mixture import Mixture, Seen, chosen
 from fprior_jax.particles._runs import LEAST_EFFECTIVE, Tried
 from fprior_jax.particles._weights import effective_size, log_fit, num_own, own_params, resampled
@@ -81,18 +80,19 @@ def under_mixture(
     rows = rows_of(problem)
     if (stored := basis.curves_and_probes(rows.x)) is None:
         return None
+    (curves, points), best = stored, None
+    if tried is not None:
+        numbers = np.argsort(-tried.log_weights)[:_NUM_BEST].astype(np.int32)
+        basis, curves, weights = basis.holding(numbers, curves)
+        best = weights, len(numbers) / len(tried.log_weights)
     pieces = list(zip(*informed_pieces(basis, rows.x), strict=True))[1:]
     mean, design, lacking = map(np.concatenate, pieces)
     with host_float64():
-        probes = np.asarray(_values(basis, stored[1]))
+        probes = np.asarray(_values(basis, points))
     is_defined = np.isfinite(probes).all(axis=1)  # a simulator need not be so everywhere
     if not (is_defined.any() and design.any()):
         return None
-    best = None
-    if tried is not None:
-        points = np.vstack([stored[1], rows.x[np.linspace(0, len(rows.x) - 1, 32).astype(int)]])
-        best = _best_runs(random, basis, tried.log_weights, points)
-    case = _Case(problem, rows, mean, design, stored[0], probes[is_defined], best)
+    case = _Case(problem, rows, mean, design, curves, probes[is_defined], best)
     solve = _exactly if problem.likelihood._is_exact(rows.marks) else _by_importance
     found = solve(random, case, math.prod(shape))
     if found is None:
@@ -115,28 +115,6 @@ def under_mixture(
 
 
 _values = jax.jit(lambda basis, x: basis.design(x).values)
-
-
-@jax.jit
-def _runs_and_design(basis: SampleBasis, numbers: Array, x: Array) -> tuple[Array, Array]:
-    design = basis.design(x)
-    return jax.vmap(basis.curve, (0, None), 1)(numbers, x) - design.mean, design.values
-
-
-def _best_runs(
-    random: np.random.Generator, basis: SampleBasis, logs: np.ndarray, x: np.ndarray
-) -> tuple[np.ndarray, float] | None:
-    """The weights that give them at the points x, and their share of all that were tried."""
-    numbers = np.argsort(-logs)[:_NUM_BEST].astype(np.int32)
-    with host_float64():
-        runs, design = jax.device_get(_runs_and_design(basis, numbers, x))
-    is_defined = np.isfinite(design).all(axis=1)
-    if not np.isfinite(runs[is_defined]).all():
-        return None
-    # What those points leave open keeps its prior, so that the spread grows beyond them.
-    design, weights = design[is_defined], random.standard_normal((design.shape[1], len(numbers)))
-    weights += np.linalg.lstsq(design, runs[is_defined] - design @ weights, 1e-5)[0]
-    return weights.T, len(numbers) / len(logs)
 
 
 def _compressed(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -40,7 +40,8 @@ class Prior(Component):
         Every function that takes a network and a prior does this itself. Call it only to use
         `network.apply` on this prior's draws.
         """
-        if self._frame is None or network.find(Framed) or network.find(Basis):
+        is_target = network.find(Basis) and getattr(network, "numbers", None) is None
+        if self._frame is None or network.find(Framed) or is_target:
             return network
         return (
             self._frame if isinstance(self._frame, Basis) else self._frame.replace(network=network)

@@ -51,7 +51,7 @@ MIGRATIONS: list[dict[str, list[Step]]] = [
             gain("input_shape", None),
         ],
         "StoredUnits": [gain("input_shape", None), gain("curve_weights", None)],
-        "SimulatedUnits": [gain("input_shape", None)],
+        "SimulatedUnits": [gain("input_shape", None), gain("numbers", None)],
         "Extent": [rename("anchors", "landmarks")],
         "Scaler": [gain("raw", False)],
         "Diagnostics": [gain("log_evidence", None)],

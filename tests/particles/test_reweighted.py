@@ -92,6 +92,8 @@ def test_a_subject_far_in_the_priors_tail_gets_a_mixture_around_the_best_runs():
     assert np.sqrt(np.mean((model.predict(near).mean() - np.cos(3.5 * near)) ** 2)) < 0.1  # of 0.7
     for points in (near, far):
         assert fp.metrics.coverage(model.predict(points), np.cos(3.5 * points)) >= 0.75
+    draws = fp.sample_functions(KEY, model.network, model.prior, [1.0], 1000)
+    assert draws.mean() == pytest.approx(np.cos(2) * np.exp(-0.08), abs=0.06)
 
 
 def test_a_components_density_forecast_and_draws_are_those_of_its_gaussian():

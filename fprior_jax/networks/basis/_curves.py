@@ -5,7 +5,7 @@ S of them, each over sqrt(S - 1), have exactly the functions' sample covariance.
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -45,6 +45,13 @@ class SampleBasis(Basis, Trend):
     def curve(self, number: Array, x: Array) -> Array:
         """One of those, (points,)."""
         raise NotImplementedError
+
+    def holding(self, numbers: np.ndarray, curves: np.ndarray) -> tuple[Self, Array, Array]:
+        """A basis that can give these functions, with its weights for ordinary ones and for those.
+
+        `curves` are the ordinary ones' weights under this basis, which has no rotation.
+        """
+        return self, curves, curves[numbers]
 
     def _check_precision(self) -> None:
         """That its functions are the same as at the fit."""
@@ -126,11 +133,14 @@ class SimulatorBasis(SampleBasis):
 
     Attributes:
         x64: Whether JAX was in float64 at the fit. A key gives other numbers otherwise.
+        numbers: If a posterior needed some particular runs, those that it holds. Its covariance is
+            then no longer the target's.
     """
 
     simulator: Any
     num_runs: int = static()
     x64: bool = static()
+    numbers: Array | None = None
     runs_afresh = True
 
     @property
@@ -138,7 +148,10 @@ class SimulatorBasis(SampleBasis):
         return self.num_runs, 1, 0
 
     def _mean_and_basis(self, x: Array) -> tuple[Array, Array]:
-        runs = self._simulated(x, lambda key, x: self.simulator._draw(key, x, self.num_runs, 1))
+        if self.numbers is None:
+            runs = self._simulated(x, lambda key, x: self.simulator._draw(key, x, self.num_runs, 1))
+        else:
+            runs = jax.vmap(self.curve, (0, None), 1)(self.numbers, x)
         mean = runs.mean(axis=1, keepdims=True)
         return mean, (runs - mean) / math.sqrt(self.num_runs - 1)
 
@@ -162,6 +175,11 @@ class SimulatorBasis(SampleBasis):
         shares = np.random.default_rng(0).random((_NUM_PROBES, len(low)))
         probes = low + 3 * shares * np.where(high > low, high - low, abs(self.origin + high))
         return weights if self.rotation is None else weights @ self.rotation, probes
+
+    def holding(self, numbers: np.ndarray, curves: np.ndarray) -> tuple[Self, Array, Array]:
+        others = np.arange(self.num_runs - len(numbers), dtype=np.int32)
+        held = self.replace(numbers=np.r_[others, numbers])
+        return held, curves[: len(others)], curves[len(others) :]
 
     def _simulated(self, x: Array, draw: Callable[[Array, Array], Array]) -> Array:
         """(points, runs)."""
