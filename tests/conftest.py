@@ -1,6 +1,7 @@
 import gc
 import importlib.metadata
 import os
+import pathlib
 import warnings
 
 # Set before JAX starts: three CPU devices for the mesh tests, and no GPU hogged by one worker.
@@ -32,6 +33,15 @@ def pytest_runtest_setup(item):
     """Most tests run a program once, on a few rows, so optimising it takes longer than it saves."""
     optimised = item.get_closest_marker("slow") or item.get_closest_marker("optimised")
     jax.config.update("jax_disable_most_optimizations", not optimised)
+
+
+def pytest_runtest_teardown(item, nextitem):
+    """Compiled programs take memory mappings, and XLA crashes at Linux's usual limit of 65,530."""
+    maps = pathlib.Path("/proc/self/maps")
+    limit = 35_000 if getattr(nextitem, "module", None) is item.module else 25_000
+    if maps.exists() and maps.read_bytes().count(b"\n") > limit:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)
