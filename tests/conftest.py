@@ -38,8 +38,8 @@ def pytest_runtest_setup(item):
 def pytest_runtest_teardown(item, nextitem):
     """Compiled programs take memory mappings, and XLA crashes at Linux's usual limit of 65,530."""
     maps = pathlib.Path("/proc/self/maps")
-    limit = 35_000 if getattr(nextitem, "module", None) is item.module else 25_000
-    if maps.exists() and maps.read_bytes().count(b"\n") > limit:
+    is_last = getattr(nextitem, "module", None) is not item.module  # its tests may share programs
+    if is_last and maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
         jax.clear_caches()
         gc.collect()
 
