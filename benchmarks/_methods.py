@@ -81,28 +81,22 @@ def default(run: Run) -> Outcome:
     return run.fit(effort=run.effort)
 
 
-def _edited(run: Run, **changes: Any) -> Outcome:
-    """`fit` with some parts of its recipe changed. An argument would change other choices too."""
+def _unmatched(run: Run, **changes: Any) -> Outcome:
+    """`fit` with no steps of matching. An argument would change other choices too."""
     with warnings.catch_warnings(action="ignore", category=fp.FitWarning):
         recipe = fp.choose_recipe(run.data.x, run.data.y, effort=run.effort)
-    if not changes.pop("matches", True):  # its draws still return to the target
-        changes["matching"] = recipe.matching.replace(num_steps=0)
-    return run.fit(recipe=recipe.replace(**changes))
+    matching = recipe.matching.replace(num_steps=0)  # its draws still return to the target
+    return run.fit(recipe=recipe.replace(matching=matching, **changes))
 
 
 def unmatched(run: Run) -> Outcome:
     """The ablation's baseline: all of `fit`, but with N(0, 1) for a prior."""
-    return _edited(run, matches=False, scales=None)
-
-
-def only_matched(run: Run) -> Outcome:
-    """The matched scales, held fixed."""
-    return _edited(run, scales=None)
+    return _unmatched(run, scales=None)
 
 
 def only_inferred(run: Run) -> Outcome:
     """Scales that are inferred as in `fit`, but around 1."""
-    return _edited(run, matches=False)
+    return _unmatched(run)
 
 
 # FG+TS is FG whenever it picks a temperature of 1, and then takes no time.
@@ -187,9 +181,8 @@ PAPER: dict[str, Callable[[Run], Outcome]] = {
     "gpig": matched_gaussian,
     "ensemble": ensemble,
 }
-ABLATION = {"unmatched": unmatched, "matched": only_matched, "inferred": only_inferred}
+ABLATION = {"unmatched": unmatched, "inferred": only_inferred}
 METHODS = {"fit": default} | ABLATION | PAPER
-LABELS = {"fg": "FG", "fg+ts": "FG+TS", "fh": "FH", "gpig": "GPiG", "ensemble": "ensemble"}
 
 
 def energy_to_target(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from _optional import require
 from _tables import Split
 
 LEVELS = (np.arange(20) + 0.5) / 20  # every method's CRPS comes from these quantiles
@@ -27,8 +28,7 @@ def _prepared(data: Split) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
 
 def _catboost(data: Split, loss: str) -> tuple[object, pd.DataFrame]:
     """The number of trees is chosen on a fifth of the rows, and then all of them are fitted."""
-    import catboost
-
+    catboost = require("catboost", "rivals")
     x, x_test, categories = _prepared(data)
     settings = {"loss_function": loss, "learning_rate": 0.03 if len(x) < 5000 else 0.1}
     settings |= {
@@ -37,25 +37,17 @@ def _catboost(data: Split, loss: str) -> tuple[object, pd.DataFrame]:
         "allow_writing_files": False,
         "cat_features": categories,
     }
-    if loss == "MultiClass" and len(set(data.y)) > 10:  # its target statistics would be too slow
-        settings["one_hot_max_size"] = 255
     held = np.arange(len(x)) % 5 == 2
-    if loss == "MultiClass":  # every class must be among the fitted rows
-        held &= pd.Series(data.y).duplicated().to_numpy()
     trial = catboost.CatBoost(settings | {"iterations": 2000})
     trial.fit(x[~held], data.y[~held], eval_set=(x[held], data.y[held]), early_stopping_rounds=50)
     model = catboost.CatBoost(settings | {"iterations": trial.get_best_iteration() + 1})
     return model.fit(x, data.y), x_test
 
 
-def catboost(data: Split, classify: bool) -> Forecast:
+def catboost(data: Split) -> Forecast:
     """Its uncertainty loss, which gives a Gaussian; the mean is that of its squared loss."""
     from scipy.special import ndtri
 
-    if classify:
-        data = data._replace(y=np.unique(data.y, return_inverse=True)[1])
-        model, x_test = _catboost(data, "Logloss" if len(set(data.y)) == 2 else "MultiClass")
-        return {"probs": model.predict(x_test, prediction_type="Probability")}
     shift, scale = data.y.mean(), data.y.std()
     data = data._replace(y=(data.y - shift) / scale)
     model, x_test = _catboost(data, "RMSEWithUncertainty")
@@ -65,23 +57,22 @@ def catboost(data: Split, classify: bool) -> Forecast:
     return {"mean": shift + scale * mean, "quantiles": shift + scale * quantiles}
 
 
-def default_catboost(data: Split, classify: bool) -> Forecast:
+def default_catboost(data: Split) -> Forecast:
     """For labels, with no early stopping or any other option that changes the model."""
-    import catboost
-
+    catboost = require("catboost", "rivals")
     x, x_test, categories = _prepared(data)
     quiet = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
     model = catboost.CatBoostClassifier(cat_features=categories, **quiet)
     return {"probs": model.fit(x, np.unique(data.y, return_inverse=True)[1]).predict_proba(x_test)}
 
 
-def catboost_quantiles(data: Split, classify: bool) -> Forecast:
+def catboost_quantiles(data: Split) -> Forecast:
     model, x_test = _catboost(data, f"MultiQuantile:alpha={','.join(map(str, LEVELS))}")
     quantiles = np.sort(model.predict(x_test).T, axis=0)
     return {"mean": quantiles.mean(axis=0), "quantiles": quantiles}
 
 
-def histogram(data: Split, classify: bool) -> Forecast:
+def histogram(data: Split) -> Forecast:
     from sklearn import ensemble
 
     x, x_test, categories = _prepared(data)
@@ -90,10 +81,6 @@ def histogram(data: Split, classify: bool) -> Forecast:
             x, x_test = (part.assign(**{name: part[name].cat.codes}) for part in (x, x_test))
     settings = {"max_iter": 1000, "early_stopping": True, "random_state": 0}
     settings["min_samples_leaf"] = 20 if len(x) > 500 else 5
-    if classify:
-        settings["early_stopping"] = pd.Series(data.y).value_counts().min() > 1
-        model = ensemble.HistGradientBoostingClassifier(**settings).fit(x, data.y)
-        return {"probs": model.predict_proba(x_test)}
 
     def predict(**loss: object) -> np.ndarray:
         model = ensemble.HistGradientBoostingRegressor(**settings, **loss)
@@ -103,14 +90,13 @@ def histogram(data: Split, classify: bool) -> Forecast:
     return {"mean": predict(), "quantiles": np.sort(quantiles, axis=0)}
 
 
-def realmlp(data: Split, classify: bool) -> Forecast:
+def realmlp(data: Split) -> Forecast:
     """For labels, with the two settings that pytabkit advises for log loss. It takes no gaps."""
-    from pytabkit import RealMLP_TD_Classifier
-
+    classifier = require("pytabkit", "rivals").RealMLP_TD_Classifier
     x, x_test, _ = _prepared(data)
     x, x_test = (part.fillna(x.median(numeric_only=True).fillna(0)) for part in (x, x_test))
     settings = {"val_metric_name": "cross_entropy", "use_ls": False}
-    model = RealMLP_TD_Classifier(device="cpu", n_threads=1, random_state=0, **settings)
+    model = classifier(device="cpu", n_threads=1, random_state=0, **settings)
     return {"probs": model.fit(x, np.unique(data.y, return_inverse=True)[1]).predict_proba(x_test)}
 
 

@@ -5,7 +5,6 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _timing import timed
 from jax.experimental.ode import odeint
 
 import fprior_jax as fp
@@ -68,11 +67,7 @@ def forecasts(name, seed):
     grid, found = np.linspace(0, end, 100), {}
     stored = fp.targets.from_examples(grid, target.sample(keys[2], grid, 200)[..., 0])
     for kind, belief in (("simulator", target), ("curves", stored)):
-        fit = functools.partial(fp.fit, keys[3], times[:12], y[:12], target=belief)
-        # Another subject comes first, with one row fewer, so that this one is a further one.
-        fp.fit(keys[3], times[1:12], runs[0, 1:12] + (y - truth)[:11], target=belief)
-        found[f"{kind} seconds"], model = timed(fit)
-        prediction = model.predict(times[12:])
+        prediction = fp.fit(keys[3], times[:12], y[:12], target=belief).predict(times[12:])
         means[kind] = prediction.mean()
         found[f"{kind} coverage"] = float(fp.metrics.coverage(prediction, y[12:]))
     return found | {kind: float(np.mean((m - truth[12:]) ** 2)) for kind, m in means.items()}

@@ -1,7 +1,7 @@
 """Four networks under three stated GPs: how near do `fit`'s prior and posterior come to the GP's?
 
-The sections are the posteriors beside the exact ones, the choice of a distance, the cost of a step,
-and real data with and without the correction.
+The sections are the posteriors beside the exact ones, the same without the correction, the cost of
+a step, and a real table with and without the correction.
 """
 
 import argparse
@@ -19,7 +19,6 @@ import numpy as np
 from _architectures import KERNELS, NETWORKS, SPREAD, by_place, task
 from _results import RESULTS, Results
 from _timing import in_turn
-from classification import fashion
 
 import fprior_jax as fp
 
@@ -31,12 +30,6 @@ LIKELIHOODS = {
     "Gaussian": (fp.likelihoods.Gaussian(SPREAD / 10), 50.0, SPREAD),
     "Bernoulli": (fp.likelihoods.Bernoulli(), 0.5, 2.0),
     "Poisson": (fp.likelihoods.Poisson(), 2.0, 0.7),
-}
-DISTANCES = {
-    "critic": (fp.distances.Wasserstein(), 100),
-    "energy": (fp.distances.Energy(), 100),
-    "Gaussian Wasserstein": (fp.distances.GaussianWasserstein(), 100),
-    "the same, 300 steps": (fp.distances.GaussianWasserstein(), 300),
 }
 NUM_DATASETS = 12
 
@@ -135,24 +128,22 @@ def posteriors(args: Any) -> Runs:
             yield run | {"likelihood": likelihood}, posterior
 
 
-def uncorrected(network: str, kernel: str, distance: str) -> dict[str, Any]:
+def without_correction(network: str, kernel: str, matched: bool) -> dict[str, Any]:
     noise, case = fp.likelihoods.Gaussian(0.2), task(kernel, 1, 40, 0.0, 1.0)
     ys, truths = data_sets(case, noise)
     parts = {"network": NETWORKS[network](1), "target": case.target, "likelihood": noise}
     options = {"sampler": fp.samplers.SGHMC(0.005, 0.003, clip=10), "num_chains": 2, "thinning": 60}
     recipe = fp.choose_recipe(case.x, ys[0], **parts, **options, correct=False)
-    own, steps = DISTANCES.get(distance, (None, 0))
-    recipe = recipe.replace(matching=recipe.matching.replace(distance=own, num_steps=steps))
-    rows = recipe.encode(case.x, ys[0])
-    share = recipe.matching.corrected(KEY, recipe.match(KEY, rows), rows).prior.share
-    return beside_the_gp(case, noise, recipe, ys[:8], truths[:8]) | {"share": float(share)}
+    if not matched:
+        recipe = recipe.replace(matching=recipe.matching.replace(num_steps=0))
+    return beside_the_gp(case, noise, recipe, ys[:8], truths[:8])
 
 
-def distances(args: Any) -> Runs:
+def uncorrected(args: Any) -> Runs:
     """Not the deep ReLU network: uncorrected, its chains blow up."""
     for network, kernel in (("tanh MLP", "RBF"), ("residual", "RBF"), ("GRU", "Matern32")):
-        for distance in ("none", *DISTANCES):
-            yield {"network": network, "kernel": kernel, "distance": distance}, uncorrected
+        for matched in (False, True):
+            yield {"network": network, "kernel": kernel, "matched": matched}, without_correction
 
 
 def step_cost(network: str, kernel: str, rows: int) -> dict[str, Any]:
@@ -179,41 +170,26 @@ def costs(args: Any) -> Runs:
 
 
 def on_real_data(args: Any, data: str, split: int, correct: bool) -> dict[str, Any]:
-    """The kernels are the median of the paper's vague GP, on standardised data."""
-    parts: dict[str, Any]
-    if data == "concrete":
-        x, y, x_test, y_test = _tables.split(*_tables.load(data, args.data_dir), split)
-        parts = {"network": fp.networks.mlp(8, (32, 32))}
-        kernel = fp.kernels.RBF(4.0)
-    else:
-        (x, y), (x_test, y_test) = (fashion(args.images, part, 0) for part in ("train", "t10k"))
-        x, y = (part[2000 * (split + 1) :][:2000] for part in (x, y))
-        network = fp.networks.cnn((28, 28), 10, channels=(8, 16), hidden=(32,), activation="relu")
-        parts = {"network": network, "task": "classification", "thinning": 30}
-        kernel = fp.kernels.RBF(40.0, 300.0)
-    options = {"target": fp.targets.GP(kernel), "standardize": True, "correct": correct}
+    """The kernel is the median of the paper's vague GP, on standardised data."""
+    x, y, x_test, y_test = _tables.split(*_tables.load(data, args.data_dir), split)
+    parts = {"network": fp.networks.mlp(8, (32, 32)), "target": fp.targets.GP(fp.kernels.RBF(4.0))}
+    options = {"standardize": True, "correct": correct}
     model = fp.fit(jax.random.key(split), x, y, **parts, **options, progress=False)
-    found = {"nll": float(fp.metrics.nll(model.predict(x_test), y_test))}
-    if not correct:
-        return found
-    trust = np.median(model.network.trust(model.posterior.params))
-    return found | {"share": float(model.prior.share), "trust": float(trust)}
+    return {"nll": float(fp.metrics.nll(model.predict(x_test), y_test))}
 
 
 def real_data(args: Any) -> Runs:
-    for data, splits in (("concrete", 5), ("Fashion-MNIST", 1)):
-        for split, correct in itertools.product(range(splits), (False, True)):
-            run = {"data": data, "split": split, "correct": correct}
-            yield run, functools.partial(on_real_data, args)
+    for split, correct in itertools.product(range(5), (False, True)):
+        run = {"data": "concrete", "split": split, "correct": correct}
+        yield run, functools.partial(on_real_data, args)
 
 
-SECTIONS = {section.__name__: section for section in (posteriors, distances, costs, real_data)}
+SECTIONS = {section.__name__: section for section in (posteriors, uncorrected, costs, real_data)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     _tables.add_data_argument(parser)
-    parser.add_argument("--images", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--section", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--output", type=Path, default=RESULTS / "any_network.jsonl")
     args = parser.parse_args()

@@ -1,6 +1,6 @@
-"""Stated beliefs against the exact GP and other libraries.
+"""Stated beliefs against the exact GP, under a wrong guess, and on many rows.
 
-statsmodels ships the series and the counts, and vega_datasets the locations.
+statsmodels ships the series, and vega_datasets the locations.
 """
 
 import argparse
@@ -8,14 +8,12 @@ import itertools
 import warnings
 from pathlib import Path
 
-import decisions
 import jax
 import jax.numpy as jnp
 import numpy as np
 import statsmodels.api as sm
 from _results import RESULTS, Results
-from _timing import compiling, hardware, in_fresh_process, peak_gigabytes, timed
-from scipy import stats
+from _timing import hardware, in_fresh_process, peak_gigabytes, timed
 
 import fprior_jax as fp
 from fprior_jax import kernels as k
@@ -128,19 +126,6 @@ def exactness(results):
         results.ensure(
             {"section": "exact", "case": name, "inputs": 2}, synthetic, "RBF", 2, *options
         )
-    results.ensure({"section": "forecast"}, forecast)
-
-
-def forecast():
-    x, y, target, noise = mauna_loa()
-    known = x[:, 0] < 1992
-    predictions = {
-        "fit": fp.fit(KEY, x[known], y[known], target=target, standardize=False),
-        "exact": target.condition(x[known], y[known], noise),
-    }
-    return {
-        name: scores(model.predict(x[~known]), y[~known]) for name, model in predictions.items()
-    }
 
 
 def scores(prediction, y):
@@ -192,54 +177,12 @@ def large(name, rows):
 
 
 def scale(results):
-    for name, rows in itertools.product(("RBF", "Matern12"), (25_000, 50_000, 100_000)):
-        run = {"section": "scale", "case": name, "rows": rows}
-        results.ensure(run, in_fresh_process, large, name, rows)
+    for name in ("RBF", "Matern12"):
+        run = {"section": "scale", "case": name, "rows": 100_000}
+        results.ensure(run, in_fresh_process, large, name, run["rows"])
 
 
-def visits():
-    table = sm.datasets.randhie.load_pandas().data.sample(frac=1, random_state=0)
-    x, y, cut = table.drop(columns="mdvis"), table.mdvis.to_numpy(), len(table) * 4 // 5
-    design = sm.add_constant(x).to_numpy()
-    regression = sm.NegativeBinomial(y[:cut], design[:cut]).fit(disp=False, maxiter=200)
-    size, mean = 1 / regression.params[-1], regression.predict(design[cut:])
-    likelihood = fp.likelihoods.NegativeBinomial()
-    model = fp.fit(KEY, x[:cut], y[:cut], likelihood=likelihood, progress=False)
-    theirs = -stats.nbinom.logpmf(y[cut:], size, size / (size + mean))
-    gains = theirs + (prediction := model.predict(x[cut:])).log_prob(y[cut:])
-    error = float(gains.std() / np.sqrt(len(gains)))
-    return scores(prediction, y[cut:]) | {"regression": float(theirs.mean()), "error": error}
-
-
-def counts(results):
-    results.ensure({"section": "counts"}, visits)
-
-
-def suggested(name, seed):
-    (function, size, budget), random = decisions.FUNCTIONS[name], np.random.default_rng(seed)
-    u, times = random.uniform(size=(2 * size + 1, size)), []
-    with compiling() as total:
-        for key in jax.random.split(jax.random.key(seed), budget - len(u)):
-            seconds, new = timed(
-                lambda key=key, u=u: fp.acquisition.suggest(
-                    key, u, function(u), 0, 1, minimize=True
-                )
-            )
-            u, times = np.r_[u, new], [*times, seconds]
-    return {
-        "suggest": float(function(u).min()),
-        "exact GP": decisions.optimise(name, "exact GP", seed)["regret"][-1],
-        "seconds": float(np.median(times)),
-        "programs": total["programs"],
-    }
-
-
-def optimisation(results):
-    for name, seed in itertools.product(decisions.FUNCTIONS, range(10)):
-        results.ensure({"section": "suggest", "case": name, "seed": seed}, suggested, name, seed)
-
-
-SECTIONS = {f.__name__: f for f in (exactness, hierarchical, scale, counts, optimisation)}
+SECTIONS = {f.__name__: f for f in (exactness, hierarchical, scale)}
 
 
 def main() -> None:

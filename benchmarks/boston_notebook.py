@@ -10,10 +10,9 @@ from pathlib import Path
 import _methods
 import _tables
 from _results import RESULTS, Results, mean_and_error
+from tables.paper import NOTEBOOK
 
 import fprior_jax as fp
-
-PUBLISHED = {"gpig": (2.470, 2.797), "fg": (2.567, 3.132)}  # NLL and RMSE
 
 
 def evaluate(method: str, run: _methods.Run) -> dict[str, float]:
@@ -39,7 +38,7 @@ def main() -> None:
     _tables.add_data_argument(parser)
     args = parser.parse_args()
     results = Results(args.output)
-    for method, published in PUBLISHED.items():
+    for method, published in NOTEBOOK.items():
         for index in range(10):
             if not results.find(method=method, split=index):
                 run = _methods.Run("boston", index, args.data_dir)

@@ -14,9 +14,10 @@ GRID = np.linspace(-4, 4, 161)
 
 
 def main() -> None:
+    path, rows = RESULTS / "figure1.jsonl", []
+    if len(Results(path).rows) == len(DEPTHS) * (1 + len(KERNELS)):
+        return print(f"Every run is in {path}; delete it to redo them")
     match_key, draw_key, target_key = jax.random.split(jax.random.key(0), 3)
-    (path := RESULTS / "figure1.jsonl").unlink(missing_ok=True)
-    results = Results(path)
     figure = Figure(figsize=(12, 6.4), layout="constrained")
     axes = figure.subplots(3, 4, sharex=True, sharey=True)
     targets = {name: fp.targets.GP(kernel) for name, kernel in KERNELS.items()}
@@ -51,12 +52,9 @@ def main() -> None:
             color = fp.plots.COLORS[min(row, 1)]
             ax = fp.plots.functions(GRID, draws, num_lines=5, color=color, ax=axes[row, column])
             ax.set_title(f"{depth} layers, {name}")
-            results.add(
-                depth=depth,
-                prior=name,
-                flat_share=float(draws.mean(axis=1).var() / draws.var()),
-                **{kernel: float(fp.distances.energy(draws, wanted[kernel])) for kernel in wanted},
-            )
+            flat = float(draws.mean(axis=1).var() / draws.var())
+            gaps = {kernel: float(fp.distances.energy(draws, wanted[kernel])) for kernel in wanted}
+            rows.append({"depth": depth, "prior": name, "flat_share": flat, **gaps})
 
     for ax in axes.flat:
         ax.label_outer()
@@ -64,6 +62,9 @@ def main() -> None:
     note = "Five draws in each panel,\nover the band that holds\n90% of 1,000 draws"
     axes[0, 3].text(0.5, 0.5, note, ha="center", va="center", transform=axes[0, 3].transAxes)
     figure.savefig(FIGURES / "figure1.png", dpi=100)
+    path.unlink(missing_ok=True)
+    for scores in rows:  # last, so that recorded runs always have their picture
+        Results(path).add(**scores)
 
 
 if __name__ == "__main__":

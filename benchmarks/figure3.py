@@ -1,4 +1,4 @@
-"""The paper's figure 3: its five methods on the nine UCI tables.
+"""The paper's figure 3: its five methods on five splits of the nine UCI tables.
 
 Runs whatever `results/paper.jsonl` lacks, then draws the figure. Delete that file to redo it all.
 """
@@ -9,15 +9,16 @@ import sys
 import _tables
 import numpy as np
 import uci
-from _methods import LABELS
 from _results import FIGURES, RESULTS, Results
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
+from tables.paper import LABELS
 
 import fprior_jax as fp
 
 PATH = RESULTS / "paper.jsonl"
+OPTIONS = "--dataset all --method paper --splits 5"
 
 
 def scores(results: Results, score: str) -> dict[str, list[list[float]]]:
@@ -58,5 +59,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     _tables.add_data_argument(parser)
     parser.parse_args()
-    uci.main(["--dataset", "all", "--method", "paper", "--output", str(PATH), *sys.argv[1:]])
+    uci.main([*OPTIONS.split(), "--output", str(PATH), *sys.argv[1:]])
     draw(Results(PATH))

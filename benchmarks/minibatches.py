@@ -65,7 +65,7 @@ def measure(call: str, num_rows: int, noise: float, weighted: bool) -> dict[str,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", type=int, default=[2001, 5000, 60_000, 1_000_000])
+    parser.add_argument("--rows", nargs="+", type=int, default=[2001, 5000, 60_000])
     parser.add_argument("--output", type=Path, default=RESULTS / "minibatches.jsonl")
     args = parser.parse_args()
     results, cases = Results(args.output), [(0.01, False), (0.1, False), (1.0, False), (0.1, True)]

@@ -1,6 +1,6 @@
 """`fit` with no options against gradient boosting, on raw tables. It needs the extra "tables".
 
-    python benchmarks/raw_tables.py --dataset mpg german
+    python benchmarks/raw_tables.py --dataset mpg servo
 
 Each run is written as it finishes; the same command resumes after a kill.
 """
@@ -19,12 +19,11 @@ from _tables import Split
 import fprior_jax as fp
 
 
-def fit(data: Split, classify: bool) -> Forecast:
-    task = "classification" if classify else "regression"
+def fit(data: Split, task: str = "regression") -> Forecast:
     with warnings.catch_warnings(action="ignore", category=fp.FitWarning):
         model = fp.fit(jax.random.key(0), data.x, data.y, task=task, progress=False)
     prediction = model.predict(data.x_test)
-    if classify:
+    if task == "classification":
         return {"probs": np.asarray(prediction.probs())}
     parts = prediction.mean(), prediction.quantile(LEVELS), prediction.interval(0.9)
     return dict(zip(("mean", "quantiles", "interval"), map(np.asarray, parts), strict=True))
@@ -50,8 +49,8 @@ def scores(forecast: Forecast, data: Split) -> dict[str, float]:
     return found
 
 
-def measure(method: str, data: Split, classify: bool) -> dict[str, float]:
-    found = scores(METHODS[method](data, classify), data)
+def measure(method: str, data: Split) -> dict[str, float]:
+    found = scores(METHODS[method](data), data)
     return found | {"rows": len(data.x) + len(data.x_test)}
 
 
@@ -63,12 +62,10 @@ def main() -> None:
     args = parser.parse_args()
     results = Results(args.output)
     for name in args.dataset:
-        classify = _raw.TABLES[name].classify
-        for fold, data in enumerate(_raw.folds(name)):
+        for fold, data in enumerate(_raw.folds(_raw.TABLES[name])):
             for method in args.method:
-                if not (classify and method == "catboost quantiles"):
-                    run = {"dataset": name, "method": method, "fold": fold}
-                    results.ensure(run, measure, method, data, classify)
+                run = {"dataset": name, "method": method, "fold": fold}
+                results.ensure(run, measure, method, data)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ from tables import (  # noqa: F401 (they register)
     away,
     composed,
     correction,
-    features,
     paper,
     performance,
     stated,
@@ -27,4 +26,6 @@ def refreshed(text: str) -> str:
 
 if __name__ == "__main__":
     for page in sorted(FIGURES.parent.glob("*.md")):
-        page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")
+        text = page.read_text(encoding="utf-8")
+        if (new := refreshed(text)) != text:
+            page.write_text(new, encoding="utf-8")

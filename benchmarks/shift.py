@@ -1,29 +1,22 @@
-"""Predictions away from the data: two moons, regression under shift, and the cost on usual rows.
+"""Regression away from the data: `fit` and a deep ensemble, with part of an input's range held out.
 
-Under shift, the middle third and then the top tenth of each input are held out in turn.
-It needs the extra "tables".
+The inputs take turns: the first loses its middle third, the second its top tenth, and so on.
 """
 
 import argparse
 import dataclasses
 import functools
-import warnings
+import itertools
 from pathlib import Path
-from typing import Any
 
 import _methods
-import _raw
 import _tables
-import jax
 import numpy as np
 from _results import RESULTS, Results
-from sklearn import datasets
 
 import fprior_jax as fp
 
 SHARES = {"middle": (1 / 3, 2 / 3), "top": (0.9, 1.0)}
-OTHERS = "naval", "digits", "meat", "insurance", "txhousing", "penguins", "automobile", "german"
-SHORT = {"effort": 0.3, "num_chains": 4}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,45 +35,13 @@ class Shifted(_methods.Run):
         return _tables.Split(x[~held], y[~held], x[held], y[held])
 
 
-def both(data: _tables.Split, **options: Any) -> tuple[fp.Model, fp.Model]:
-    """A fit, and the same with `return_to_prior=False`, whose chains would be the same."""
-    with warnings.catch_warnings(action="ignore", category=fp.FitWarning):
-        model = fp.fit(jax.random.key(0), data.x, data.y, progress=False, **options)
-    return model, model.replace(posterior=model.posterior.replace(_residual=None))
-
-
-def under_shift(run: Shifted, method: str) -> dict[str, float]:
-    def scores(prediction: Any, prefix: str = "") -> dict[str, float]:
-        measures = fp.metrics.nll, fp.metrics.coverage
-        return {prefix + m.__name__: float(m(prediction, run.data.y_test)) for m in measures}
-
+def measure(run: Shifted, method: str) -> dict[str, float]:
     if method == "ensemble":
-        return scores(_methods.ensemble(run)[0])
-    ours, plain = (model.predict(run.data.x_test) for model in both(run.data, **SHORT))
-    return scores(ours) | scores(plain, "plain_")
-
-
-def on_usual_rows(name: str, data_dir: Path | None) -> dict[str, float]:
-    if name in _raw.TABLES:
-        data, classify = _raw.folds(name)[0], _raw.TABLES[name].classify
+        prediction, _ = _methods.ensemble(run)
     else:
-        classify = name == "digits"
-        table = datasets.load_digits(return_X_y=True) if classify else _tables.load(name, data_dir)
-        data = _tables.split(*table, 0)
-    models = both(data, task="classification" if classify else "regression", **SHORT)
-    ours, plain = (float(fp.metrics.nll(own.predict(data.x_test), data.y_test)) for own in models)
-    return {"nll": ours, "plain_nll": plain}
-
-
-def on_moons() -> dict[str, float]:
-    x, y = datasets.make_moons(2200, noise=0.15, random_state=1)
-    data, angles = _tables.Split(x[:200], y[:200], x[200:], y[200:]), np.radians(np.arange(360))
-    found, ring = {}, 20 * np.column_stack([np.cos(angles), np.sin(angles)])
-    for prefix, model in zip(("", "plain_"), both(data, task="classification"), strict=True):
-        found[f"{prefix}sure"] = float(np.mean(model.predict(ring).confidence() > 0.9))
-        for score in (fp.metrics.nll, fp.metrics.accuracy):
-            found[prefix + score.__name__] = float(score(model.predict(data.x_test), data.y_test))
-    return found
+        prediction, _ = run.fit(effort=0.3, num_chains=4)
+    scores = fp.metrics.nll, fp.metrics.coverage
+    return {score.__name__: float(score(prediction, run.data.y_test)) for score in scores}
 
 
 def main() -> None:
@@ -90,16 +51,12 @@ def main() -> None:
     _tables.add_data_argument(parser)
     args = parser.parse_args()
     results = Results(args.output)
-    results.ensure({"dataset": "moons", "part": "usual"}, on_moons)
-    for name in (*args.dataset, *OTHERS):
-        results.ensure({"dataset": name, "part": "usual"}, on_usual_rows, name, args.data_dir)
     for name in args.dataset:
-        for part in SHARES:
-            for index in range(_tables.SOURCES[name].num_inputs):
-                run = Shifted(name, index, args.data_dir, part=part)
-                for method in ("fit", "ensemble"):
-                    job = {"dataset": name, "part": part, "input": index, "method": method}
-                    results.ensure(job, under_shift, run, method)
+        for index, part in zip(range(_tables.SOURCES[name].num_inputs), itertools.cycle(SHARES)):
+            run = Shifted(name, index, args.data_dir, part=part)
+            for method in ("fit", "ensemble"):
+                job = {"dataset": name, "part": part, "input": index, "method": method}
+                results.ensure(job, measure, run, method)
 
 
 if __name__ == "__main__":

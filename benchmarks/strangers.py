@@ -1,23 +1,24 @@
 """Telling strangers from seen classes of Fashion-MNIST, by pixels or by ResNet-18's embeddings.
 
 The strangers are three held-out classes, scikit-learn's digits enlarged to MNIST's size, and noise.
-It needs the extra "pretrained", and the data of `classification.py`.
+It needs the extra "pretrained", and the data of `_images.py`.
 """
 
 import argparse
 import functools
 import itertools
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from _images import SEEN, add_data_argument, fashion
+from _optional import require
 from _results import RESULTS, Results
 from _tables import Split
-from classification import SCALES, SEEN, add_data_argument, fashion
 from scipy.ndimage import zoom
-from shift import both
 from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 
@@ -25,6 +26,7 @@ import fprior_jax as fp
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "notebooks"))
 POOL, TRAIN, TEST, OTHERS = 8000, 5000, 3000, 500
+SCALES = (1.0, 2.0, 4.0)  # of the ensemble's prior, chosen on validation images
 
 
 @functools.cache
@@ -39,14 +41,13 @@ def inputs(folder: Path, kind: str) -> list[np.ndarray]:
     ]
     if kind == "pixels":
         return parts
-    import resnet18
-
+    resnet18 = require("resnet18", "pretrained")
     return np.split(resnet18.embeddings(np.concatenate(parts)), np.cumsum([POOL, TEST, OTHERS]))
 
 
 def ensemble(data: Split, seed: int) -> Any:
     """Five of `fit`'s networks, with the weight decay that suits one on the validation rows."""
-    scaler = fp.model.Scaler.of(data.x, data.y, labels=True)
+    scaler = fp.tables.Scaler.of(data.x, data.y, labels=True)
     network = fp.networks.cnn((28, 28), SEEN, channels=(8, 16), hidden=(32,))
     if data.x.ndim == 2:
         network = fp.networks.mlp(data.x.shape[1], (64,) * 3, SEEN, "relu")
@@ -83,12 +84,9 @@ def measure(folder: Path, kind: str, method: str, seed: int) -> dict[str, Any]:
 
     if method == "ensemble":
         return {"ensemble": scores(ensemble(data, seed))}
-    model, plain = both(data, task="classification")
-    return {
-        "fit": scores(model.predict),
-        "plain": scores(plain.predict),
-        "novelty": areas(lambda x: model.novelty(x).scores),
-    }
+    with warnings.catch_warnings(action="ignore", category=fp.FitWarning):
+        model = fp.fit(jax.random.key(0), data.x, data.y, task="classification", progress=False)
+    return {"fit": scores(model.predict), "novelty": areas(lambda x: model.novelty(x).scores)}
 
 
 def main() -> None:

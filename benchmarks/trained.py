@@ -2,52 +2,46 @@
 
 Both get the same weights, choose the prior's scale from the training rows, and predict 1,000 test
 images with the linearised network. Each runs in a new process, and its time includes compilation.
-It needs the extra "laplace", and the data of `classification.py`.
+It needs the data of `_images.py`.
 """
 
 import argparse
+import itertools
 import time
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from _images import add_data_argument, fashion
+from _optional import require
 from _results import RESULTS, Results
 from _tables import Split
 from _timing import in_fresh_process, peak_gigabytes
-from classification import add_data_argument, fashion
 
 import fprior_jax as fp
 
-HIDDEN = {"small": 32, "million": 1280}
-RUNS = [
-    *(("small", layers, library) for layers in ("last", "all") for library in ("ours", "torch")),
-    ("million", "all", "ours"),
-]
+HIDDEN = 32
 KEY, LIKELIHOOD = jax.random.key(1), fp.likelihoods.Categorical()
+NETWORK = fp.networks.cnn((28, 28), 10, channels=(8, 16), hidden=(HIDDEN,))
 
 
-def network_of(size: str) -> fp.networks.Network:
-    return fp.networks.cnn((28, 28), 10, channels=(8, 16), hidden=(HIDDEN[size],))
-
-
-def ours(size: str, layers: str, weights: Any, data: Split) -> np.ndarray:
-    network = network_of(size)
-    network = (
-        fp.networks.freeze(network, weights, sample="Dense_1") if layers == "last" else network
-    )
+def ours(layers: str, weights: Any, data: Split) -> np.ndarray:
+    network = NETWORK
+    if layers == "last":
+        network = fp.networks.freeze(network, weights, sample="Dense_1")
     posterior = fp.laplace_posterior(KEY, network, None, LIKELIHOOD, data.x, data.y, init=weights)
     return np.asarray(posterior.predict(data.x_test).probs())
 
 
-def with_torch(size: str, layers: str, weights: Any, data: Split) -> np.ndarray:
+def with_torch(layers: str, weights: Any, data: Split) -> np.ndarray:
     """Its defaults: Kronecker factors, the marginal likelihood, and the probit approximation."""
     import torch
     from laplace import Laplace
     from torch import nn
 
     convolutions = nn.Conv2d(1, 8, 4, 2, 1), nn.Conv2d(8, 16, 4, 2, 1)
-    dense = nn.Linear(784, HIDDEN[size]), nn.Linear(HIDDEN[size], 10)
+    dense = nn.Linear(784, HIDDEN), nn.Linear(HIDDEN, 10)
     for module, (name, own) in zip((*convolutions, *dense), weights["params"].items(), strict=True):
         kernel = own["kernel"].transpose(3, 2, 0, 1) if "Conv" in name else own["kernel"].T
         if name == "Dense_0":  # torch flattens with the channels first
@@ -68,11 +62,11 @@ def scores(probs: np.ndarray, y: np.ndarray) -> dict[str, float]:
     return {"nll": float(nll), "accuracy": float(np.mean(probs.argmax(axis=1) == y))}
 
 
-def measure(size: str, layers: str, library: str, weights: Any, data: Split) -> dict[str, float]:
+def measure(layers: str, library: str, weights: Any, data: Split) -> dict[str, float]:
     if library == "torch":
-        import laplace  # noqa: F401 (imports are not timed)
+        require("laplace", "rivals")  # imports are not timed
     start = time.perf_counter()
-    probs = (ours if library == "ours" else with_torch)(size, layers, weights, data)
+    probs = (ours if library == "ours" else with_torch)(layers, weights, data)
     seconds, peak = time.perf_counter() - start, peak_gigabytes()
     return scores(probs, data.y_test) | {"seconds": seconds, "gigabytes": peak}
 
@@ -86,16 +80,14 @@ def main() -> None:
     (x, y), (x_test, y_test) = (fashion(args.data_dir, part, 0) for part in ("train", "t10k"))
     x, x_test = (((own / 255 - 0.29) / 0.35).astype("f4") for own in (x[:2000], x_test[:1000]))
     data = Split(x, y[:2000], x_test, y_test[:1000])
-    for size in HIDDEN:
-        network = network_of(size)
-        parts = network, fp.priors.uniform(network), LIKELIHOOD, data.x, data.y
-        mode = fp.map_estimate(KEY, *parts, num_steps=1500, batch_size=64)
-        run, probs = {"size": size, "weights": network.layout.size}, mode.predict(x_test).probs()
-        results.ensure(run | {"library": "none"}, scores, np.asarray(probs), data.y_test)
-        for _, layers, library in (own for own in RUNS if own[0] == size):
-            call = size, layers, library, jax.device_get(mode.draw()), data
-            job = run | {"layers": layers, "library": library}
-            results.ensure(job, in_fresh_process, measure, *call)
+    parts = NETWORK, fp.priors.uniform(NETWORK), LIKELIHOOD, data.x, data.y
+    mode = fp.map_estimate(KEY, *parts, num_steps=1500, batch_size=64)
+    results.ensure(
+        {"library": "none"}, scores, np.asarray(mode.predict(x_test).probs()), data.y_test
+    )
+    for layers, library in itertools.product(("last", "all"), ("ours", "torch")):
+        call = layers, library, jax.device_get(mode.draw()), data
+        results.ensure({"layers": layers, "library": library}, in_fresh_process, measure, *call)
 
 
 if __name__ == "__main__":

@@ -37,8 +37,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         nargs="+",
         choices=[*_methods.METHODS, "paper"],
         default=["fit"],
-        help="fit is fp.fit with no options (the default); unmatched, matched and inferred are\n"
-        "that with neither or one of its two steps on the prior; paper is the paper's five",
+        help="fit is fp.fit with no options (the default); inferred is that with no matching, and\n"
+        "unmatched has no inferred scales either; paper is the paper's five",
     )
     parser.add_argument("--splits", type=int, help="how many (default: the paper's 10; protein 5)")
     parser.add_argument("--quick", action="store_true", help="a tenth of the steps, and one split")

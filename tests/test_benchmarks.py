@@ -1,4 +1,5 @@
 import hashlib
+import importlib.util
 import subprocess
 import sys
 import time
@@ -11,6 +12,11 @@ import report
 from _results import Results
 from _timing import in_fresh_process, peak_gigabytes
 from helpers import ROOT
+
+# The name `run` is taken by notebooks/run.py.
+SPEC = importlib.util.spec_from_file_location("run_benchmarks", ROOT / "benchmarks/run.py")
+run = importlib.util.module_from_spec(SPEC)
+SPEC.loader.exec_module(run)
 
 
 @pytest.fixture
@@ -65,21 +71,74 @@ def test_the_tables_in_the_docs_come_from_the_committed_results(page):
     assert report.refreshed(text) == text, "run benchmarks/report.py"
 
 
+@pytest.fixture
+def suite(tmp_path, monkeypatch):
+    """Stand-ins for the scripts, which record one run unless it is there already."""
+    called, broken = [], set()
+
+    def succeeds(script, *arguments):
+        called.append(script)
+        if script in ("labels.py", "shift.py"):
+            Results(tmp_path / f"{script[:-3]}.jsonl").ensure({"method": "fit"}, lambda: {"new": 1})
+        return script not in broken
+
+    monkeypatch.setattr(run, "RESULTS", tmp_path)
+    monkeypatch.setattr(run, "succeeds", succeeds)
+    monkeypatch.setattr(run, "EXTRAS", {"benchmarks": "json", "tables": "json"})
+    for name in ("labels", "shift"):
+        (tmp_path / f"{name}.jsonl").write_text('{"method": "fit"}\n{"method": "catboost"}\n')
+    return called, broken
+
+
+def test_a_fresh_run_measures_our_rows_again_and_keeps_the_rivals(suite, tmp_path):
+    run.main(["labels", "--fresh"])
+    rival, ours = Results(tmp_path / "labels.jsonl").rows
+    assert (rival, ours["new"]) == ({"method": "catboost"}, 1)
+    assert len(Results(tmp_path / "shift.jsonl").rows) == 2
+    assert suite[0] == ["labels.py", "report.py"]
+
+
+def test_a_failure_stops_no_other_benchmark_but_leaves_the_tables(suite):
+    called, broken = suite
+    broken.add("shift.py")
+    with pytest.raises(SystemExit, match="Failed: shift"):
+        run.main(["labels", "shift"])
+    assert called == ["shift.py", "labels.py"]
+
+
+def test_a_benchmark_that_lacks_a_package_says_so_and_keeps_its_rows(suite, tmp_path, capsys):
+    run.EXTRAS["tables"] = "not_installed"
+    with pytest.raises(SystemExit, match=r"Not measured.*labels"):
+        run.main(["labels", "shift", "--fresh"])
+    assert 'not_installed is missing: pip install ".[tables]"' in capsys.readouterr().out
+    assert len(Results(tmp_path / "labels.jsonl").rows) == 2
+    assert suite[0] == ["shift.py", "report.py"]
+
+
+def test_every_benchmark_has_its_scripts_and_its_results():
+    for name, benchmark in run.BENCHMARKS.items():
+        for command in benchmark.commands or [f"{name}.py"]:
+            assert (run.HERE / command.split()[0]).is_file()
+        methods = {row.get("method", row.get("library")) for row in Results(benchmark.path).rows}
+        assert methods
+        assert methods >= set(benchmark.rivals)
+
+
 @pytest.mark.slow
-def test_uci_runs_every_method_and_resumes_after_a_kill(data_dir):
+def test_uci_resumes_after_a_kill(data_dir):
     output = data_dir / "runs.jsonl"
-    options = f"--dataset yacht --method fit paper --quick --data-dir {data_dir} --output {output}"
+    options = f"--dataset yacht --method fg gpig --quick --data-dir {data_dir} --output {output}"
     command = [sys.executable, ROOT / "benchmarks/uci.py", *options.split()]
     with subprocess.Popen(command) as first:
         while not output.exists() and first.poll() is None:
             time.sleep(0.1)
         first.kill()
     before = Results(output).rows
-    assert 0 < len(before) < 6
+    assert len(before) == 1
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     rows = Results(output).rows
     assert rows[: len(before)] == before  # their times too, so they were not run again
-    assert [row["method"] for row in rows] == ["fit", "fg", "fg+ts", "fh", "gpig", "ensemble"]
+    assert [row["method"] for row in rows] == ["fg", "gpig"]
     assert all(row["rmse"] < 5 for row in rows)  # the targets' standard deviation is 10
     assert "90% coverage" in printed
 

@@ -1,89 +1,73 @@
-"""`fit` on regression tables."""
+"""`fit` on tables."""
 
-import math
 import statistics
-from collections.abc import Iterable
 
 import _raw
 import _tables
-import labels as labelled
 from _results import mean_and_error
 
-import tables
-from tables import markdown, mean, pair, read, table
+from tables import grouped, markdown, mean, mean_of, pair, read, table
+
+# The NLL of deep ensembles (Lakshminarayanan et al. 2017, as quoted by Matsubara 2024), the better
+# NLL of Han et al. (2022) and Matsubara (2024), TabPFN v2's NLL, and the best RMSE of those and
+# XGBoost. TabPFN's and XGBoost's are from the README of ayhamo/Probabilistic_Point_Estimations.
+PUBLISHED = {
+    "boston": ("2.41", "2.32", "", "2.62"),
+    "concrete": ("3.06", "2.83", "2.21", "3.86"),
+    "energy": ("1.38", "0.53", "0.15", "0.32"),
+    "kin8nm": ("-1.20", "-1.31", "-1.27", "0.064"),
+    "naval": ("-5.63", "-6.49", "-7.33", "0.0001"),
+    "power": ("2.79", "2.60", "2.28", "3.00"),
+    "protein": ("2.83", "2.47", "1.73", "3.36"),
+    "wine": ("0.94", "0.87", "", "0.56"),
+    "yacht": ("1.18", "0.16", "-0.73", "0.42"),
+}
 
 
 @table
 def fit() -> str:
     def row(name: str) -> list[object]:
         runs = read("fit").find(dataset=name, method="fit")
-        scores = [mean_and_error(runs, score) for score in ("nll", "gaussian_nll", "rmse")]
-        return [name, len(runs), *scores, f"{mean(runs, 'coverage'):.1%}"]
+        nll, rmse = (mean_and_error(runs, score) for score in ("nll", "rmse"))
+        checks = f"{mean(runs, 'coverage'):.0%}", f"{max(run['rhat'] for run in runs):.2f}"
+        *_, tabpfn, best = PUBLISHED[name]
+        return [name, len(runs), nll, tabpfn, rmse, best, *checks]
 
-    header = ["table", "splits", "NLL", "Gaussian NLL", "RMSE", "90% intervals cover"]
-    return markdown(header, map(row, _tables.SOURCES))
+    header = ["table", "splits", "NLL", "TabPFN v2's", "RMSE", "best published"]
+    return markdown([*header, "coverage", "worst R-hat"], map(row, _tables.SOURCES))
 
 
 @table
 def published() -> str:
-    columns = {
-        "deep ensemble": tables.PUBLISHED_ENSEMBLE,
-        "best by 2024": tables.PUBLISHED_BEST,
-        "TabPFN v2": tables.PUBLISHED_TABPFN,
-        "other later work": tables.PUBLISHED_OTHERS,
-    }
-    rows = ([name, *(own.get(name, "") for own in columns.values())] for name in _tables.SOURCES)
-    return markdown(["NLL / RMSE", *columns], rows)
+    ours = (mean(read("fit").find(dataset=name), "gaussian_nll") for name in PUBLISHED)
+    ensembles, best, *_ = zip(*PUBLISHED.values(), strict=True)
+    rows = [["`fit`", *(f"{nll:.2f}" for nll in ours)], ["deep ensemble", *ensembles]]
+    return markdown(["Gaussian NLL", *PUBLISHED], [*rows, ["best by 2024", *best]])
 
 
 @table
 def ablation() -> str:
-    def row(name: str) -> list[object]:
-        splits = [run["split"] for run in results.find(dataset=name, method="unmatched")]
-        runs = (results.find(dataset=name, method=method) for method in methods)
-        return [
-            name,
-            len(splits),
-            *(pair([r for r in own if r["split"] in splits]) for own in runs),
-        ]
+    def nlls(method: str) -> list[float]:
+        return [mean(results.find(dataset=name, method=method), "nll") for name in names]
 
-    results, methods = read("prior_ablation"), ("unmatched", "matched", "inferred", "fit")
-    names = [name for name in _tables.SOURCES if results.find(dataset=name, method="unmatched")]
-    header = ["NLL / RMSE", "splits", "N(0, 1)", "matched", "inferred", "both: `fit`"]
-    return markdown(header, map(row, names))
+    def row(title: str, method: str) -> list[str]:
+        excess = mean_of(a - b for a, b in zip(nlls(method), nlls("fit"), strict=True))
+        return [title, *(f"{nll:.2f}" for nll in nlls(method)), "" if method == "fit" else excess]
+
+    results = read("prior_ablation")
+    names = [name for name in _tables.SOURCES if results.find(dataset=name)]
+    rows = row("N(0, 1)", "unmatched"), row("inferred only", "inferred"), row("`fit`", "fit")
+    return markdown(["NLL", *names, "mean excess"], rows)
 
 
 @table
 def peers() -> str:
     def row(name: str) -> list[str]:
         ours = [run for run in read("fit").find(dataset=name, method="fit") if run["split"] < 5]
-        cells = [name, pair(ours)]
-        for method in ("bde", "gp", "ngboost"):
-            runs = read("peers").find(dataset=name, method=method)
-            cells.append(f"{pair(runs)} ({statistics.median(r['seconds'] for r in runs):.0f} s)")
-        return cells
+        theirs = (read("peers").find(dataset=name, method=own) for own in ("bde", "gp", "ngboost"))
+        return [name, *map(pair, (ours, *theirs))]
 
-    return markdown(["NLL / RMSE", "fit", "bde", "exact GP", "NGBoost"], map(row, _tables.SMALL))
-
-
-@table
-def race() -> str:
-    def row(run: dict) -> list[str]:
-        cells = (f"{run[fit]:.0f} s ({run[fit] / run['bde']:.2f}x)" for fit in ("first", "second"))
-        return [run["dataset"], f"{run['bde']:.0f} s", *cells]
-
-    return markdown(["", "bde", "first fit", "later fit"], map(row, read("race").rows))
-
-
-@table
-def other_tables() -> str:
-    def row(name: str) -> list[str]:
-        ours, gp = (results.find(dataset=name, method=method) for method in ("fit", "gp"))
-        return [name, pair(ours), pair(gp), f"{mean(ours, 'coverage'):.1%}"]
-
-    results = read("other_tables")
-    names = dict.fromkeys(run["dataset"] for run in results.rows)
-    return markdown(["NLL / RMSE", "fit", "exact GP", "fit's intervals cover"], map(row, names))
+    return markdown(["NLL / RMSE", "`fit`", "bde", "exact GP", "NGBoost"], map(row, _tables.SMALL))
 
 
 @table
@@ -91,115 +75,45 @@ def raw_tables() -> str:
     """Each score is set against the peer that is best at it."""
 
     def row(name: str) -> list[str]:
-        ours, *peers = (results.find(dataset=name, method=method) for method in methods)
-        losses = [mean(runs, "loss") if runs else math.inf for runs in peers]
-        ratios.append(mean(ours, "loss") / min(losses))
-        shown = mean(ours, "loss"), min(losses[:2]), losses[2]
-        cells = [name, f"{ours[0]['rows']:,}", *(f"{loss:,.4g}" for loss in shown)]
-        cells += [f"{ratios[-1] - 1:+.0%}", "", ""]
-        if "rmse" in ours[0]:
-            error = mean(ours, "rmse") / min(mean(runs, "rmse") for runs in peers)
-            cells[-2:] = f"{error - 1:+.0%}", f"{mean(ours, 'coverage'):.1%}"
-        return cells
-
-    results, rows = read("raw_tables"), []
-    methods = "fit", "catboost", "catboost quantiles", "histogram"
-    for half, names in {"development": _raw.DEVELOPMENT, "held back": _raw.HELD_BACK}.items():
-        ratios: list[float] = []
-        rows += map(row, names)
-        rows.append(
-            [f"**median, {half}**", *[""] * 4, f"**{statistics.median(ratios) - 1:+.0%}**", "", ""]
+        peers = grouped(read("raw_tables").find(dataset=name), "method")
+        ours = peers.pop("fit")
+        changes = (
+            f"{mean(ours, score) / min(mean(runs, score) for runs in peers.values()) - 1:+.0%}"
+            for score in ("loss", "rmse")
         )
-    header = ["table", "rows", "`fit`", "CatBoost", "histogram", "loss", "RMSE", "90% cover"]
-    return markdown(header, rows)
+        return [name, f"{ours[0]['rows']:,}", *changes, f"{mean(ours, 'coverage'):.0%}"]
+
+    return markdown(["table", "rows", "CRPS", "RMSE", "coverage"], map(row, _raw.TABLES))
 
 
 @table
 def labels() -> str:
-    def losses(name: str) -> list[float]:
-        return [mean(results.find(dataset=name, method=own), "loss") for own in labelled.METHODS]
+    def row(title: str, names: list[str]) -> list[object]:
+        ours, *theirs = (
+            [mean(results.find(dataset=name, method=method), "loss") for name in names]
+            for method in ("fit", "catboost", "realmlp")
+        )
+        ratios = [[a / b for a, b in zip(ours, own, strict=True)] for own in theirs]
+        catboost, realmlp = (f"{statistics.geometric_mean(own) - 1:+.0%}" for own in ratios)
+        wins = sum(ratio < 1 for ratio in ratios[0])
+        return [title, len(names), catboost, wins, f"{max(ratios[0]) - 1:+.0%}", realmlp]
 
-    def row(title: str, size: str, losses: list[float]) -> list[str]:
-        changes = (f"{losses[0] / loss - 1:+.0%}" for loss in losses[1:])
-        return [title, size, *(f"{loss:.3f}" for loss in losses), *changes]
-
-    def overall(title: str, names: Iterable[str]) -> list[str]:
-        means = [*map(statistics.geometric_mean, zip(*map(losses, names), strict=True))]
-        return row(f"**geometric mean, {title}**", "", means)
-
-    results, rows = read("labels"), []
-    sizes = {run["dataset"]: run["rows"] for run in results.rows}
-    for half, names in {
-        "development": labelled.DEVELOPMENT,
-        "held back": labelled.HELD_BACK,
-    }.items():
-        rows += [
-            *(row(name, f"{sizes[name]:,}", losses(name)) for name in names),
-            overall(half, names),
-        ]
-    rows += [overall("over 2,000 rows", [name for name in sizes if sizes[name] > 2000])]
-    header = ["table", "rows", "`fit`", "CatBoost", "RealMLP", "beside CatBoost", "beside RealMLP"]
-    return markdown(header, [*rows, overall("all", sizes)])
-
-
-@table
-def forecasts() -> str:
-    def row(run: dict) -> list[str]:
-        errors = (f"{run[score]:.3g}" for score in ("width", "error", "naive error"))
-        return [run["series"], str(run["rows"]), f"{run['coverage']:.0%}", *errors]
-
-    header = ["series", "rows", "90% intervals cover", "their width", "error", "the last value's"]
-    return markdown(header, map(row, read("forecasts").rows))
-
-
-@table
-def wide() -> str:
-    def row(rows: int) -> list[str]:
-        runs = results.find(rows=rows)
-        sizes = (f"{runs[0][size]:g}" for size in ("rows", "columns", "used", "noise"))
-        errors = (f"{mean(runs, score):.3g}" for score in ("rmse", "lasso"))
-        return [*sizes, *errors, f"{mean(runs, 'coverage'):.0%}"]
-
-    results = read("wide")
-    header = ["rows", "columns", "that matter", "noise", "RMSE", "the lasso's", "90% cover"]
-    return markdown(header, map(row, dict.fromkeys(run["rows"] for run in results.rows)))
-
-
-@table
-def findings() -> str:
-    def row(run: dict) -> list[str]:
-        both = *read("ablation").find(dataset=run["dataset"], without="nothing"), run
-        scores = (f"{pair([one])} ({one['steps']:,}; {one['rhat']:.2f})" for one in both)
-        return [run["without"], run["dataset"], *scores]
-
-    runs = [run for run in read("ablation").rows if run["without"] != "nothing"]
-    return markdown(["NLL / RMSE (steps; R-hat)", "table", "with it", "without"], map(row, runs))
-
-
-@table
-def table_scale() -> str:
-    def row(run: dict) -> list[str]:
-        sizes = (f"{run[size]:,}" for size in ("rows", "columns", "levels"))
-        costs = f"{run['seconds']:.0f}", f"{run['gigabytes']:.1f}"
-        return [*sizes, *costs, f"{run['rmse']:.2f}", f"{run['coverage']:.1%}"]
-
-    header = ["rows", "columns", "levels", "seconds", "GB", "RMSE", "90% intervals cover"]
-    return markdown(header, map(row, read("table_scale").rows))
+    results = read("labels")
+    groups = {
+        "development": list(_raw.LABELS_DEVELOPMENT),
+        "held back": list(_raw.LABELS_HELD_BACK),
+        "over 2,000 rows": [n for n in _raw.LABELS if results.find(dataset=n)[0]["rows"] > 2000],
+        "**all**": list(_raw.LABELS),
+    }
+    header = ["log loss", "tables", "beside CatBoost", "wins", "worst table", "beside RealMLP"]
+    return markdown(header, (row(*group) for group in groups.items()))
 
 
 @table
 def minibatches() -> str:
-    runs, cases = read("minibatches"), [(0.01, False), (0.1, False), (1.0, False), (0.1, True)]
+    def row(call: str, runs: list[dict]) -> list[str]:
+        ends = (pick(runs, key=lambda run: run["variance"]) for pick in (min, max))
+        return [f"`{call}`", *(f"{run['variance']:.2f} ± {run['error']:.2f}" for run in ends)]
 
-    def row(call: str, rows: int) -> list[str]:
-        found = (runs.find(call=call, rows=rows, noise=n, weighted=w)[0] for n, w in cases)
-        return [
-            f"`{call}`",
-            f"{rows:,}",
-            *(f"{r['variance']:.2f} ± {r['error']:.2f}" for r in found),
-        ]
-
-    header = ["", "rows", "noise 1%", "10%", "100%", "10%, with weights"]
-    return markdown(
-        header, (row(*pair) for pair in sorted({(r["call"], r["rows"]) for r in runs.rows}))
-    )
+    rows = (row(*group) for group in sorted(grouped(read("minibatches").rows, "call").items()))
+    return markdown(["variance over the exact one", "lowest", "highest"], rows)

@@ -1,73 +1,51 @@
 """Any network under a stated GP, from `any_network.py`."""
 
-import statistics
-from typing import Any
+import numpy as np
+from _results import mean_and_error
 
-from tables import markdown, mean, read, table
-
-
-def _percents(values: list[float]) -> str:
-    return ", ".join(f"{100 * value:.0f}" for value in values)
+from tables import grouped, markdown, mean, mean_of, read, span, table
 
 
 @table
 def corrected() -> str:
-    def row(run: dict[str, Any]) -> list[str]:
+    def row(network: str, runs: list[dict]) -> list[str]:
+        def worst(score: str) -> float:
+            return np.max([run[score] for run in runs])
+
+        gaps = [np.subtract(run["coverage"], run["exact_coverage"]) for run in runs]
+        costs = results.find(section="costs", network=network)
         return [
-            *(run[name] for name in ("likelihood", "network", "kernel", "inputs")),
-            f"{run['share']:.0%}",
-            f"{run['covariance_error']:.1%}",
-            f"{max(run['mean_error']):.2f}",
-            f"{max(run['width_error']):.0%}",
-            _percents(run["coverage"]),
-            _percents(run["exact_coverage"]),
+            network,
+            f"{worst('covariance_error'):.1%}",
+            f"{worst('mean_error'):.2f}",
+            f"{worst('width_error'):.0%}",
+            f"{np.abs(gaps).max():.1%}",
+            span((run["share"] for run in runs), ".0%"),
+            span((run["ratio"] for run in costs), ".1f"),
         ]
 
-    header = ["likelihood", "network", "kernel", "inputs", "share", "covariance error"]
-    header += ["mean's error", "width's error", "90% bands hold, in %", "the exact GP's"]
-    return markdown(header, map(row, read("any_network").find(section="posteriors")))
+    results = read("any_network")
+    rows = (row(*pair) for pair in grouped(results.find(section="posteriors"), "network").items())
+    errors = "covariance error", "mean's error", "width's error", "coverage gap"
+    return markdown(["network", *errors, "share", "step's cost"], rows)
 
 
 @table
 def uncorrected() -> str:
-    def row(distance: str) -> list[str]:
-        own = [run for run in runs if run["distance"] == distance]
-        places = zip(*(run["coverage"] for run in own), strict=True)
-        error = statistics.fmean(value for run in own for value in run["mean_error"])
-        held = _percents([statistics.fmean(place) for place in places])
-        return [
-            distance,
-            f"{mean(own, 'covariance_error'):.0%}",
-            f"{error:.2f}",
-            held,
-            f"{mean(own, 'share'):.0%}",
-        ]
+    def row(name: str, matched: bool) -> list[str]:
+        runs = read("any_network").find(section="uncorrected", matched=matched)
+        error = np.mean([run["mean_error"] for run in runs])
+        held = (f"{share:.0%}" for share in np.mean([run["coverage"] for run in runs], axis=0))
+        return [name, f"{mean(runs, 'covariance_error'):.0%}", f"{error:.2f}", ", ".join(held)]
 
-    runs = read("any_network").find(section="distances")
-    header = ["matched by", "covariance error", "mean's error", "90% bands hold, in %", "share"]
-    return markdown(header, map(row, dict.fromkeys(run["distance"] for run in runs)))
-
-
-@table
-def step_costs() -> str:
-    runs = read("any_network").find(section="costs")
-    ratios = {(run["network"], run["rows"], run["kernel"]): run["ratio"] for run in runs}
-    rows = (
-        [network, f"{count:,}", *(f"{ratios[network, count, k]:.2f}x" for k in ("RBF", "Matern32"))]
-        for network, count in dict.fromkeys(key[:2] for key in ratios)
-    )
-    return markdown(["network", "rows", "RBF, 1 input", "Matern32, 3 inputs"], rows)
+    header = ["prior", "covariance error", "mean's error", "coverage: data, gap, beyond"]
+    return markdown(header, [row("N(0, 1)", False), row("matched only", True)])
 
 
 @table
 def corrected_data() -> str:
-    def row(data: str) -> list[Any]:
-        plain, own = (results.find(data=data, correct=correct) for correct in (False, True))
-        gaps = [a["nll"] - b["nll"] for a, b in zip(own, plain, strict=True)]
-        error = f" ± {statistics.stdev(gaps) / len(gaps) ** 0.5:.3f}" if len(gaps) > 1 else ""
-        scores = f"{mean(plain, 'nll'):.3f}", f"{statistics.fmean(gaps):+.3f}{error}"
-        return [data, len(gaps), *scores, f"{mean(own, 'share'):.0%}", f"{mean(own, 'trust'):.2f}"]
-
-    results = read("any_network")
-    header = ["", "splits", "test NLL, uncorrected", "the correction adds", "share", "trust"]
-    return markdown(header, map(row, ("concrete", "Fashion-MNIST")))
+    plain, own = (read("any_network").find(correct=correct) for correct in (False, True))
+    before = {run["split"]: run["nll"] for run in plain}
+    added = mean_of(run["nll"] - before[run["split"]] for run in own)
+    rows = [["concrete", mean_and_error(plain, "nll"), added]]
+    return markdown(["test NLL", "matched only", "the correction adds"], rows)

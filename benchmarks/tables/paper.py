@@ -2,40 +2,18 @@
 
 import _tables
 import numpy as np
-from _methods import LABELS
 from _results import mean_and_error
-from boston_notebook import PUBLISHED
-from figure2 import CHECKPOINTS, DISTANCES, STOPPED
 from scipy import stats
 
-from tables import PUBLISHED_ENSEMBLE, markdown, mean, read, table
+from tables import grouped, markdown, read, table
 
-
-def paper_scores(score: str) -> str:
-    results, rows, ranks = read("paper"), [], []
-    for name in _tables.SOURCES:
-        groups = [results.find(dataset=name, method=method) for method in LABELS]
-        ranks.append(stats.rankdata([mean(group, score) for group in groups]))
-        cells = [mean_and_error(group, score) for group in groups]
-        best = int(ranks[-1].argmin())
-        rows.append([name, *cells[:best], f"**{cells[best]}**", *cells[best + 1 :]])
-    rows.append(["average rank", *(f"{rank:.1f}" for rank in np.mean(ranks, axis=0))])
-    return markdown([score.upper(), *LABELS.values()], rows)
-
-
-@table
-def paper_nll() -> str:
-    return paper_scores("nll")
-
-
-@table
-def paper_rmse() -> str:
-    return paper_scores("rmse")
+LABELS = {"fg": "FG", "fg+ts": "FG+TS", "fh": "FH", "gpig": "GPiG", "ensemble": "ensemble"}
+NOTEBOOK = {"gpig": (2.470, 2.797), "fg": (2.567, 3.132)}  # the authors' NLL and RMSE
 
 
 @table
 def paper_pairs() -> str:
-    """On how many tables one method beats another by two standard errors of the paired splits."""
+    """On how many tables one method beats another in a paired t-test at the 5% level."""
     results = read("paper")
 
     def tally(first: str, second: str, score: str) -> str:
@@ -46,7 +24,8 @@ def paper_pairs() -> str:
                 for method in (first, second)
             )
             gains = [b[split] - a[split] for split in a]
-            signs.append(np.sign(np.mean(gains)) * (abs(np.mean(gains)) > 2 * stats.sem(gains)))
+            margin = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
+            signs.append(np.sign(np.mean(gains)) * (abs(np.mean(gains)) > margin))
         return " / ".join(str(signs.count(sign)) for sign in (1, 0, -1))
 
     pairs = [("gpig", other) for other in LABELS if other != "gpig"] + [("fg+ts", "fg")]
@@ -60,67 +39,40 @@ def paper_pairs() -> str:
 
 
 @table
-def ensembles() -> str:
-    def row(name: str) -> list[str]:
-        runs = read("paper").find(dataset=name, method="ensemble")
-        return [
-            name,
-            f"{mean(runs, 'gaussian_nll'):.2f} / {mean(runs, 'rmse'):.3g}",
-            PUBLISHED_ENSEMBLE[name],
-        ]
-
-    return markdown(["NLL / RMSE", "ours", "published"], map(row, _tables.SOURCES))
-
-
-@table
 def boston_notebook() -> str:
     def row(method: str) -> list[str]:
-        runs, (nll, rmse) = read("boston_notebook").find(method=method), PUBLISHED[method]
+        runs, (nll, rmse) = read("boston_notebook").find(method=method), NOTEBOOK[method]
         ours = mean_and_error(runs, "gaussian_nll"), mean_and_error(runs, "rmse")
         return [LABELS[method], ours[0], f"{nll:.3f}", ours[1], f"{rmse:.3f}"]
 
-    return markdown(
-        ["prior", "our NLL", "their NLL", "our RMSE", "their RMSE"], map(row, PUBLISHED)
-    )
+    return markdown(["prior", "our NLL", "their NLL", "our RMSE", "their RMSE"], map(row, NOTEBOOK))
 
 
 @table
 def figure1() -> str:
-    return markdown(
-        [
-            "layers",
-            "prior",
-            "share of variance that is a flat offset",
-            "energy distance to RBF",
-            "to Matern 3/2",
-        ],
-        (
-            [
-                row["depth"],
-                row["prior"],
-                f"{row['flat_share']:.0%}",
-                f"{row['RBF']:.2f}",
-                f"{row['Matern 3/2']:.2f}",
-            ]
-            for row in read("figure1").rows
-        ),
-    )
+    def row(depth: int) -> list[object]:
+        (fixed,), (matched,) = (
+            read("figure1").find(depth=depth, prior=name) for name in ("N(0, 1)", "matched to RBF")
+        )
+        flat = f"{fixed['flat_share']:.0%}", f"{matched['flat_share']:.0%}"
+        return [depth, *flat, f"{fixed['RBF']:.2f}", f"{matched['RBF']:.2f}"]
+
+    header = ["layers", "offset's share, N(0, 1)", "matched", "distance, N(0, 1)", "matched"]
+    return markdown(header, map(row, grouped(read("figure1").rows, "depth")))
 
 
 @table
 def figure2() -> str:
-    results, last = read("figure2"), CHECKPOINTS[-1]
+    results = read("figure2")
+    last = max(run["step"] for run in results.rows)
     groups = {
         "no matching": results.find(method="KL", step=0),
-        STOPPED: results.find(method=STOPPED),
+        "Wasserstein": results.find(method="Wasserstein", step=last),
+        "KL": results.find(method="KL", step=last),
+        "KL, stopped early": results.find(method="KL, stopped early"),
     }
-    groups |= {
-        f"{method}, {last} steps": results.find(method=method, step=last) for method in DISTANCES
-    }
-    return markdown(
-        ["", "energy distance", "test NLL", "test RMSE"],
-        (
-            [name, *(mean_and_error(runs, s) for s in ("energy", "nll", "rmse"))]
-            for name, runs in groups.items()
-        ),
+    rows = (
+        [name, *(mean_and_error(runs, score) for score in ("energy", "nll"))]
+        for name, runs in groups.items()
     )
+    return markdown(["", "energy distance", "test NLL"], rows)
