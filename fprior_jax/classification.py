@@ -9,6 +9,7 @@ import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import all_logits
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
@@ -127,7 +128,7 @@ class ClassPrediction(Prediction):
         """Each draw's log probabilities, (draws, points, classes)."""
         return jax.nn.log_softmax(all_logits(self.values.reshape(-1, *self._shape()[2:])))
 
-    @jax.jit
+    @jit_if_large
     def _summaries(self) -> tuple[Array, Array, Array]:
         draws = self._log_probs()
         mixed = jax.nn.logsumexp(draws, axis=0) - jnp.log(len(draws))
@@ -161,7 +162,7 @@ class ClassPrediction(Prediction):
         return _log_odds(self.values) if self.values.shape[-1] > 1 else self.values
 
 
-@jax.jit
+@jit_if_large
 def _log_odds(logits: Array) -> Array:
     """Of each class against all the others, even where its probability rounds to 1."""
     log_probs = jax.nn.log_softmax(logits)

@@ -10,6 +10,7 @@ import numpy as np
 from fprior_jax import distances, measurement, plots
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import matmul
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, Key
@@ -138,7 +139,7 @@ def compare_priors(
     return Comparison((*names, _ITSELF), means, [matrix for _, matrix in sets[0]])
 
 
-@jax.jit
+@jit_if_large
 def _score(draws: Array, wanted: Array) -> tuple[dict[str, Any], Array]:
     def covariance(f: Array) -> Array:  # over points, and averaged over outputs
         centred = (f - f.mean(axis=0)).swapaxes(0, 1).reshape(f.shape[1], -1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
@@ -129,7 +129,10 @@ def check_prior(
 
     def exact(index: int) -> np.ndarray:
         found = target.condition(x, ys[index], noise).predict(new)
-        return found.mean() + np.append(0, ndtri(tails))[:, None, None] * found.epistemic_std()
+        return (
+            found.mean()
+            + np.append(0, scipy.special.ndtri(tails))[:, None, None] * found.epistemic_std()
+        )
 
     bands = {name: [sampled(pair, i) for i in range(count)] for name, pair in pairs.items()}
     noise = getattr(likelihood, "noise_std", None) if type(likelihood) is Gaussian else None

@@ -8,6 +8,7 @@ import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
@@ -140,6 +141,6 @@ def spread(key: Key, points: Any, size: int) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(points.x, float) if has_rows else sample, sample
 
 
-@jax.jit
+@jit_if_large
 def _sets(points: Any, keys: Key) -> Array:
     return jax.lax.map(points.sample, keys)

@@ -12,6 +12,7 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.errors import DivergenceError
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.memory import check_fits
 from fprior_jax._core.numerics import blown_up, widened
 from fprior_jax._core.records import saved
@@ -259,7 +260,7 @@ class Posterior(Component):
         return f"<Posterior: {chains} chains x {draws} draws of {size:,} parameters>"
 
 
-@partial(jax.jit, static_argnums=4)
+@partial(jit_if_large, static_argnums=4)
 def _prediction(
     posterior: Posterior,
     x: Array,

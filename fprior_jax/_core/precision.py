@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.tracing import float_type, fresh_views
 from fprior_jax._core.types import Array, PyTree
 
@@ -44,7 +45,7 @@ def _cast(tree: PyTree, dtype: Any) -> PyTree:
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jit_if_large, static_argnums=0)
 def _jitted(fn: RowWise, parts: PyTree, x: Array) -> PyTree:
     return _differentiable(fn, float_type(), *jax.tree.map(jnp.asarray, (parts, x)))
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy
-from scipy.special import ndtri
 
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data import tables
@@ -14,6 +13,7 @@ from fprior_jax._data.columns import column_names, target_names
 from fprior_jax._data.encoder import Encoder
 from fprior_jax._data.labels import read_labels
 from fprior_jax._data.marks import Marks
+from fprior_jax._data.ranks import middle_ranks
 
 BY_ROW = "mask", "sample_weight", "exposure", "censored", "y_std"
 
@@ -105,5 +105,5 @@ def filled(table: np.ndarray) -> np.ndarray:
 def normal_scores(y: np.ndarray) -> np.ndarray:
     """Targets as a table with standard normal columns, on which neither skew nor gaps matter."""
     table = y.reshape(len(y), -1)
-    ranks = scipy.stats.rankdata(table, axis=0, nan_policy="omit")
-    return np.nan_to_num(ndtri((ranks - 0.5) / np.sum(~np.isnan(table), axis=0)))
+    ranks = middle_ranks(table)
+    return np.nan_to_num(scipy.special.ndtri((ranks - 0.5) / np.sum(~np.isnan(table), axis=0)))

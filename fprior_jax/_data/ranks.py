@@ -1,8 +1,25 @@
-"""The ranks of a table's values, as a piecewise linear function of each column."""
+"""The ranks of a table's values, and the same as a piecewise linear function of each column."""
 
 import numpy as np
 
 _NUM_KNOTS = 129
+
+
+def middle_ranks(values: np.ndarray) -> np.ndarray:
+    """Along the first axis, from 1, with ties at their mean and NaN left as it is.
+
+    It is SciPy's `rankdata`, whose module takes over half a second to import.
+    """
+    columns = np.ascontiguousarray(values.reshape(len(values), -1).T)
+    order, places = columns.argsort(), np.arange(len(values))
+    ordered = np.take_along_axis(columns, order, 1)
+    is_first = np.c_[np.ones(len(columns), bool), ordered[:, 1:] != ordered[:, :-1]]
+    first = np.maximum.accumulate(np.where(is_first, places, 0), axis=1)
+    is_last = np.roll(is_first, -1, axis=1)
+    last = np.minimum.accumulate(np.where(is_last, places, len(values))[:, ::-1], axis=1)[:, ::-1]
+    ranks = np.empty(columns.shape)
+    np.put_along_axis(ranks, order, (first + last) / 2 + 1, 1)
+    return np.where(columns == columns, ranks, np.nan).T.reshape(values.shape)
 
 
 def knots_and_ranks(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,7 @@
 """How much each input of a table seems to matter, as a quick GP judges it."""
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
-from scipy.special import gammaln, softmax
+import scipy
 
 from fprior_jax._data.ridge import Ridge
 
@@ -47,8 +46,8 @@ def inclusion(x: np.ndarray, y: np.ndarray, sources: np.ndarray, found: np.ndarr
     places = np.argsort(np.argsort(found[first], kind="stable"))
     sizes = np.array([*(size for size in _SIZES if size < count), count])
     evidences = [_evidence(x[:, places[columns] < size] / np.sqrt(2 * size), y) for size in sizes]
-    log_numbers = -gammaln(sizes + 1) - gammaln(count - sizes + 1)
-    return softmax(evidences - log_numbers) @ (places < sizes[:, None])
+    log_numbers = -scipy.special.gammaln(sizes + 1) - scipy.special.gammaln(count - sizes + 1)
+    return scipy.special.softmax(evidences - log_numbers) @ (places < sizes[:, None])
 
 
 def _evidence(z: np.ndarray, y: np.ndarray) -> float:
@@ -74,7 +73,9 @@ def _evidence_gradient(logs: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.nda
     z, identity = x * np.exp(-logs[:-2]), np.eye(len(x))
     squares, noise = np.sum(z**2, axis=1), np.exp(2 * logs[-1])
     kernel = np.exp(logs[-2] + z @ z.T - squares / 2 - squares[:, None] / 2)
-    inverse = cho_solve(cho_factor(kernel + (noise + 1e-4) * identity), identity)
+    inverse = scipy.linalg.cho_solve(
+        scipy.linalg.cho_factor(kernel + (noise + 1e-4) * identity), identity
+    )
     weights = inverse @ y
     slopes = weights @ weights.T - y.shape[1] * inverse  # twice the gradient in the covariance
     pulls = slopes * kernel

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from fprior_jax import kernels
 from fprior_jax._core.component import Component
@@ -117,7 +117,7 @@ class Reversion(Component):
     def _drawn(self, key: Key, extent: Extent, num_draws: int) -> "Residual":
         """In pairs of opposite sign, so that they leave the mean as it is."""
         random, count = host_generator(key), -(-num_draws // 2)
-        shocks = [ndtri((random.permutation(count) + 0.5) / count) for _ in range(2)]
+        shocks = [scipy.special.ndtri((random.permutation(count) + 0.5) / count) for _ in range(2)]
         sizes = np.exp(self.variance_spread * shocks[0] / 2)[:, None, None] * self.size
         weights = sizes * random.normal(size=(count, _NUM_FEATURES, len(self.size)))
         weights = np.stack([weights, -weights], axis=1).reshape(-1, *weights.shape[1:])

@@ -5,16 +5,16 @@ It is the Laplace approximation, but with the log likelihood averaged over the G
 noise or dispersion would collapse.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.flatten_util import ravel_pytree
-from scipy.linalg import cholesky, solve_triangular
-from scipy.optimize import minimize
-from scipy.special import ndtri
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.precision import in_double
 from fprior_jax._core.tracing import host_float64
 from fprior_jax._core.types import Array
@@ -61,7 +61,8 @@ def approximate(
             factors = [_factor(design, column) for column in (gains**2 * curvatures).T]
             if round_:
                 squares = [
-                    np.sum(solve_triangular(f, design.T, lower=True) ** 2, 0) for f in factors
+                    np.sum(scipy.linalg.solve_triangular(f, design.T, lower=True) ** 2, 0)
+                    for f in factors
                 ]
                 spread = gains * np.sqrt(np.transpose(squares))
             weights, own = _climbed(terms, design, gains, factors, weights, own, free=round_ > 0)
@@ -72,7 +73,9 @@ def approximate(
 def _factor(design: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
     weighted = design * np.sqrt(curvatures)[:, None]
     precision = weighted.T @ weighted
-    return cholesky(precision + (1 + 1e-12 * np.trace(precision)) * np.eye(len(precision)), True)
+    return scipy.linalg.cholesky(
+        precision + (1 + 1e-12 * np.trace(precision)) * np.eye(len(precision)), True
+    )
 
 
 def _climbed(
@@ -90,7 +93,7 @@ def _climbed(
     def solved(columns: np.ndarray, trans: str) -> np.ndarray:
         pairs = zip(factors, columns.T, strict=True)
         return np.transpose(
-            [solve_triangular(f, c, trans, True, check_finite=False) for f, c in pairs]
+            [scipy.linalg.solve_triangular(f, c, trans, True, check_finite=False) for f, c in pairs]
         )
 
     def moved(step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -107,10 +110,12 @@ def _climbed(
         return np.sum(weights**2) / 2 - value, gradient
 
     start = np.zeros(weights.size + own.size)
-    return moved(minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 50}).x)
+    return moved(
+        scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 50}).x
+    )
 
 
-@jax.jit
+@partial(jit_if_large, calls=50)
 def _expected_terms(
     likelihood: Likelihood,
     own: Array,
@@ -122,7 +127,7 @@ def _expected_terms(
 ) -> tuple[Array, Array, Array, Array]:
     """The log likelihood, its slopes in the outputs and in `own`, and each output's curvature."""
     unravel, count = ravel_pytree(likelihood.init(y.shape[1]))[1], outputs.shape[1]
-    nodes = ndtri((np.arange(_NUM_NODES) + 0.5) / _NUM_NODES)
+    nodes = scipy.special.ndtri((np.arange(_NUM_NODES) + 0.5) / _NUM_NODES)
     random = np.random.default_rng(0)
     nodes = np.transpose([random.permutation(nodes / nodes.std()) for _ in range(count)])
 

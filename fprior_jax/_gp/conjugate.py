@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import HALF_LOG_TWO_PI, LOG_NOISE_STD, PIECE
 from fprior_jax._core.padding import padded_size
 from fprior_jax._core.tracing import host_float64
 from fprior_jax.networks.basis import Basis
 
-_informed = jax.jit(lambda basis, x, shocks: basis.informed(x, shocks))
+_informed = jit_if_large(lambda basis, x, shocks: basis.informed(x, shocks))
 
 
 def informed_pieces(basis: Basis, x: np.ndarray, shocks: Any = None) -> Iterator[tuple[Any, ...]]:

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
-from scipy.optimize import minimize
 
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import (
     HALF_LOG_TWO_PI,
     LOG_NOISE_STD,
@@ -120,7 +120,7 @@ def _log_density_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return -jnp.sum((whitening @ residuals) ** 2) / 2 - normaliser, change - weights @ tangents[1]
 
 
-_value_and_gradient = jax.jit(jax.value_and_grad(Evidence.log_posterior, argnums=1))
+_value_and_gradient = jit_if_large(jax.value_and_grad(Evidence.log_posterior, argnums=1), calls=15)
 
 
 def _loss(evidence: Evidence, shocks: np.ndarray) -> tuple[float, np.ndarray]:
@@ -145,7 +145,7 @@ def most_probable(evidence: Evidence, starts: Sequence[np.ndarray]) -> np.ndarra
             return value, gradient * scale
 
         box = np.array(bounds) / scale
-        found = minimize(
+        found = scipy.optimize.minimize(
             loss, start / scale, jac=True, bounds=box, options=options | {"gtol": 1e-3 * scale}
         )
         return found.fun, found.x * scale
@@ -214,7 +214,7 @@ def log_mean(log_weights: np.ndarray) -> float | None:
     return float(np.log(weights.mean()) + np.nanmax(log_weights))
 
 
-@jax.jit
+@jit_if_large
 def _chain(keys: Key, evidence: Evidence, mode: Array, root: Array) -> Array:
     import blackjax  # importing it starts a backend
 

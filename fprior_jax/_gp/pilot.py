@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.padding import padded
 from fprior_jax._core.precision import in_double, rounded
 from fprior_jax._core.tracing import host_float64
@@ -138,7 +139,7 @@ def raw_mean(trend: Formula, x: Array, check: bool = True) -> np.ndarray:
     return mean
 
 
-_raw_mean = jax.jit(Formula.raw)
+_raw_mean = jit_if_large(Formula.raw)
 
 
 def _starts(basis: KernelBasis, evidence: Evidence) -> list[np.ndarray]:

@@ -5,8 +5,8 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.scipy.special import log_ndtr
-from scipy.optimize import minimize as descend
 
 from fprior_jax._core.component import Component
 from fprior_jax._core.numerics import cholesky, safe_sqrt, solve_lower
@@ -131,7 +131,7 @@ def best_point(
     ranks = np.argsort(-merits(candidates).reshape(2, half))[:, : _NUM_STARTS // 2, None]
     starts = np.take_along_axis(candidates, ranks, axis=1).ravel()
     box, options = [(0, 1)] * len(starts), {"maxiter": 200}
-    ends = descend(loss, starts, jac=True, bounds=box, options=options).x
+    ends = scipy.optimize.minimize(loss, starts, jac=True, bounds=box, options=options).x
     # The starts climb together, so one may have fallen while their sum rose.
     shares = max((ends, starts), key=lambda shares: merits(shares).max()).reshape(_NUM_STARTS, -1)
     best = merits(shares).argmax()

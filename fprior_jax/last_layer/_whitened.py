@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import HALF_LOG_TWO_PI, in_pieces, matmul
 from fprior_jax._core.precision import rounded
 from fprior_jax._core.random import host_generator
@@ -89,7 +90,7 @@ def _log_evidence(
     return log_mean(logs + densities + np.sum(steps**2, axis=(1, 2)) / 2)
 
 
-@jax.jit
+@jit_if_large
 def _log_densities(problem: Problem, positions: PyTree) -> Array:
     return in_pieces(jax.vmap(problem.log_density), positions, 16 * problem.y.size)
 

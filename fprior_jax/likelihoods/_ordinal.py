@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from fprior_jax import distributions
 from fprior_jax._core import checks
@@ -76,7 +76,9 @@ class Ordinal(Likelihood):
 
     def _typical_cuts(self) -> Array:
         count = len(self.outcomes)
-        return ndtri(np.arange(1, count) / count) if self._cuts is None else self._cuts
+        return (
+            scipy.special.ndtri(np.arange(1, count) / count) if self._cuts is None else self._cuts
+        )
 
     def distribution(self, params: Params, outputs: Array) -> distributions.Ordinal:
         cuts, log_noise = jnp.asarray(self._typical_cuts()), params["log_noise"]
@@ -115,7 +117,7 @@ class Ordinal(Likelihood):
         counts += 0.5 * counts.sum() / len(y)
         first = int(places.min())
         last = max(int(places.max()), first + 1)
-        inner = ndtri(np.cumsum(counts)[first:last] / counts.sum())
+        inner = scipy.special.ndtri(np.cumsum(counts)[first:last] / counts.sum())
         if not len(inner) or last == len(counts):
             return self
         # Beyond the data, the cells go on at their usual width.

@@ -6,7 +6,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import logit
+import scipy
 
 from fprior_jax import distributions
 from fprior_jax._core import checks
@@ -104,7 +104,7 @@ class Beta(OneSetting):
         return distributions.Beta(*(precision * share for share in shares))
 
     def _linked(self, y: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
-        return logit(y)
+        return scipy.special.logit(y)
 
     def _check(self, num_outputs: int, y: Array) -> None:
         remedy = "Divide percentages by 100; if y can be 0 or 1, use Bounded(low=0, high=1)."

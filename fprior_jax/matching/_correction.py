@@ -8,6 +8,7 @@ import numpy as np
 from fprior_jax import measurement
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.precision import rounded
 from fprior_jax._core.random import host_generator
 from fprior_jax._core.records import saved
@@ -208,10 +209,10 @@ def _tied(key: Key, network: Corrected, prior: Prior, pool: Array, num_samples: 
     return Correction(network, tied)
 
 
-_design = jax.jit(design)
-_features = jax.jit(lambda network, x: cast(Network, network)._features(x))
+_design = jit_if_large(design)
+_features = jit_if_large(lambda network, x: cast(Network, network)._features(x))
 
 
-@jax.jit
+@jit_if_large
 def _draws(keys: Key, network: Network, prior: Prior, x: Array) -> Array:
     return network._outputs_of_each(prior.sample, keys, x)

@@ -13,6 +13,7 @@ from fprior_jax import measurement
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, assembled, static
 from fprior_jax._core.errors import warn
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import fresh_views, traced
 from fprior_jax._core.trees import adopt
@@ -266,7 +267,7 @@ class Matcher(Component):
         return energy(*self._both_draws(key, free))
 
 
-@jax.jit
+@jit_if_large
 def _nearer(
     matcher: Matcher, key: Key, state: MatchState, first: MatchState | None
 ) -> tuple[MatchState, tuple[Array, Array]]:

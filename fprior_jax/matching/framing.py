@@ -15,6 +15,7 @@ import numpy as np
 from fprior_jax import measurement
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.precision import in_double, precise_rows
 from fprior_jax._core.tracing import float_type, host_float64, traced
 from fprior_jax._core.types import Array, Key
@@ -29,7 +30,7 @@ NOTHING: Any = None  # what a frame wraps until it meets its network
 _OFF_CENTRE = 0.15  # a mean of this many standard deviations is five times the estimate's error
 
 
-_diagonal = jax.jit(lambda kernel, x: kernel.diagonal(x))
+_diagonal = jit_if_large(lambda kernel, x: kernel.diagonal(x))
 
 
 class Limits(NamedTuple):

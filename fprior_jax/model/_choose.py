@@ -1,4 +1,4 @@
-"""From the data and the arguments to a `Recipe`. docs/method.md has these rules as tables."""
+"""From the data and the arguments to a `Recipe`."""
 
 import dataclasses
 from typing import Any
@@ -11,12 +11,13 @@ from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import ArrayLike
 from fprior_jax._data.dataset import BY_ROW
 from fprior_jax.likelihoods import ClassLikelihood, Likelihood
+from fprior_jax.matching import has_wide_limit
 from fprior_jax.matching.framing import far_from_unit
 from fprior_jax.model._arguments import RUNNING_OPTIONS, Arguments
 from fprior_jax.model._calibration import Calibration
 from fprior_jax.model._case import Case
 from fprior_jax.model._defaults import MANY_ROWS
-from fprior_jax.model._frames import in_data_frame, linked
+from fprior_jax.model._frames import in_data_frame, linked, unframed
 from fprior_jax.model._matching import Matching, as_points, needed_outputs
 from fprior_jax.model._observation import default_likelihood
 from fprior_jax.model._reading import default_scaler, read, with_stated
@@ -24,7 +25,7 @@ from fprior_jax.model._recipe import Recipe
 from fprior_jax.model._scales import Scales
 from fprior_jax.model._shaping import Shaping
 from fprior_jax.model._solving import default_solver
-from fprior_jax.networks import Network
+from fprior_jax.networks import Network, unconstrained
 from fprior_jax.networks.basis import Basis, can_shape
 from fprior_jax.priors import CorrectedPrior, uncorrected
 from fprior_jax.tables import Rows
@@ -225,9 +226,12 @@ def _matching(case: Case, network: Network | None, pads_rows: bool) -> Matching:
     # Two moments say all about a GP, and matching them gives the better posterior.
     is_gaussian = isinstance(getattr(Belief.of(target), "process", None), targets.GP)
     usual = distances.GaussianWasserstein() if is_gaussian else distances.Energy()
+    is_wide = network is not None and has_wide_limit(
+        unframed(unconstrained(network)), given.prior, target
+    )
     return Matching(
         target,
-        usual if given.distance is None else given.distance,
+        usual if given.distance is None and not is_wide else given.distance,
         num_steps=300 if is_gaussian and given.distance is None and not case.has_images else 100,
         points=as_points(given.points),
         num_points=regime.num_points,

@@ -3,9 +3,9 @@
 import collections
 from typing import Any
 
-import jax
 import numpy as np
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.tracing import fresh_views, traced
 from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax._data.encoder import Unknowns
@@ -68,6 +68,6 @@ def _outputs(posterior: Posterior, x: Array, unknowns: Unknowns | None) -> Outpu
     return _jitted(fresh_views(posterior._bare()), x, unknowns)
 
 
-@jax.jit
+@jit_if_large
 def _jitted(posterior: Posterior, x: Array, unknowns: Unknowns | None) -> Outputs:
     return posterior._functions(x, unknowns)

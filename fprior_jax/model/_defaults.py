@@ -1,4 +1,4 @@
-"""The numbers behind `fit`'s choices, by kind of data. docs/method.md gives the reason for each."""
+"""The numbers behind `fit`'s choices, by kind of data."""
 
 import dataclasses
 import math
@@ -24,6 +24,7 @@ class Regime:
     sensitivity: float = 0.3
     step_size: float
     least_step_share: float = 1.0  # of that, where the noise is small
+    most_step_share: float = 1.0  # where a pilot finds much noise, and little detail
     mixture_step_share: float = 1.0  # the same under a mixture, whose components can grow narrow
     anneal: float
     momentum_decay: float
@@ -42,6 +43,7 @@ _NUMBERS = (
     Regime(
         step_size=0.01,
         least_step_share=0.4,
+        most_step_share=2.0,
         mixture_step_share=0.5,
         anneal=3.0,
         momentum_decay=0.003,
@@ -97,7 +99,7 @@ _IMAGES = Regime(
     uniform_share=0.0,  # uniform noise is nowhere near any image
     step_size=0.02,
     anneal=2.0,
-    momentum_decay=0.01,
+    momentum_decay=0.01,  # with less, the noise of minibatches heats a chain that should be cold
     batch_size=64,
     num_burnin=1500,
     num_draws=50,

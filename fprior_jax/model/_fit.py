@@ -8,6 +8,7 @@ import jax
 from fprior_jax import distances, measurement, priors, targets
 from fprior_jax._core import checks
 from fprior_jax._core.errors import warn_unused
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.tracing import inside_transformation
 from fprior_jax._core.trees import adopt
 from fprior_jax._core.types import ArrayLike, Key, PathLike, PyTree
@@ -25,7 +26,7 @@ from fprior_jax.storage import check_complete
 from fprior_jax.storage.checkpoint import Checkpoint
 from fprior_jax.tables import Rows
 
-_split = jax.jit(lambda key: tuple(jax.random.split(key)))  # one compilation, not three
+_split = jit_if_large(lambda key: tuple(jax.random.split(key)))  # one compilation, not three
 
 
 def fit(

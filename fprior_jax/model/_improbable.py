@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from fprior_jax._core.errors import warn
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.precision import in_double
 from fprior_jax._core.tracing import float_type, host_float64
 from fprior_jax._core.types import Array
@@ -129,7 +130,7 @@ def _warn_if_unrelated(process: Any, rows: Rows) -> None:
         )
 
 
-@jax.jit
+@jit_if_large
 def _correlations(kernel: Kernel, x: Array, steps: Array) -> Array:
     def around(point: Array, steps: Array) -> Array:
         matrix = kernel(jnp.vstack([point, point + steps]))

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from fprior_jax._core.errors import warn
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.precision import rounded
 from fprior_jax.tables import Rows
 from fprior_jax.targets import Parametric
 
 _NUM_PROBED = 16
-_law_values = jax.jit(Parametric.values)
+_law_values = jit_if_large(Parametric.values)
 
 
 def checked_law(law: Parametric, sizes: tuple[int, int], rows: Rows) -> tuple[tuple[int, str], ...]:

@@ -15,7 +15,15 @@ from fprior_jax._core.types import Array, Key
 from fprior_jax._far.reversion import Reversion
 from fprior_jax.distances import Energy
 from fprior_jax.likelihoods import Bernoulli, ClassLikelihood, Likelihood
-from fprior_jax.matching import Fidelity, Matcher, can_correct, correction, match_prior
+from fprior_jax.matching import (
+    Fidelity,
+    Matcher,
+    can_correct,
+    correction,
+    has_wide_limit,
+    match_in_wide_limit,
+    match_prior,
+)
 from fprior_jax.matching.framing import StandardPoints
 from fprior_jax.model._frames import in_data_frame, in_target_frame, target_shift
 from fprior_jax.networks import Framed, Network, unconstrained
@@ -59,10 +67,12 @@ class Matching(Component):
 
     Args:
         target: The prior over functions.
-        distance: What to match by.
+        distance: What to match by. With None, a Gaussian prior on a tanh or ReLU perceptron meets a
+            vague target in closed form, in the limit of width; all else is matched by `Energy`.
         points: The measurement points. By default each step draws `num_points`, of which
             `uniform_share` are uniform and the others rows of x.
-        num_steps: Updates of the prior. With 0 it stays as it is, in the target's frame.
+        num_steps: Updates of the prior, of which the closed form needs only a few. With 0 it stays
+            as it is, in the target's frame.
         correct: Whether `correct_prior` follows. It never does for a vague target, or for a
             monotone network.
         frame: False adds no frame.
@@ -141,10 +151,13 @@ class Matching(Component):
         if isinstance(free, Framed) and is_vague(target):
             points = StandardPoints(points, free.replace(network=None))
             free = free.network
+        parts, steps = (free, prior, target, points), int(self.num_steps)
+        if self.distance is None and has_wide_limit(free, prior, target):
+            tuned, history = match_in_wide_limit(key, *parts, steps)
+            return Matched(network, tuned, history)
         count = rows.num_functions(network.num_outputs)
-        options: dict[str, Any] = {"distance": self.distance, "num_outputs": count, "frame": False}
-        parts = free, prior, target, points
-        steps = int(self.num_steps)
+        distance = Energy() if self.distance is None else self.distance
+        options: dict[str, Any] = {"distance": distance, "num_outputs": count, "frame": False}
         result = match_prior(
             key, *parts, **options, num_steps=steps, check=False, progress=progress
         )

@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import safe_sqrt
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike
@@ -72,7 +72,7 @@ def novelty(model: Any, x: ArrayLike) -> Novelty:
     return Novelty(scores, prior_shares, shares, model.scaler.columns or tuple(range(count)))
 
 
-@jax.jit
+@jit_if_large
 def _measured(extent: Extent, residual: Residual | None, x: Array) -> tuple[Array, Any, Array]:
     squares = extent.offsets(x) ** 2
     lengths = safe_sqrt(squares.sum(axis=2, keepdims=True))

@@ -10,6 +10,7 @@ import numpy as np
 
 from fprior_jax._data import relevance, ties, wild
 from fprior_jax._data.dataset import Dataset, normal_scores
+from fprior_jax._run.process import one_blas_thread
 from fprior_jax.distributions import Warping
 from fprior_jax.likelihoods import Correlated, Mixture, Semicontinuous
 from fprior_jax.model._survey import Survey, are_correlated
@@ -85,6 +86,7 @@ class _Sample(NamedTuple):
         return Survey.of(x, self.lengthscales), inside
 
 
+@one_blas_thread()
 def pilot(data: Dataset, shapes_y: bool) -> Pilot:
     """`shapes_y` says that the likelihood is to be chosen too."""
     # Each row has a fixed priority, so that one more changes the sample by at most one.

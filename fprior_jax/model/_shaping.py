@@ -9,6 +9,7 @@ import numpy as np
 from fprior_jax import measurement, priors
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.precision import rounded
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Key
@@ -173,4 +174,4 @@ def _settled(target: Any, y: np.ndarray | None, rows: Rows) -> Any:
     return GP(jax.device_get(cast(Any, found).left), target.mean)
 
 
-_applied = jax.jit(lambda network, params, x: network.outputs(params, network._features(x)))
+_applied = jit_if_large(lambda network, params, x: network.outputs(params, network._features(x)))

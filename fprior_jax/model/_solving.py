@@ -92,10 +92,12 @@ def _sampler(
     # what a smooth function leaves; but that is found only if the burn-in begins with large steps.
     noise, detail = _or(case.pilot.noise, math.inf), case.pilot.roughness / 2
     noise = 0.0 if case.is_term else noise  # the pilot took the stated terms for noise
-    share = float(np.clip(noise / max(_QUIET_NOISE, detail), regime.least_step_share, 1))
+    most = regime.most_step_share if math.isfinite(noise) and not soft else 1
+    share = float(np.clip(noise / max(_QUIET_NOISE, detail), regime.least_step_share, most))
     anneal = regime.anneal / (share if noise < detail else 1)
     if has_part(likelihood, likelihoods.Mixture):
         share = min(share, regime.mixture_step_share)
+    anneal /= max(share, 1)  # no burn-in begins with larger steps than the usual one
     count = len(case.data.x) if case.data.weights is None else float(case.data.weights.sum())
     return samplers.SGHMC(
         regime.step_size * share,

@@ -266,6 +266,10 @@ def _matching(recipe: Any) -> Lines:
     if matching.points is None:
         points = f"{matching.num_points} points, {matching.uniform_share:.0%} of them uniform"
     steps = f"{matching.num_steps} steps of {named(matching.distance)}, on {points}"
+    if matching.distance is None:
+        steps = (
+            f"by the 2-Wasserstein distance in the limit of width, if that is known, on {points}"
+        )
     steps += ", and then a correction" * recipe._corrects
     stated = [] if recipe.stated is None else [("target", named(recipe.target))]
     return [

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 import scipy  # which imports its slow modules on first use
-from scipy.special import logsumexp, softmax
 
+from fprior_jax._data.ranks import middle_ranks
 from fprior_jax._data.ridge import Ridge
 
 _NUM_LANDMARKS, _NUM_COSINES = 300, 200
@@ -26,7 +26,8 @@ class Survey:
     @classmethod
     def of(cls, x: np.ndarray, lengthscales: np.ndarray) -> "Survey":
         z = x / np.maximum(lengthscales, _SHORTEST)
-        kernel = np.exp(-scipy.spatial.distance.cdist(z, z[:_NUM_LANDMARKS], "sqeuclidean") / 2)
+        halves, own = np.sum(z**2, axis=1) / 2, slice(_NUM_LANDMARKS)
+        kernel = np.exp(z @ z[own].T - halves[own] - halves[:, None])
         sizes, axes = np.linalg.eigh(kernel[:_NUM_LANDMARKS])
         kept = sizes > 1e-10 * sizes[-1]
         features = kernel @ (axes[:, kept] / np.sqrt(sizes[kept]))
@@ -46,7 +47,7 @@ class Survey:
         gains = np.array(list(map(evidence, knees))) - self.ridge.evidence(y[:, None])
         if gains.max() < least_gain:
             return 0.0
-        return float(np.exp(softmax(gains) @ np.log(knees)))
+        return float(np.exp(scipy.special.softmax(gains) @ np.log(knees)))
 
     def errors(self, z: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's when it is left out; and with cosines of these inputs' ranks, if they help."""
@@ -54,7 +55,7 @@ class Survey:
         if not len(inputs) or plain.std() < _LEFT * z.std():
             return plain, plain
         rounds, places = np.divmod(np.arange(min(_NUM_COSINES, len(z) // 2)), len(inputs))
-        ranks = scipy.stats.rankdata(self.x[:, inputs[places]], axis=0) / len(z)
+        ranks = middle_ranks(self.x[:, inputs[places]]) / len(z)
         cosines = np.sqrt(2 / (rounds + 1)) * np.cos(np.pi * (rounds + 1) * ranks)
         cosines *= np.sqrt(self.features.var(axis=0).sum())
         ridges = [self.ridge, *(Ridge(np.c_[self.features, a * cosines]) for a in _AMPLITUDES)]
@@ -77,7 +78,9 @@ def _student(errors: np.ndarray) -> float:
         trust = (df + 1) / (df + ((errors - centre) / scale) ** 2)
         centre = np.sum(trust * errors, axis=1, keepdims=True) / trust.sum(axis=1, keepdims=True)
         scale = np.sqrt(np.mean(trust * (errors - centre) ** 2, axis=1, keepdims=True)) + 1e-3
-    return float(scipy.stats.t.logpdf(errors, df, centre, scale).sum(axis=1).max())
+    constant = -np.log(scale * np.sqrt(df)) - scipy.special.betaln(df / 2, 0.5)
+    terms = constant - (df + 1) / 2 * np.log1p(((errors - centre) / scale) ** 2 / df)
+    return float(terms.sum(axis=1).max())
 
 
 def _mixture(errors: np.ndarray) -> float:
@@ -86,7 +89,7 @@ def _mixture(errors: np.ndarray) -> float:
     scales, weights = np.full_like(means, errors.std() / 2 + 1e-3), np.full_like(means, 0.25)
     for _ in range(100):
         terms = np.log(weights / scales / np.sqrt(2 * np.pi)) - ((errors - means) / scales) ** 2 / 2
-        total = logsumexp(terms, axis=0)
+        total = scipy.special.logsumexp(terms, axis=0)
         shares = np.exp(terms - total) + 1e-12
         counts = shares.sum(axis=1, keepdims=True)
         weights, means = counts / len(errors), shares @ errors[:, None] / counts
@@ -98,7 +101,7 @@ def _mixture(errors: np.ndarray) -> float:
 def are_correlated(errors: np.ndarray) -> bool:
     """Whether some two columns of errors are, by 3.3 standard errors. NaN marks a gap."""
     present = ~np.isnan(errors)
-    ranks = scipy.stats.rankdata(errors, axis=0, nan_policy="omit") / (present.sum(axis=0) + 1)
-    scores = np.nan_to_num(scipy.stats.norm.ppf(ranks))
+    ranks = middle_ranks(errors) / (present.sum(axis=0) + 1)
+    scores = np.nan_to_num(scipy.special.ndtri(ranks))
     strengths = np.abs(scores.T @ scores) / np.sqrt(np.maximum(1.0 * present.T @ present, 1))
     return bool(np.triu(strengths, 1).max() > 3.3)

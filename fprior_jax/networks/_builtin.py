@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core import checks
-from fprior_jax._core.products import few_rows_product, transposed
+from fprior_jax._core.products import few_rows_product, many_columns_product
 from fprior_jax._core.types import Array, PyTree
 from fprior_jax.networks import _activations, _roles
 from fprior_jax.networks._activations import FIRST_COEFFICIENTS, FREQUENCY, Activation
@@ -40,7 +40,7 @@ class Dense(nn.Module):
             frequency = self.param("frequency", nn.initializers.zeros, shape[:1])
             kernel += frequency[:, None] * (1 - 2 * (jnp.arange(self.features) % 2))
         if self.columns:
-            return transposed(kernel) @ x + bias[:, None]
+            return many_columns_product(kernel, x) + bias[:, None]
         return few_rows_product(x, kernel) + bias
 
 

@@ -1,8 +1,8 @@
 """The check that a classifier returns logits, and not probabilities."""
 
-import jax
 import numpy as np
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.tracing import float_type, inside_transformation
 from fprior_jax._core.types import Array, Flat
 from fprior_jax.networks._bare import Bare
@@ -34,7 +34,7 @@ def check_logits(network: Network, x: Array) -> None:
         )
 
 
-@jax.jit
+@jit_if_large
 def _outputs(network: Network, leaves: Flat, sign: Array, x: Array) -> Array:
     leaves = {path: sign * leaf for path, leaf in leaves.items()}
     params = network.layout.unflatten(leaves | network.fixed)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core import checks
-from fprior_jax._core.products import transposed
+from fprior_jax._core.products import many_columns_product
 from fprior_jax._core.types import Array
 from fprior_jax._data.columns import signs_of
 from fprior_jax.networks import _activations
@@ -36,7 +36,7 @@ class _SignedDense(nn.Module):
         # Weights of one sign add up, where those of both cancel to their number's square root.
         gain = signs * (kinds == "monotone") / max(int(np.count_nonzero(signs)), 1) ** 0.5
         kernel = jnp.where((signs == 0) | (kinds == "any"), kernel, gain * jnp.abs(kernel))
-        return transposed(kernel) @ x + bias[:, None]
+        return many_columns_product(kernel, x) + bias[:, None]
 
 
 class MonotoneMLP(MLP):

@@ -225,8 +225,10 @@ def _curves(weights: Array, smoothness: Array, places: Array) -> Array:
     grid = (grid + weights[..., -1:] * jnp.sqrt(squares) * walk).reshape(_NUM_CURVES, -1)
     cells = jnp.clip((places + _MARGIN).astype(np.int32), 0, len(walk) - 2)
     index = cells + len(walk) * np.arange(count, dtype=np.int32)[:, None]
-    low, high = (grid.at[:, own].get(mode="promise_in_bounds") for own in (index, index + 1))
-    return low + (places + _MARGIN - cells) * (high - low)
+    # One look-up gives a row all its curves. Fused with other work, it would take twice as long.
+    table = jax.lax.optimization_barrier(jnp.vstack([grid[:, :-1], jnp.diff(grid)]).T)
+    low, steps = jnp.split(jnp.moveaxis(table.at[index].get(mode="promise_in_bounds"), -1, 0), 2)
+    return jax.lax.optimization_barrier(low + (places + _MARGIN - cells) * steps)
 
 
 def _grid(size: int) -> tuple[np.ndarray, ...]:

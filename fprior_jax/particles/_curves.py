@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import logsumexp
+import scipy
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import HALF_LOG_TWO_PI, in_pieces, matmul
 from fprior_jax._core.precision import in_double, rounded
 from fprior_jax._core.tracing import host_float64
@@ -114,7 +115,7 @@ def under_mixture(
     return posterior.replace(report=(posterior.report or {}) | report)
 
 
-_values = jax.jit(lambda basis, x: basis.design(x).values)
+_values = jit_if_large(lambda basis, x: basis.design(x).values)
 
 
 def _compressed(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -145,7 +146,9 @@ def _exactly(random: np.random.Generator, case: _Case, total: int) -> _Found | N
 
         if likelihood.noise_std is not None:
             fits = log_fits(logs := np.log(likelihood.noise_std).reshape(1))
-            return _Grid(logs, np.exp(fits - logsumexp(fits)), logsumexp(fits))
+            return _Grid(
+                logs, np.exp(fits - scipy.special.logsumexp(fits)), scipy.special.logsumexp(fits)
+            )
         size = np.sqrt((errors @ errors + 1e-6 * np.sum(design**2)) / count)
         prior_mean = float(np.squeeze(likelihood._log_noise_mean()))
         return _Grid(*noise_grid(log_fits, size, prior_mean, _NUM_LEVELS))
@@ -168,7 +171,7 @@ def _exactly(random: np.random.Generator, case: _Case, total: int) -> _Found | N
         logs.append(log)
         weights.append(own.draws(place, y, np.exp(log), shocks))
     shares = [mixture.trust, 1 - mixture.trust]
-    log_evidence = logsumexp([both.log_evidence, alone.log_evidence], b=shares)
+    log_evidence = scipy.special.logsumexp([both.log_evidence, alone.log_evidence], b=shares)
     params = {"log_noise": np.repeat(logs, size)[:, None]} if likelihood.noise_std is None else {}
     return _Found(mixture, np.vstack(weights), params, log_evidence, size)
 
@@ -197,10 +200,10 @@ def _by_importance(random: np.random.Generator, case: _Case, total: int) -> _Fou
         return None
     picks = resampled(random, logs, total)
     own = jax.tree.map(lambda leaf: leaf[picks], own)
-    return _Found(mixture, weights[picks], own, logsumexp(logs) - np.log(count))
+    return _Found(mixture, weights[picks], own, scipy.special.logsumexp(logs) - np.log(count))
 
 
-@jax.jit
+@jit_if_large
 def _log_weights(problem: Problem, design: Array, weights: Array, shocks: Array) -> Any:
     def one(draw: tuple[Array, Array]) -> tuple[Array, Params]:
         own, log_ratio = own_params(problem, draw[1])

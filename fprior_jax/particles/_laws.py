@@ -11,6 +11,7 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._core.component import static
 from fprior_jax._core.errors import warn
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import in_pieces, matmul
 from fprior_jax._core.precision import rounded
 from fprior_jax._core.random import host_generator
@@ -126,7 +127,7 @@ def _thinned(random: np.random.Generator, parameters: dict[str, Any], count: int
     return order[resampled(random, np.zeros(len(order)), count)]
 
 
-_features = jax.jit(lambda network, x: network._features(x)[1])
+_features = jit_if_large(lambda network, x: network._features(x)[1])
 
 
 def _discrepancy(problem: Problem) -> tuple[_Discrepancy | None, Any]:
@@ -150,7 +151,7 @@ def _discrepancy(problem: Problem) -> tuple[_Discrepancy | None, Any]:
     return rounded(_Discrepancy(mean, design, counts * design, linked)), directions
 
 
-@jax.jit
+@jit_if_large
 def _scored(problem: Problem, discrepancy: _Discrepancy | None, shocks: Array) -> Any:
     """Each particle's log ratio; and its likelihood's parameters, and the law of its weights."""
     law: Any = problem.network

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
-from scipy.special import softmax
 
 from fprior_jax._core.numerics import HALF_LOG_TWO_PI
 
@@ -115,7 +114,7 @@ class Seen:
         variances = variances + np.sum(spans * np.linalg.solve(precisions, spans.mT).mT, axis=2)
         misses = later - means[..., None] - gains @ errors - spans @ shocks
         each = -(misses**2 / variances[..., None] + np.log(variances)[..., None]) / 2
-        mixed = np.einsum("cn,cpn->pn", softmax(logs, axis=0), np.exp(each))
+        mixed = np.einsum("cn,cpn->pn", scipy.special.softmax(logs, axis=0), np.exp(each))
         return np.log(mixed + 1e-300) - HALF_LOG_TWO_PI
 
     def draws(self, place: int, y: np.ndarray, noise: float, shocks: np.ndarray) -> np.ndarray:

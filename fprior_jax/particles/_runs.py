@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import logsumexp, ndtri
+import scipy
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import HALF_LOG_TWO_PI, in_pieces
 from fprior_jax._core.precision import rounded
 from fprior_jax._core.records import RECORDS
@@ -77,11 +78,11 @@ def among_runs(
         path: random.standard_normal((total, size, 1))
         for path, size in zip((WEIGHTS, RESIDUAL), basis.sizes, strict=False)
     }
-    draws[WEIGHTS][:, 0, 0] = ndtri((numbers + 0.5) / basis.num_curves)
+    draws[WEIGHTS][:, 0, 0] = scipy.special.ndtri((numbers + 0.5) / basis.num_curves)
     position = {"network": draws, "likelihood": scorer.own(random, numbers)}
     position = jax.tree.map(lambda leaf: rounded(leaf).reshape(*shape, *leaf.shape[1:]), position)
     report = {"num_runs": len(logs), "effective_runs": effective_size(logs)}
-    report["log_evidence"] = float(logsumexp(logs) - np.log(len(logs)))
+    report["log_evidence"] = float(scipy.special.logsumexp(logs) - np.log(len(logs)))
     return problem.replace(network=Runs(basis)).posterior(position).replace(report=report)
 
 
@@ -143,7 +144,7 @@ class _ByNoise:
         return {"log_noise": (self.logs[levels] + within)[:, None]}
 
 
-@jax.jit
+@jit_if_large
 def _squares(problem: Problem, linked: Array, numbers: Array) -> Array:
     basis: Any = problem.network
     counts = problem.mask if problem.weights is None else problem.weights
@@ -156,7 +157,7 @@ def _squares(problem: Problem, linked: Array, numbers: Array) -> Array:
     return in_pieces(jax.vmap(one), numbers, 16 * len(linked))
 
 
-@jax.jit
+@jit_if_large
 def _log_weights(problem: Problem, numbers: Array, shocks: Array) -> tuple[Array, Params]:
     basis: Any = problem.network
 

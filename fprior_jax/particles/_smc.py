@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
-from scipy.special import logsumexp
 
+from fprior_jax._data.ranks import middle_ranks
 from fprior_jax.particles._weights import effective_size, resampled
 
 LogRatio = Callable[[np.ndarray], np.ndarray]  # of the posterior to N(0, 1), for each particle
@@ -50,14 +50,14 @@ def _heated(random: np.random.Generator, old: Population, is_last: bool) -> Popu
     logs = step * old.log_ratios
     places = resampled(random, logs, len(logs))
     power = 1.0 if step == 1 - old.power else old.power + step
-    log_evidence = old.log_evidence + logsumexp(logs) - np.log(len(logs))
+    log_evidence = old.log_evidence + scipy.special.logsumexp(logs) - np.log(len(logs))
     parts = old.shocks[places], old.log_ratios[places], power, log_evidence
     return Population(*parts, old.num_stages + 1)
 
 
 def _moved(random: np.random.Generator, log_ratio: LogRatio, old: Population) -> Population:
     """By Metropolis steps, until the particles have forgotten how well they fitted."""
-    shocks, ratios, ranks = old.shocks, old.log_ratios, scipy.stats.rankdata(old.log_ratios)
+    shocks, ratios, ranks = old.shocks, old.log_ratios, middle_ranks(old.log_ratios)
     for move in range(1, _MOST_MOVES + 1):
         new, log_odds = (_by_difference if move % 2 else _by_gaussian)(random, shocks)
         new_ratios = log_ratio(new)
@@ -65,7 +65,7 @@ def _moved(random: np.random.Generator, log_ratio: LogRatio, old: Population) ->
         is_taken = -random.standard_exponential(len(shocks)) < log_odds
         shocks = np.where(is_taken[:, None], new, shocks)
         ratios = np.where(is_taken, new_ratios, ratios)
-        memory = np.cov(ranks, scipy.stats.rankdata(ratios))[0, 1] / (len(ranks) ** 2 / 12)
+        memory = np.cov(ranks, middle_ranks(ratios))[0, 1] / (len(ranks) ** 2 / 12)
         if move >= _LEAST_MOVES * (3 if old.power == 1 else 1) and memory < _FORGOTTEN:
             break
     return old._replace(shocks=shocks, log_ratios=ratios, has_mixed=bool(memory < 2 * _FORGOTTEN))

@@ -8,8 +8,8 @@ import jax
 import jax.extend
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.flatten_util import ravel_pytree
-from scipy.special import softmax
 
 from fprior_jax._core.numerics import noise_log_prob
 from fprior_jax._core.types import Array, Params
@@ -21,12 +21,16 @@ _LOOP = 10  # a guess at the rounds of a loop that runs until it is done
 
 def effective_size(log_weights: np.ndarray) -> float:
     """How many equally weighted draws they are worth."""
-    return float(1 / np.sum(softmax(log_weights) ** 2)) if np.isfinite(log_weights).any() else 0.0
+    return (
+        float(1 / np.sum(scipy.special.softmax(log_weights) ** 2))
+        if np.isfinite(log_weights).any()
+        else 0.0
+    )
 
 
 def resampled(random: np.random.Generator, log_weights: np.ndarray, count: int) -> np.ndarray:
     """Places in a random order, each as often as its weight says, to within one."""
-    ends = np.cumsum(softmax(log_weights))
+    ends = np.cumsum(scipy.special.softmax(log_weights))
     places = np.searchsorted(ends, (np.arange(count) + random.random()) / count * ends[-1])
     return random.permutation(places)
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy
-from scipy.special import ndtri
 
 from fprior_jax._core import checks
 from fprior_jax._core.types import ArrayLike
@@ -114,11 +113,15 @@ def residuals(
     # Far in a tail, the overlap of the two would be all rounding.
     mass = np.where((overlap := at_most + at_least - 1) > 1e-5, overlap, 0)
     tails = np.minimum(at_most, at_least) - np.random.default_rng(0).random(len(mass)) * mass
-    scores = np.where(at_most < at_least, 1, -1) * ndtri(np.clip(tails, 1e-15, 1 - 1e-15))
+    scores = np.where(at_most < at_least, 1, -1) * scipy.special.ndtri(
+        np.clip(tails, 1e-15, 1 - 1e-15)
+    )
     points, order = _along(own.quantile(0.5) if x is None else x, len(values))
     name = "predicted median" if x is None else str(_text(getattr(x, "name", None) or "x"))
     ax = _axes(ax, name, "residual, as a normal score")
-    ax.axhspan(*ndtri([0.025, 0.975]), color="0.92", zorder=0, label="95% belong here")
+    ax.axhspan(
+        *scipy.special.ndtri([0.025, 0.975]), color="0.92", zorder=0, label="95% belong here"
+    )
     sides = np.zeros(len(values)) if sides is None else sides[:, 0]
     for side, marker, label in ((0, "o", None), (1, "^", "at least"), (-1, "v", "at most")):
         if np.any(chosen := (known & (sides == side))[order]):

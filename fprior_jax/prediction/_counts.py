@@ -10,6 +10,7 @@ import numpy as np
 from jax.scipy.special import logsumexp
 
 from fprior_jax._core.component import static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import in_pieces, safe_sqrt
 from fprior_jax._core.tracing import in_float64, precise, traced
 from fprior_jax._core.types import Array, ArrayLike, Key
@@ -123,7 +124,7 @@ class CountPrediction(RegressionPrediction):
         result = compute(bare, argument) if traced(self) else in_float64(compute, bare, argument)
         return self._shaped(self._stretch(result))
 
-    @partial(jax.jit, static_argnums=1)
+    @partial(jit_if_large, static_argnums=1)
     def _over_points(self, summary: Callable[..., Array], *args: Array) -> Array:
         parts = [part.astype(float).swapaxes(0, 1) for part in self._components()]
 

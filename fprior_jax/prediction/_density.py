@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from fprior_jax._core.component import static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.types import Array, ArrayLike, Params
 from fprior_jax._data import tables
 from fprior_jax._data.columns import in_order
@@ -49,7 +50,7 @@ class DensityPrediction(Prediction):
         self.likelihood._check(num_outputs, table)
         return self._over_draws(tables.working("y", table), Marks.of(censored, y_std, table))
 
-    @jax.jit
+    @jit_if_large
     def _over_draws(self, y: Array, marks: Marks | None) -> Array:
         one_chain = jax.vmap(self.likelihood._row_log_probs, (0, 0, None, None))
         return jax.vmap(one_chain, (0, 0, None, None))(self.params, self.values, y, marks)

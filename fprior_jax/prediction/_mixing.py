@@ -5,15 +5,15 @@ BlackJAX's take seconds to compile for each shape, so they serve only under a tr
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
-from scipy.special import ndtri
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import PIECE, in_pieces
 from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Array
+from fprior_jax._data.ranks import middle_ranks
 
 
 def diagnose(name: str, values: Array) -> Array:
@@ -27,7 +27,7 @@ def diagnose(name: str, values: Array) -> Array:
     return np.concatenate(found).astype(float_type())
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jit_if_large, static_argnums=0)
 def _by_blackjax(name: str, values: Array) -> Array:
     from blackjax import diagnostics  # importing BlackJAX starts a backend
 
@@ -45,8 +45,8 @@ def _halves(values: np.ndarray) -> np.ndarray:
 
 
 def _normal_scores(values: np.ndarray) -> np.ndarray:
-    ranks = scipy.stats.rankdata(values.reshape(-1, *values.shape[2:]), axis=0).astype(float)
-    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(values.shape)
+    ranks = middle_ranks(values.reshape(-1, *values.shape[2:]))
+    return scipy.special.ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(values.shape)
 
 
 def _variances(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.tracing import precise, traced
 from fprior_jax._core.types import Array, ArrayLike, Key
@@ -207,7 +208,7 @@ class RegressionPrediction(Prediction):
         """An observation for each of `values`."""
         return _mixture.noise_around(values, scales, self.df).sample(key, values.shape)
 
-    @partial(jax.jit, static_argnums=1)
+    @partial(jit_if_large, static_argnums=1)
     def _per_point(self, summary: Callable[..., Array], *args: Array) -> Array:
         parts: Any = self._components() if self.moments is None else self._function_gaussians()
         by_point = [part.swapaxes(0, 1) for part in parts]
@@ -219,7 +220,7 @@ class RegressionPrediction(Prediction):
 
         return in_pieces(lambda xs: jax.vmap(one)(*xs), (by_point, *args), cost, _mixture.PIECE)
 
-    @partial(jax.jit, static_argnums=2)
+    @partial(jit_if_large, static_argnums=2)
     def _sample(self, key: Key, num_samples: int) -> Array:
         means, scales = self._components()
         pick_key, noise_key = jax.random.split(key)

@@ -12,6 +12,7 @@ from jax.scipy.special import logsumexp
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.tracing import precise, traced
 from fprior_jax._core.types import Array, ArrayLike, Key, Params
@@ -91,7 +92,7 @@ class ShapedPrediction(RegressionPrediction):
     def _log_tail(self, y: Array, upper: Array) -> Array:
         return self._mixed_log_tail(self._to_standard(y) if self._warping is None else y, upper)
 
-    @jax.jit
+    @jit_if_large
     def _mixed_log_tail(self, y: Array, upper: Array) -> Array:
         def under(own: Distribution) -> Array:
             own = self._of_y(own)
@@ -175,11 +176,11 @@ class ShapedPrediction(RegressionPrediction):
     def _of_y(self, own: Distribution) -> Distribution:
         return own if self._warping is None else Warped(own, self._warping)
 
-    @jax.jit
+    @jit_if_large
     def _support(self) -> Support:
         return self._source.each(lambda own: OverDraws(own).support, None)
 
-    @jax.jit
+    @jit_if_large
     def _log_prob(self, y: Array, *about_y: Array) -> Array:
         def under(own: Distribution) -> Array:
             if self._warping is not None:
@@ -192,7 +193,7 @@ class ShapedPrediction(RegressionPrediction):
         terms = self._source.each(under)
         return logsumexp(terms, axis=0) - np.log(len(terms))
 
-    @partial(jax.jit, static_argnums=1)
+    @partial(jit_if_large, static_argnums=1)
     def _mixed(self, summary: Callable[..., Array], argument: Array, *shared: Any) -> Array:
         """A summary of the mixture over all draws, before any warping, in pieces of points."""
         self._shape()
@@ -204,7 +205,7 @@ class ShapedPrediction(RegressionPrediction):
         outputs = self._source.outputs.swapaxes(0, 1)
         return in_pieces(piece, (outputs, argument), 2 * outputs[0].size, PIECE)
 
-    @jax.jit
+    @jit_if_large
     def _new(self, key: Key, picks: Array) -> Array:
         """An observation under each of these draws, before any warping."""
         source, shape = self._source, self._shape()[2:]

@@ -10,6 +10,7 @@ import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.memory import check_fits
 from fprior_jax._core.records import saved
 from fprior_jax._core.trees import adopt
@@ -218,7 +219,7 @@ def sample_functions(
     return _sample_functions(checks.key(key), network, prior, x, num_samples)
 
 
-@partial(jax.jit, static_argnums=4)
+@partial(jit_if_large, static_argnums=4)
 def _sample_functions(
     key: Key, network: Network, prior: Prior, x: Array, num_samples: int
 ) -> Array:

@@ -1,19 +1,25 @@
 """One Markov chain as pure functions: start it, then scan over the draws to keep."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import blown_up
 from fprior_jax._core.records import saved
+from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, Key, PyTree
 from fprior_jax._run.interrupt import poll
+from fprior_jax._run.parallel import over_chains
 from fprior_jax._run.progress import report_progress
 from fprior_jax.priors import GaussianPrior, HierarchicalPrior, Prior
-from fprior_jax.samplers import Gradient, Sampler
+from fprior_jax.samplers import SGHMC, Gradient, Sampler
+from fprior_jax.sampling._packing import Packing
 from fprior_jax.sampling._problem import Problem
 
 LABEL = "sampling"
@@ -48,6 +54,7 @@ class Run(Component):
     first_gibbs: Array  # until this step, a hierarchical prior keeps its typical scales
     first_damped: Array  # from this step, minibatch noise gradually gets its friction
     report_total: int | None = static(default=None)  # if set, move a bar from compiled code
+    packing: Packing = static(default=Packing())  # how the sampler sees a position
 
 
 def _keys(key: Key, index: Array) -> Key:
@@ -79,9 +86,47 @@ def resume(start: Start, chain: Chain) -> Chain:
     return chain._replace(sampler=start.sampler.tune(key, chain.sampler, grad_fn, start.num_burnin))
 
 
-def scan(run: Run, chain: Chain) -> tuple[Chain, PyTree, Array, Array]:
-    """The chain at the end, its draws, the divergent transitions before each, and if it blew up."""
-    keys = _keys(run.key, chain.index)
+def first_chains(fn: Any, start: Start, chains: PyTree, mesh: Mesh | None) -> Chain:
+    """`begin` or `resume` for each. Other samplers than SGHMC may spend their burn-in in it."""
+    if type(start.sampler) is not SGHMC:
+        return over_chains(fn, start, chains, mesh)
+    return _at_once(fn, start, chains)
+
+
+@partial(jit_if_large, static_argnums=0)
+def _at_once(fn: Any, start: Start, chains: PyTree) -> Chain:
+    return jax.vmap(fn, (None, 0))(start, chains)
+
+
+def run_chains(run: Run, chains: Chain, mesh: Mesh | None) -> tuple[Chain, PyTree, Array, Array]:
+    """The chains at the end, their draws, the divergent transitions before each, and blow-ups."""
+    run = run.replace(packing=Packing.of(run.sampler, chains.sampler.position))
+    packed = _packed(run.packing, run.key, chains)
+    chains, positions, divergent = over_chains(_scan, run, packed, mesh)
+    chains, draws, failed = _unpacked(run, chains, positions)
+    found = chains, draws, divergent, failed
+    return found if traced(found) else jax.device_get(found)
+
+
+@partial(jit_if_large, static_argnums=0)
+def _packed(packing: Packing, key: Key, chains: Chain) -> tuple[Chain, Array]:
+    """With the data of each chain's keys, which the host can slice."""
+    keys = jax.random.key_data(jax.vmap(partial(_keys, key))(chains.index))
+    return chains._replace(sampler=jax.vmap(packing.packed)(chains.sampler)), keys
+
+
+@jit_if_large
+def _unpacked(run: Run, chains: Chain, positions: PyTree) -> tuple[Chain, PyTree, Array]:
+    def one(chain: Chain, positions: PyTree) -> tuple[Chain, PyTree, Array]:
+        failed = blown_up(chain.sampler.position) | run.sampler.diverged(chain.sampler)
+        draws = run.problem._draw(jax.vmap(run.packing.tree)(positions))
+        return chain._replace(sampler=run.packing.unpacked(chain.sampler)), draws, failed
+
+    return jax.vmap(one)(chains, positions)
+
+
+def _scan(run: Run, start: tuple[Chain, Array]) -> tuple[Chain, PyTree, Array]:
+    chain, keys = start[0], jax.random.wrap_key_data(start[1], impl=jax.random.key_impl(run.key))
 
     def next_draw(carry: tuple[Array, Chain], length: Array) -> tuple[tuple[Array, Chain], PyTree]:
         end = carry[0] + length
@@ -90,11 +135,10 @@ def scan(run: Run, chain: Chain) -> tuple[Chain, PyTree, Array, Array]:
             lambda carry: _advance(run, keys, *carry, end),
             (*carry, jnp.int32(0)),
         )
-        return (step, chain), (run.problem._draw(chain.sampler.position), divergent)
+        return (step, chain), (chain.sampler.position, divergent)
 
-    (_, chain), (draws, divergent) = jax.lax.scan(next_draw, (run.step, chain), run.lengths)
-    failed = blown_up(chain.sampler.position) | run.sampler.diverged(chain.sampler)
-    return chain, draws, divergent, failed
+    (_, chain), (positions, divergent) = jax.lax.scan(next_draw, (run.step, chain), run.lengths)
+    return chain, positions, divergent
 
 
 def _advance(
@@ -124,7 +168,8 @@ def _advance(
         share = jnp.where(held > 0, jnp.clip(2 * (first + i + 1) / held.clip(1) - 1.5, 0, 1), 1)
         network = problem.network if sampler.exact else problem.network._eased(share)
         damping = jnp.clip(((first + i + 1) / run.first_damped - 1) / 0.7, 0, 1)
-        return problem.replace(network=network, prior=prior).gradient(rows, damping=damping**2)
+        own = problem.replace(network=network, prior=prior)
+        return run.packing.gradient(own.gradient(rows, damping=damping**2))
 
     first = block * _BLOCK
     state, more = sampler._run_counting(
@@ -137,7 +182,7 @@ def _advance(
 
 def _gibbs(run: Run, prior: HierarchicalPrior, key: Key, step: Array, chain: Chain) -> Chain:
     def draw_scales() -> dict[str, Array]:
-        params = run.problem.params(run.sampler._handover(chain.sampler))
+        params = run.problem.params(run.packing.tree(run.sampler._handover(chain.sampler)))
         temperature = getattr(run.sampler, "temperature", 1.0)
         return prior.conditional(jax.random.fold_in(key, step), params, temperature).scales
 

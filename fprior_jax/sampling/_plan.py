@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.memory import check_fits
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import inside_transformation
@@ -46,7 +47,7 @@ class SamplingState(Component):
         return cls(np.zeros((), np.int32), chains)
 
 
-@jax.jit
+@jit_if_large
 def _adapted(key: Key, sampler: Sampler, positions: PyTree, precisions: PyTree) -> _chain.Chain:
     def one(position: PyTree) -> Any:
         state = sampler._adapted_to(sampler.init(key, position), precisions)

@@ -11,6 +11,7 @@ import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.memory import check_fits, fits
 from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.padding import padded
@@ -313,7 +314,7 @@ def _precomputed(network: Network, x: Array) -> PyTree:
     """The features, with those of frozen layers only if memory can hold them."""
 
     def size(network: Network) -> int:
-        return sum(part.size for part in jax.tree.leaves(_features.eval_shape(network, x)))
+        return sum(part.size for part in jax.tree.leaves(jax.eval_shape(_features, network, x)))
 
     cut = network._uncut() if network.layout.frozen and not fits(size(network)) else network
     if not cut._has_features:
@@ -322,6 +323,6 @@ def _precomputed(network: Network, x: Array) -> PyTree:
     return cut._trimmed(_features(cut, x))
 
 
-@jax.jit
+@jit_if_large
 def _features(network: Network, x: Array) -> PyTree:
     return in_pieces(network._features, x, network._width)

@@ -14,7 +14,6 @@ from fprior_jax._core.trees import same_tree
 from fprior_jax._core.types import Array, Key, PyTree
 from fprior_jax._run.driver import drive
 from fprior_jax._run.interrupt import interruptible
-from fprior_jax._run.parallel import over_chains
 from fprior_jax.networks import Network
 from fprior_jax.posterior import Posterior
 from fprior_jax.samplers import SEARCH_STEPS
@@ -45,7 +44,7 @@ def run_until(
         plan = dataclasses.replace(plan, thinning=stopping.max_thinning)
         start, run = _start_and_run(plan)
         run = run.replace(report_total=int(plan.lengths.sum()) if progress else None)
-        ended = over_chains(_chain.scan, run, _first_chains(plan, start), plan.mesh)
+        ended = _chain.run_chains(run, _first_chains(plan, start), plan.mesh)
         return _posterior(plan, *ended), plan.thinning
 
     loop, done = _Loop(plan, *_start_and_run(plan)), saver.done
@@ -92,8 +91,8 @@ def _posterior(
 
 def _first_chains(plan: Plan, start: _chain.Start) -> _chain.Chain:
     if plan.state is None:
-        return over_chains(_chain.begin, start, plan.indices, plan.mesh)
-    return over_chains(_chain.resume, start, plan.state._chains, plan.mesh)
+        return _chain.first_chains(_chain.begin, start, plan.indices, plan.mesh)
+    return _chain.first_chains(_chain.resume, start, plan.state._chains, plan.mesh)
 
 
 class _Carry(NamedTuple):
@@ -185,7 +184,7 @@ class _Loop:
         padded = np.pad(ends, (0, self.plan.slots - len(ends)), constant_values=stop)
         lengths = np.diff(padded, prepend=start).astype(np.int32)
         run = self.run.replace(step=np.int32(int(self.run.step) + start), lengths=lengths)
-        chains, draws, divergent, failed = over_chains(_chain.scan, run, chains, self.plan.mesh)
+        chains, draws, divergent, failed = _chain.run_chains(run, chains, self.plan.mesh)
         if len(ends) or blown_up(chains.sampler.position):
             _raise_if_failed(failed, stop, run.problem.network)
         return chains, draws, divergent

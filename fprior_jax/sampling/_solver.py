@@ -9,6 +9,7 @@ import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.memory import check_fits
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Key, PyTree
@@ -87,7 +88,7 @@ def _with_whole_law(network: Network, prior: Prior) -> Network:
     return Runs(network) if network.num_outputs == network.num_targets else network
 
 
-@partial(jax.jit, static_argnums=(3, 4))
+@partial(jit_if_large, static_argnums=(3, 4))
 def _draws(
     key: Key, prior: Prior, likelihood: Likelihood, shape: tuple[int, int], num_targets: int
 ) -> PyTree:

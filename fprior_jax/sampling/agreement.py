@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from fprior_jax._core.padding import padded
 from fprior_jax.classification import ClassPrediction
@@ -49,7 +49,7 @@ def agreement(prediction: Any, num_rows: int) -> tuple[float | None, np.ndarray]
     functions = np.asarray(prediction._identified(), float)[:, :, :num_rows]
     # Where a class is certain, its log odds can wander far without changing any prediction.
     has_labels = isinstance(prediction, ClassPrediction)
-    functions = expit(functions) if has_labels else functions
+    functions = scipy.special.expit(functions) if has_labels else functions
     deviations = _chain_deviations(functions)
     if functions.shape[1] < 4:
         return None, deviations

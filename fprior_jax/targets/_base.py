@@ -8,6 +8,7 @@ import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike, Key
@@ -118,7 +119,7 @@ class TargetSum(Target):
         return " + ".join(map(repr, self.terms))
 
 
-@partial(jax.jit, static_argnums=(3, 4))
+@partial(jit_if_large, static_argnums=(3, 4))
 def _sample(target: Target, key: Key, x: Array, num_samples: int, num_outputs: int) -> Array:
     return target._draw(key, x, num_samples, num_outputs)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import cholesky, gaussian_log_prob, in_pieces, matmul, solve_lower
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import in_float64, traced
@@ -224,7 +225,7 @@ class ConditionedGP(Target):
         residual, cross = solved[:, :num_outputs], solved[:, num_outputs:]
         return self.prior._mean_at(x, num_outputs) + matmul(cross.T, residual), cross
 
-    @jax.jit
+    @jit_if_large
     def _marginals(self, x: Array) -> tuple[Array, Array]:
         """Over the ways that `_completions` gives."""
         factor = self._factor()

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
@@ -209,7 +209,7 @@ class Belief(Component):
             return self
         spreads = np.asarray(process._spreads())
         ranks = np.random.default_rng(0).random((_NUM_AVERAGED, len(spreads))).argsort(axis=0)
-        logs = list((spreads * ndtri((ranks + 0.5) / _NUM_AVERAGED)).T)
+        logs = list((spreads * scipy.special.ndtri((ranks + 0.5) / _NUM_AVERAGED)).T)
 
         def averaged(factor: Kernel) -> Kernel:  # they are independent, so each goes by itself
             if isinstance(factor, On):

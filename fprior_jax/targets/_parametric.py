@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
-from scipy.special import ndtr, ndtri
+import scipy
 
 from fprior_jax._core import checks
 from fprior_jax._core.component import static
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.tracing import float_type, host_float64, traced
 from fprior_jax._core.types import Array, Key
 from fprior_jax._data.stated import Inputs, Use
@@ -173,7 +173,7 @@ def _quantiles(name: str, prior: Any) -> np.ndarray:
     if hasattr(prior, "pmf") or getattr(getattr(prior, "support", None), "is_discrete", False):
         raise ValueError(f"The prior of {name!r} is discrete. For such a law, use from_sampler.")
     if hasattr(prior, "ppf"):
-        table = prior.ppf(ndtr(_SHOCKS).reshape(-1, *[1] * np.ndim(prior.ppf(0.5))))
+        table = prior.ppf(scipy.special.ndtr(_SHOCKS).reshape(-1, *[1] * np.ndim(prior.ppf(0.5))))
     else:
         with host_float64():
             table = _integrated(name, prior)
@@ -195,7 +195,7 @@ def _integrated(name: str, prior: Any) -> np.ndarray:
         )
     to_value = biject_to(prior.support)
 
-    @jax.jit  # one small program, in place of dozens
+    @jit_if_large  # one small program, in place of dozens
     def on_grid(key: Key, steps: Array) -> tuple[Array, Array]:
         free = to_value.inv(prior.sample(key, (101,)).astype(float))
         low, centre, high = jnp.quantile(free, jnp.array([0.25, 0.5, 0.75]), axis=0)
@@ -211,8 +211,8 @@ def _integrated(name: str, prior: Any) -> np.ndarray:
         np.reshape(part, (len(steps), -1)).T for part in on_grid(jax.random.key(0), shaped)
     )
     density = np.exp(np.nan_to_num(logs, nan=-np.inf, posinf=-np.inf))
-    mass = cumulative_trapezoid(density, steps, initial=0)
+    mass = scipy.integrate.cumulative_trapezoid(density, steps, initial=0)
     with np.errstate(invalid="ignore"):
-        shocks = ndtri(mass / mass[:, -1:]).clip(-9, 9)
+        shocks = scipy.special.ndtri(mass / mass[:, -1:]).clip(-9, 9)
     table = [np.interp(_SHOCKS, own, value) for own, value in zip(shocks, values, strict=True)]
     return np.transpose(table).reshape(-1, *prior.batch_shape)

@@ -7,7 +7,7 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from fprior_jax import kernels
 from fprior_jax._core.numerics import matmul, safe_sqrt
@@ -33,7 +33,7 @@ def _waves(
 ) -> tuple[Array, Array]:
     def normal(rows: int) -> np.ndarray:  # one draw from each of equally likely ranges
         ranks = random.random_sample((rows, size)).argsort(axis=1)
-        return ndtri((ranks + random.random_sample((rows, size))) / size)
+        return scipy.special.ndtri((ranks + random.random_sample((rows, size))) / size)
 
     def student(x: Array, degrees: int) -> Array:
         return matmul(x, normal(x.shape[1]) / np.sqrt(np.mean(normal(degrees) ** 2, axis=0)))

@@ -5,8 +5,9 @@ Each new one is the point whose variance the earlier ones explain least.
 
 import jax
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.padding import padded
 from fprior_jax._core.precision import in_double, rounded
 from fprior_jax._core.tracing import host_float64
@@ -73,7 +74,9 @@ def _extended(
         len(basis.inducing_points) and np.diag(covariance).max() <= max(least, floor)
     ):
         return basis
-    _, order, rank, _ = lapack.dpstrf(covariance.T, max(least, floor), lower=1, overwrite_a=1)
+    _, order, rank, _ = scipy.linalg.lapack.dpstrf(
+        covariance.T, max(least, floor), lower=1, overwrite_a=1
+    )
     chosen = candidates[order[: np.clip(rank, 1, limit)] - 1]
     return basis.replace(inducing_points=np.concatenate([basis.inducing_points, chosen]))
 
@@ -124,7 +127,7 @@ def reach_of(kernel: Kernel, x: np.ndarray) -> tuple[np.ndarray, float]:
     )
 
 
-@jax.jit
+@jit_if_large
 def _probe(kernel: Kernel, rows: Array, steps: Array) -> tuple[Array, Array]:
     start = rows[len(rows) // 2]
 

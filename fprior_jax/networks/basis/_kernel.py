@@ -8,9 +8,9 @@ variance that the basis lacks. So every point's variance is the kernel's.
 import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.numerics import cholesky, matmul, solve_lower
 from fprior_jax._core.precision import precise_rows
 from fprior_jax._core.records import saved
@@ -146,7 +146,7 @@ class _TermDesign:
         return Design(0 * whole.mean, values, residual(term, own) + change, lacking)
 
 
-@jax.jit
+@jit_if_large
 def _remaining(basis: KernelBasis, x: Array) -> tuple[Array, Array]:
     kernel = basis.kernel_at(None)
     cross = basis._explained(kernel, x)[1]

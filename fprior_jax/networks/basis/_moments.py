@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.precision import rounded
 from fprior_jax.networks.basis._base import Basis
 from fprior_jax.networks.basis._curves import CurveBasis
@@ -60,7 +61,7 @@ def _relative(basis: Basis, x: np.ndarray) -> np.ndarray:
     return rounded(x.reshape(len(x), -1) - basis.origin)
 
 
-_informed = jax.jit(lambda basis, x: basis.informed(x))
+_informed = jit_if_large(lambda basis, x: basis.informed(x))
 
 
 def _from_draws(target: Any, x: np.ndarray, num_outputs: int) -> tuple[Basis, ...]:

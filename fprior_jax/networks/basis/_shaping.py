@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from fprior_jax._core import checks
+from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.precision import rounded
 from fprior_jax._core.tracing import float_type, host_float64, traced
 from fprior_jax._core.types import Array, ArrayLike
@@ -166,7 +167,7 @@ def _runs_alike(target: Any, x: np.ndarray) -> tuple[bool, float] | None:
     key, rows = jax.random.key(0), np.unique(x, axis=0)
     is_single = len(rows) == 1
     rows = rows[np.linspace(0, len(rows) - 1, 16).astype(int)]  # one shape, so one compilation
-    if _two_runs.eval_shape(target, key, rows).shape[2:] not in ((), (1,)):
+    if jax.eval_shape(_two_runs, target, key, rows).shape[2:] not in ((), (1,)):
         return None  # its outputs depend on one another, and ours do not
     runs = np.asarray(target.sample(key, rows, 64), float)
     size = float(np.sqrt(runs.var(axis=0).mean()))
@@ -176,7 +177,7 @@ def _runs_alike(target: Any, x: np.ndarray) -> tuple[bool, float] | None:
     return (is_alike, size) if is_alike or x.shape[1] == 1 else None
 
 
-_two_runs = jax.jit(lambda target, key, x: target._call(key, x, 2))
+_two_runs = jit_if_large(lambda target, key, x: target._call(key, x, 2))
 
 
 def gains_for(size: float, num_targets: int, num_outputs: int) -> np.ndarray:
@@ -254,4 +255,4 @@ def _remainder(grid: np.ndarray, deviations: np.ndarray, reach: np.ndarray) -> n
     return np.sqrt(missed)[:, None] * np.asarray(waves)
 
 
-_waves = jax.jit(fourier_features, static_argnums=2)
+_waves = jit_if_large(fourier_features, static_argnums=2)
