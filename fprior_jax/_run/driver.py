@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from fprior_jax._core.types import PyTree
+from fprior_jax._run.hosts import Hosts
 from fprior_jax._run.progress import progress_bar
 
 _CALL_SECONDS = 1.0  # long enough to hide a call's overhead, short enough to answer Ctrl-C
@@ -20,6 +21,7 @@ class Loop(Protocol):
     """A compiled loop that can stop after any step."""
 
     label: str
+    hosts: Hosts  # those that run it together
     num_steps: int
 
     def furthest(self, start: int) -> int:
@@ -46,6 +48,7 @@ def drive(loop: Loop, carry: Any, done: int, saver: Saver, *, progress: bool) ->
     try:
         with progress_bar(loop.label, loop.num_steps, done, show=progress) as bar:
             while done < loop.num_steps:
+                length = loop.hosts.agreed("a call's length", length)  # each has its own clock
                 stop = min(loop.num_steps, done + length, loop.furthest(done))
                 began = time.perf_counter()
                 carry = loop.advance(carry, done, stop)

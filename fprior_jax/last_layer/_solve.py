@@ -89,9 +89,10 @@ class Whitened(Solver):
         shape = int(self.chains.num_chains or 4), int(self.chains.num_draws)
         saver, parts = Checkpoint.of(checkpoint), {"key": key, "solver": self}
         parts |= {"network": problem.network, "likelihood": problem.likelihood}
-        saver.open(lambda: parts | digests(problem))
-        options = {"checkpoint": saver, "mesh": mesh, "progress": progress}
-        return _solve(key, problem, shape, self.chains, options)
+        with saver.shared(mesh):
+            saver.open(lambda: parts | digests(problem))
+            options = {"checkpoint": saver, "mesh": mesh, "progress": progress}
+            return _solve(key, problem, shape, self.chains, options)
 
     def continued(self, posterior: Posterior, effort: float) -> Self:
         """It starts afresh at the new centre, so only its lengths change."""

@@ -19,6 +19,7 @@ from fprior_jax._core.tracing import float_type, fresh_views, inside_transformat
 from fprior_jax._core.trees import same_tree
 from fprior_jax._core.types import Array, ArrayLike, Key, PathLike, PyTree
 from fprior_jax._run.driver import drive
+from fprior_jax._run.hosts import Hosts
 from fprior_jax._run.process import check_not_forked
 from fprior_jax._run.progress import report_progress
 from fprior_jax.distances import Distance, Wasserstein
@@ -179,7 +180,7 @@ def _run(
 class _Loop:
     """Matching as the driver sees it. Its carry is the result so far."""
 
-    label = _LABEL
+    label, hosts = _LABEL, Hosts()
 
     def __init__(self, matcher: Matcher, key: Key, fractions: np.ndarray) -> None:
         self.matcher, self.key, self.fractions = matcher, key, fractions

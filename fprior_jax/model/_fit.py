@@ -198,12 +198,13 @@ def fit(
             else (recipe, recipe.encode(x, y, **by_row))
         )
 
-    recipe, rows = resumed_or(chosen, saver, key, x, y, by_row, given, recipe)
-    solving = _solver_options(recipe, running, state, saver, progress)
-    recipe._check(rows, solving.get("state"))
-    match_key, solve_key = _split(key)
-    matched = kept_match(saver, match_key, recipe, rows, progress)
-    posterior = recipe.solve(solve_key, matched, rows, **solving)
+    with saver.shared(running.get("mesh")):
+        recipe, rows = resumed_or(chosen, saver, key, x, y, by_row, given, recipe)
+        solving = _solver_options(recipe, running, state, saver, progress)
+        recipe._check(rows, solving.get("state"), solving.get("mesh"))
+        match_key, solve_key = _split(key)
+        matched = kept_match(saver, match_key, recipe, rows, progress)
+        posterior = recipe.solve(solve_key, matched, rows, **solving)
     return Model.of(rows, matched, posterior, recipe=recipe)
 
 

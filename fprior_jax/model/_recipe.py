@@ -181,10 +181,10 @@ class Recipe(Component):
         network, prior = matched.network, matched.prior
         return Problem.of(network, prior, self.likelihood, rows.x, rows.y, **rows.by_row)
 
-    def _check(self, rows: Rows, state: Any) -> None:
+    def _check(self, rows: Rows, state: Any, mesh: Any = None) -> None:
         """That the parts suit one another, so that a mistake shows before any wait."""
         if self.stated is not None:
-            return self.replace(stated=None)._check(rows._without_stated(), None)
+            return self.replace(stated=None)._check(rows._without_stated(), None, mesh)
         likelihood, y = self.likelihood, rows.y.reshape(len(rows), -1)
         checks.instance("recipe.likelihood", likelihood, Likelihood, "fp.likelihoods.Gaussian()")
         adopt("recipe.solver", self.solver, "solve")
@@ -213,7 +213,8 @@ class Recipe(Component):
             unmatched = self._scaled(unmatched, rows)
             problem = self._problem(unmatched, rows[~self.held_out(rows)])
             if hasattr(self.solver, "check"):
-                self.solver.check(problem, state)
+                options = {"mesh": mesh} if checks.accepts(self.solver.check, "mesh") else {}
+                self.solver.check(problem, state, **options)
 
     def __repr__(self) -> str:
         if traced(self) or np.ndim(self.num_rows):

@@ -58,17 +58,24 @@ def slots(x: Array, weights: Array, batch_size: Array) -> Slots:
 
 
 def damped_gradient(
-    terms: Callable[[PyTree], Array], position: PyTree, velocity: PyTree, coldness: Array
+    terms: Callable[[PyTree], Array],
+    position: PyTree,
+    velocity: PyTree,
+    coldness: Array,
+    centred: bool = False,
 ) -> PyTree:
     """The gradient of the sum of the rows' terms, less `coldness * C v / 2` for its covariance C.
 
     At a coldness of 1 / T, that friction takes out just the energy that the noise puts in, in every
     direction. With the terms' gradients g, `C v` is the sum of `g (g . v)`, and `g . v` is what a
     term gained in the last step. So it reweights the rows, for one more forward pass.
+    If the mean of g is not negligible, `centred` takes it out of C.
     """
     now, pull_back = jax.vjp(terms, position)
     gains = coldness * (now - terms(jax.tree.map(jnp.subtract, position, velocity)))
     gains = jnp.where(jnp.isfinite(gains), gains, 0)
+    if centred:
+        gains = (gains - gains.mean()) * (len(gains) / (len(gains) - 1))
     # Gains are small in the posterior. Further off, these bounds keep a chain moving.
     gains /= jnp.maximum(jnp.abs(gains).mean() / _MAX_GAIN, 1)
     return pull_back((1 - jnp.tanh(gains / 2)).astype(now.dtype))[0]

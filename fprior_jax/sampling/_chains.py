@@ -14,12 +14,15 @@ from fprior_jax._core.component import static
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import float_type, traced
 from fprior_jax._core.types import Key, PathLike, PyTree
+from fprior_jax._run.hosts import Hosts
+from fprior_jax._run.parallel import num_shares
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.posterior import Posterior
 from fprior_jax.samplers import SGHMC, as_sampler, scaled_burnin
 from fprior_jax.sampling._plan import Plan, SamplingState
-from fprior_jax.sampling._problem import Problem
+from fprior_jax.sampling._problem import BY_ROW, Problem
 from fprior_jax.sampling._run import Stopping, run_until
+from fprior_jax.sampling._shares import shared_out
 from fprior_jax.sampling._solver import Solver
 from fprior_jax.sampling.agreement import has_converged, loosened
 from fprior_jax.storage.checkpoint import Checkpoint, digest
@@ -41,7 +44,7 @@ class Chains(Solver):
         sampler, num_chains, num_burnin, num_draws, thinning, batch_size, shuffle, init: As for
             `sample_posterior`, but by default with every row in each step.
         max_thinning: The thinning stops doubling once it reaches this. None keeps it fixed. Under
-            `jit` and on several hosts, the chains cannot pause for a check, and thin by this.
+            `jit` the chains cannot pause for a check, and thin by this.
         rhat_goal: The R-hat at which they stop.
         pads_rows: Whether to repeat and mask rows up to one of a few sizes, so that a few more or
             fewer compile nothing. A network or a likelihood that counts its rows cannot have that.
@@ -85,15 +88,24 @@ class Chains(Solver):
     ) -> Posterior:
         """Run the chains. The options are those of `sample_posterior`."""
         check_not_forked()
-        checks.instance(
-            "problem", problem, Problem, "fp.Problem.of(network, prior, likelihood, x, y)"
-        )
-        plan, saver = (
-            self.replace()._plan(checks.key(key), problem, state, mesh),
-            Checkpoint.of(checkpoint),
-        )
+        with Checkpoint.of(checkpoint).shared(mesh) as saver:
+            example = "fp.Problem.of(network, prior, likelihood, x, y)"
+            checks.instance("problem", problem, Problem, example)
+            return self._solve(key, problem, state, saver, mesh, progress)
+
+    def _solve(
+        self,
+        key: Key,
+        problem: Problem,
+        state: SamplingState | None,
+        saver: Checkpoint,
+        mesh: Mesh | None,
+        progress: bool,
+    ) -> Posterior:
+        chains, problem, state = _as_on_first_host(self.replace(), key, problem, state, mesh)
+        plan = chains._plan(checks.key(key), problem, state, mesh)
         if not plan.on_host:
-            saver.refuse("under jit or vmap, or on several hosts")
+            saver.refuse("under jit or vmap")
         parts: dict[str, Any] = {
             "network": problem.network,
             "prior": problem.prior,
@@ -108,8 +120,8 @@ class Chains(Solver):
         posterior, thinning = run_until(plan, stopping, saver, progress)
         return problem._named(posterior).replace(report={"thinning": thinning, "share": share})
 
-    def check(self, problem: Problem, state: Any = None) -> None:
-        self._plan(jax.device_put(np.zeros(2, np.uint32)), problem, state, None)
+    def check(self, problem: Problem, state: Any = None, *, mesh: Mesh | None = None) -> None:
+        self._plan(jax.device_put(np.zeros(2, np.uint32)), problem, state, mesh)
 
     def continued(self, posterior: Posterior, effort: float) -> Self:
         report, share = posterior.report or {}, _REFIT_SHARE * effort
@@ -133,8 +145,12 @@ class Chains(Solver):
             lengths = self.warm_burnin, math.ceil(self.thinning * float(self.warm_share))
         is_whole = sampler.exact or (self.batch_size or 0) >= len(problem.x)
         problem = problem._padded() if self.pads_rows else problem
-        problem = problem._prepared(None if is_whole else self.batch_size, self.shuffle)
-        problem = problem._evened() if getattr(sampler, "corrected", False) else problem
+        size, evened = None if is_whole else self.batch_size, getattr(sampler, "corrected", False)
+        if mesh is not None and num_shares(mesh) > 1:
+            problem = shared_out(problem, mesh, size, self.shuffle, bool(evened))
+        else:
+            problem = problem._prepared(size, self.shuffle)
+            problem = problem._evened() if evened else problem
         counts = self.num_chains or count, lengths[0], self.num_draws, lengths[1]
         return Plan(key, problem, sampler, *counts, self.init, state, mesh).checked()
 
@@ -143,6 +159,23 @@ class Chains(Solver):
         exposure = None if problem.offset is None else np.exp(np.asarray(problem.offset))[kept, 0]
         x = np.asarray(problem._points())[kept]
         return has_converged(posterior, x, exposure, self.pads_rows, goal)
+
+
+def _as_on_first_host(
+    chains: Chains, key: Key, problem: Problem, state: SamplingState | None, mesh: Mesh | None
+) -> tuple[Chains, Problem, SamplingState | None]:
+    """Hosts must have one problem. Those that share a chain's rows must also round alike."""
+    hosts = Hosts.of(mesh)
+    if mesh is None or not hosts.several or traced(chains, key, problem, state):
+        return chains, problem, state
+    parts = {name: getattr(problem, name) for name in ("network", "prior", "likelihood")}
+    rows = {name: getattr(problem, name) for name in BY_ROW}
+    others = {"state": state, "mesh": (mesh.device_ids, num_shares(mesh))}
+    options = {"An option for sampling": (chains, chains.shuffle, chains.pads_rows)}
+    hosts.check_same({"key": key} | rows | parts | others | options)
+    if num_shares(mesh) > 1:
+        chains, parts, state = hosts.copied((chains, parts, state))
+    return chains, problem.replace(**parts), state
 
 
 def digests(problem: Problem) -> dict[str, Any]:

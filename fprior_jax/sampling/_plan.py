@@ -20,6 +20,7 @@ from fprior_jax._run.parallel import over_chains
 from fprior_jax.samplers import Gradient, Sampler, as_sampler
 from fprior_jax.sampling import _chain
 from fprior_jax.sampling._problem import Problem
+from fprior_jax.sampling._shares import one_share
 
 _CALL_NUMBERS = 2**19  # the size of the draws that one compiled call returns for a chain
 
@@ -73,7 +74,7 @@ class Plan:
 
     def checked(self) -> "Plan":
         """With the state in the structure of fresh chains, if all suits the network and fits."""
-        network, problem, state = self.problem.network, self.problem, self.state
+        network, problem, state = self.problem.network, one_share(self.problem), self.state
         num_chains, num_draws = self.num_chains, self.num_draws
         if self.num_burnin + num_draws * self.thinning >= 2**31:
             raise ValueError("num_burnin + num_draws * thinning must be below 2**31 steps.")
@@ -100,9 +101,8 @@ class Plan:
 
     @property
     def on_host(self) -> bool:
-        """Whether the driver runs the chains. Several hosts could not agree on where to pause."""
-        several_hosts = self.mesh is not None and self.mesh.is_multi_process
-        return not (several_hosts or inside_transformation(self.start(), self.state))
+        """Whether the driver runs the chains."""
+        return not inside_transformation(self.start(), self.state)
 
     @property
     def slots(self) -> int:
@@ -120,5 +120,5 @@ class Plan:
         return _chain.Start(self.key, problem, self.sampler, self.num_burnin, self.init)
 
     def chain_shapes(self) -> _chain.Chain:
-        start = self.start().replace(num_burnin=0)
+        start = self.start().replace(problem=one_share(self.problem), num_burnin=0)
         return jax.eval_shape(partial(over_chains, _chain.begin), start, self.indices)

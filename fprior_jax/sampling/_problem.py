@@ -30,6 +30,7 @@ from fprior_jax.samplers import Gradient
 from fprior_jax.sampling._batches import Slots, damped_gradient, slots
 
 _Kind = TypeVar("_Kind", bound=Posterior)
+BY_ROW = "x", "y", "mask", "offset", "weights", "marks"  # the data, each with a first axis of rows
 _STATE_COPIES = 4  # of the parameters: position, velocity, step size and gradient statistics
 _HOST_OVERHEAD = 1000  # what Python's own objects take for each chain, counted in floats
 
@@ -270,18 +271,30 @@ class Problem(Component):
     def _damped_gradient(
         self, rows: Array, damping: Array, position: PyTree, velocity: PyTree, temperature: Array
     ) -> PyTree:
+        fit = self._damped_fit(rows, damping, position, velocity, temperature)
+        return jax.tree.map(jnp.add, fit, jax.grad(self._log_prior)(position))
+
+    def _damped_fit(
+        self,
+        rows: Array,
+        damping: Array,
+        position: PyTree,
+        velocity: PyTree,
+        temperature: Array,
+        *,
+        centred: bool = False,
+    ) -> PyTree:
         batch, weight = self._batch(rows), self._rows_per_row(len(rows))
 
         def terms(position: PyTree) -> Array:
             return weight * batch._terms(self.params(position), position["likelihood"])
 
-        def log_prior(position: PyTree) -> Array:
-            own = self.likelihood.log_prior(position["likelihood"])
-            return self.prior._log_density(position["network"]) + own
-
         is_noisy = True if self._slots is None else weight > 1
-        fit = damped_gradient(terms, position, velocity, is_noisy * damping / temperature)
-        return jax.tree.map(jnp.add, fit, jax.grad(log_prior)(position))
+        return damped_gradient(terms, position, velocity, is_noisy * damping / temperature, centred)
+
+    def _log_prior(self, position: PyTree) -> Array:
+        own = self.likelihood.log_prior(position["likelihood"])
+        return self.prior._log_density(position["network"]) + own
 
     def _outputs(self, params: PyTree) -> Array:
         features = self._features

@@ -13,8 +13,9 @@ from fprior_jax._core.tracing import fresh_views, traced
 from fprior_jax._core.trees import same_tree
 from fprior_jax._core.types import Array, Key, PyTree
 from fprior_jax._run.driver import drive
+from fprior_jax._run.hosts import Hosts
 from fprior_jax._run.interrupt import interruptible
-from fprior_jax._run.parallel import over_chains
+from fprior_jax._run.parallel import num_shares, on_device, over_chains
 from fprior_jax.networks import Network
 from fprior_jax.posterior import Posterior
 from fprior_jax.samplers import SEARCH_STEPS
@@ -59,13 +60,14 @@ def run_until(
         carry, done = drive(loop, carry, done, saver, progress=progress), loop.num_steps
         failed = np.zeros(plan.num_chains, bool)  # or the loop would have raised an error
         posterior = _posterior(loop.plan, carry.chains, carry.draws, carry.divergent, failed)
-        if loop.plan.thinning >= stopping.max_thinning or stopping.has_converged(posterior):
+        is_over = loop.plan.thinning >= stopping.max_thinning or stopping.has_converged(posterior)
+        if loop.hosts.agreed("whether to stop", bool(is_over)):
             return posterior, loop.plan.thinning
         loop, carry = loop.doubled(), carry.halved()
 
 
 def _start_and_run(plan: Plan) -> tuple[_chain.Start, _chain.Run]:
-    start = jax.device_put(fresh_views(plan.start()))
+    start = on_device(fresh_views(plan.start()))
     burnin = plan.num_burnin if plan.state is None else 0  # or they are in the posterior
     first_gibbs = np.array(2 * burnin // 3, np.int32)
     first_damped = np.array(max(burnin // 2, SEARCH_STEPS), np.int32)
@@ -119,6 +121,7 @@ class _Loop:
 
     def __init__(self, plan: Plan, start: _chain.Start, run: _chain.Run) -> None:
         self.plan, self.start, self.run = plan, start, run
+        self.hosts = Hosts.of(plan.mesh)
         self.due = np.cumsum(plan.lengths)  # the step of each draw
         self.num_steps = int(self.due[-1])
 
@@ -174,6 +177,8 @@ class _Loop:
         return _Carry(chains, draws, np.zeros(lead, np.int32))
 
     def _begin(self) -> _chain.Chain:
+        if self.hosts.several or num_shares(self.plan.mesh) > 1:
+            return _first_chains(self.plan, self.start)  # for a device that gave up, others wait
         with interruptible() as ticket:
             return _first_chains(self.plan, self.start.replace(ticket=ticket))
 
@@ -197,12 +202,13 @@ class _Loop:
     def probe(self) -> PyTree:
         """Numbers that depend on all of the user's code, and hardly on rounding."""
         if self.plan.sampler.exact:
-            return _density_at_start(self.run.problem, self.run.key)
+            parts = self.run.problem, self.run.key
+            return over_chains(_density_at_start, parts, self.plan.indices[:1], self.plan.mesh)
         return self._first_steps(self._begin())
 
 
-@jax.jit
-def _density_at_start(problem: Problem, key: Key) -> Array:
+def _density_at_start(parts: tuple[Problem, Key], index: Array) -> Array:
+    problem, key = parts
     return problem.log_density(problem.start(key), None)
 
 

@@ -82,9 +82,12 @@ def sample_posterior(
             to the likelihood's noise.
         init: One parameter tree at which all chains start, in place of random ones.
         state: Continue from an earlier posterior's `state`, on the same data or on new.
-        mesh: Spread the chains over these devices, on one host or on several.
+        mesh: Devices, on one host or on several. An axis named "rows" shares out the rows, and
+            each minibatch with them; the other axes share out the chains. Every host passes the
+            same key and all the data, and gets all the draws.
         checkpoint: A file in which to keep progress. After Ctrl-C or a kill, the same call
             carries on from it, to the result of an unbroken run. Any other call is refused.
+            Of several hosts, only the first reads and writes it.
         checkpoint_seconds: The time between two saves.
         progress: Show a progress bar.
 
@@ -110,7 +113,6 @@ def sample_posterior(
     """
     by_row: dict[str, Any] = {"mask": mask, "sample_weight": sample_weight, "exposure": exposure}
     by_row |= {"censored": censored, "y_std": y_std}
-    problem = Problem.of(network, prior, likelihood, x, y, **by_row)
     saver = Checkpoint(checkpoint, checkpoint_seconds, lambda: arguments())
     options: dict[str, Any] = {
         "sampler": SGHMC() if sampler is None else sampler,
@@ -121,8 +123,6 @@ def sample_posterior(
         "batch_size": batch_size,
         "init": init,
     }
-    options = _with_defaults(saver.sampled_as(options), problem)
-    chains = Chains(**options, shuffle=bool(shuffle), warm_burnin=options["num_burnin"])
 
     def arguments() -> dict[str, Any]:
         plan = chains._plan(key, problem, state, mesh)
@@ -130,9 +130,13 @@ def sample_posterior(
         parts |= {"num_chains": plan.num_chains, "state": plan.state, "shuffle": shuffle or None}
         return options | parts | digests(problem)
 
-    posterior = chains.solve(
-        key, problem, state=state, checkpoint=saver, mesh=mesh, progress=progress
-    )
+    with saver.shared(mesh):
+        problem = Problem.of(network, prior, likelihood, x, y, **by_row)
+        options = _with_defaults(saver.sampled_as(options), problem)
+        chains = Chains(**options, shuffle=bool(shuffle), warm_burnin=options["num_burnin"])
+        posterior = chains.solve(
+            key, problem, state=state, checkpoint=saver, mesh=mesh, progress=progress
+        )
     if not traced(posterior.diverged) and (count := posterior._num_divergent()):
         warn(divergence_message(count))
     return posterior

@@ -1,19 +1,23 @@
 """A long run's progress on disk, so that the same call carries on after a kill."""
 
+import contextlib
 import functools
+import io
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NoReturn, TypeVar
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from fprior_jax import priors
 from fprior_jax._core import checks
 from fprior_jax._core.records import kind_named
 from fprior_jax._core.tracing import float_type
 from fprior_jax._core.types import ArrayLike, PathLike, PyTree
+from fprior_jax._run.hosts import Hosts
 from fprior_jax.storage import _archive, _version1, _version2
 from fprior_jax.storage._archive import FileError
 from fprior_jax.storage._decoding import Decoder
@@ -45,6 +49,7 @@ class Checkpoint:
         self.seconds = checks.real("checkpoint_seconds", seconds, 0, closed=True)
         self.done = 0
         self._arguments = arguments
+        self._hosts = Hosts()
         self._given: dict[str, Any] = {}
         self._has_own_code = False
         self._identity: dict[str, Any] = {"probe": None}
@@ -57,12 +62,34 @@ class Checkpoint:
     def of(cls, checkpoint: "PathLike | Checkpoint | None") -> "Checkpoint":
         return checkpoint if isinstance(checkpoint, Checkpoint) else cls(checkpoint)
 
+    @contextlib.contextmanager
+    def shared(self, mesh: Mesh | None) -> Iterator["Checkpoint"]:
+        """A block that the mesh's hosts run together. Only the first reads and writes the file."""
+        hosts = Hosts.of(mesh)
+        with hosts.together():
+            if hosts.several and not self._hosts.several:
+                self._hosts = hosts
+                hosts.check_same({"checkpoint": self.path is None})
+                self._file  # noqa: B018, as every host must ask for it at the same point
+            yield self
+
+    def _read(self) -> tuple[dict[str, Any], list[Any]] | None:
+        if (path := self.path) is None:
+            return None
+        is_here = self._hosts.is_first and path.is_file()
+        if not self._hosts.several:
+            return _archive.read(path) if is_here else None
+        if not self._hosts.agreed("whether there is a file", is_here):
+            return None
+        content = self._hosts.broadcast("the file", path.read_bytes() if is_here else b"")
+        return _archive.parse(io.BytesIO(content), str(path), math.inf)
+
     @functools.cached_property
     def _file(self) -> tuple[dict[str, Any], Decoder]:
         """What was there at the start. Version 2 kept only a recipe beside its progress."""
-        if self.path is None or not self.path.is_file():
+        if (content := self._read()) is None:
             return {}, Decoder(self.path, [], VERSION)
-        header, arrays = _archive.read(self.path)
+        header, arrays = content
         if "checkpoint" not in header:
             raise FileError(f"{self.path} holds a saved result. Give checkpoint another path.")
         found = {"began": header["version"], "kept": {}} | header["checkpoint"]
@@ -92,7 +119,8 @@ class Checkpoint:
         """Check that the file's call had these arguments, but for those that `check` gets later."""
         if self.path is None or self._given:
             return
-        _archive.check_writable(self.path)
+        if self._hosts.is_first:
+            _archive.check_writable(self.path)
         self._given = (self._arguments or arguments)() | {"precision": float_type().name}
         if self._is_earlier and "sampler" in self._given:
             self._given["sampler"] = _uncorrected(self._given["sampler"])
@@ -219,7 +247,7 @@ class Checkpoint:
             self.flush()
 
     def flush(self) -> None:
-        if self.path is not None and self._unsaved is not None:
+        if self.path is not None and self._unsaved is not None and self._hosts.is_first:
             (done, snapshot), encoder = self._unsaved, Encoder()
             stored = {
                 "began": self._file[0].get("began", VERSION),

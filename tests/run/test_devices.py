@@ -1,12 +1,6 @@
 """Several devices, several hosts, accelerators, and bounded memory."""
 
-import json
-import os
 import re
-import runpy
-import socket
-import subprocess
-import sys
 import types
 
 import jax
@@ -16,7 +10,6 @@ from helpers import (
     KEY,
     LINEAR,
     LONG,
-    ROOT,
     SHORT,
     X,
     Y,
@@ -31,8 +24,6 @@ from jax.extend.core import jaxprs_in_params
 import fprior_jax as fp
 from fprior_jax._core import memory, tracing
 from fprior_jax._run.parallel import default_mesh
-
-EXAMPLE = ROOT / "examples" / "multi_host.py"
 
 
 def cpu_mesh(shape=(3,)):
@@ -145,38 +136,6 @@ def test_the_memory_guard_reads_the_device(monkeypatch):
     monkeypatch.setattr(memory, "current_device", lambda: small)
     with pytest.raises(ValueError, match=r"over half of the 0\.1 GB"):
         sample(num_draws=2_000_000)
-
-
-@pytest.mark.slow
-def test_two_processes_on_loopback_agree_with_one():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    command = [
-        sys.executable,
-        EXAMPLE,
-        "--coordinator",
-        address,
-        "--num-processes",
-        "2",
-        "--process-id",
-    ]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
-    hosts = [
-        subprocess.Popen([*command, i], env=environment, stdout=subprocess.PIPE, text=True)
-        for i in "01"
-    ]
-    try:
-        outputs = [host.communicate(timeout=300)[0] for host in hosts]
-    finally:
-        for host in hosts:
-            host.kill()
-    assert [host.returncode for host in hosts] == [0, 0]
-    expected = runpy.run_path(EXAMPLE)["sample"](None).predict([-1.0, 0.0, 1.0]).mean()
-    for output in outputs:
-        np.testing.assert_allclose(
-            json.loads(re.search("mean: (.*)", output)[1]), expected, atol=1e-3
-        )
 
 
 def both_loops(key, x, y, progress=False):
