@@ -133,9 +133,16 @@ class Hosts:
         """The hosts' pieces laid over one another. Where one writes, the others have zeros."""
         mesh, words = Mesh(np.array(self.devices), ("hosts",)), np.frombuffer(piece, np.uint32)
         shape, split = (mesh.size, len(words)), NamedSharding(mesh, PartitionSpec("hosts"))
-        with _shared_failure(), jax.set_mesh(mesh), jax.disable_jit(False):
+        with _shared_failure(), eagerly_on(mesh), jax.disable_jit(False):
             stacked = jax.make_array_from_callback(shape, split, lambda _: words[None])
             return np.asarray(_sum(stacked, mesh)).tobytes()
+
+
+@contextlib.contextmanager
+def eagerly_on(mesh: Mesh) -> Iterator[None]:
+    """`jax.set_mesh` for work on concrete arrays. By itself, it fails under a caller's `vmap`."""
+    with jax.core.eval_context(), jax.set_mesh(mesh):
+        yield
 
 
 @partial(jax.jit, static_argnums=1)

@@ -16,7 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from fprior_jax._core.component import Component
 from fprior_jax._core.tracing import float_type, inside_transformation, on_accelerator
 from fprior_jax._core.types import Array, PyTree
-from fprior_jax._run.hosts import Hosts
+from fprior_jax._run.hosts import Hosts, eagerly_on
 from fprior_jax._run.process import num_cores
 
 ChainFn = Callable[[PyTree, PyTree], PyTree]
@@ -70,7 +70,7 @@ def over_shares(
         sharding = NamedSharding(automatic, split)
         return Shares(jax.make_array_from_callback(stacked.shape, sharding, stacked.__getitem__))
 
-    with jax.set_mesh(automatic):
+    with eagerly_on(automatic):
         return jax.tree.map(Shares, sharded(_map_shares(placed, tree)))
 
 
@@ -94,7 +94,7 @@ def _on_mesh(fn: ChainFn, shared: PyTree, chains: PyTree, mesh: Mesh, transforme
     if transformed:
         return _in_callers_mesh(partial(_sharded, fn, automatic))(shared, chains)
     hosts = Hosts.of(mesh)
-    with jax.set_mesh(automatic):
+    with eagerly_on(automatic):
         if not hosts.several:
             return _in_threads(_sharded, (fn, automatic), shared, [chains])[0]
         compiled = _sharded.lower(fn, automatic, shared, chains).compile()

@@ -16,6 +16,7 @@ from helpers import (
     assert_moments,
     assert_trees_close,
     exact_posterior,
+    lane,
     sample,
 )
 
@@ -70,15 +71,16 @@ def test_a_share_may_be_empty_and_a_batch_that_holds_a_share_takes_it_whole(shuf
 
 
 @pytest.mark.slow
-def test_rows_are_shared_under_jit_and_set_mesh():
+def test_rows_are_shared_under_jit_vmap_and_set_mesh():
     def params(x, mask, mesh):
         return sample(x=x, mask=mask, mesh=mesh, **WHOLE).params
 
     mask, jitted = np.arange(24) > 3, jax.jit(params, static_argnums=2)
-    found = [jitted(X, mask, rows_mesh())]
+    keyed = jax.vmap(lambda key: sample(key, mask=mask, mesh=rows_mesh(), **WHOLE).params)
+    found = [jitted(X, mask, rows_mesh()), lane(jax.device_get(keyed(KEY[None])), 0)]
     with jax.set_mesh(rows_mesh()):
         found += jax.device_get([params(X, mask, rows_mesh()), jitted(X, mask, rows_mesh())])
-    assert_trees_close(found, [params(X, mask, None)] * 3, 1e-3)
+    assert_trees_close(found, [params(X, mask, None)] * 4, 1e-3)
 
 
 @pytest.mark.parametrize(("batch_size", "expected"), [(None, 201), (30, 10)])
