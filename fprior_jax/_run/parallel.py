@@ -48,7 +48,7 @@ def _map_shares(
 
 def with_shapes(tree: PyTree) -> PyTree:
     """With the shape of one share in the place of any `Shares`."""
-    return _map_shares(lambda own: jax.ShapeDtypeStruct(own.shape[1:], own.dtype), tree)
+    return _map_shares(lambda own: jax.ShapeDtypeStruct(own.shape[1:], jnp.result_type(own)), tree)
 
 
 def on_device(tree: PyTree) -> PyTree:
