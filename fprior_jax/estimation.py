@@ -19,7 +19,7 @@ from fprior_jax._run.process import check_not_forked
 from fprior_jax.likelihoods import Likelihood
 from fprior_jax.networks import Network
 from fprior_jax.posterior import Posterior
-from fprior_jax.sampling import Problem
+from fprior_jax.sampling import Problem, kept_of
 
 __all__ = ["deep_ensemble", "map_estimate"]
 
@@ -49,7 +49,7 @@ def _train(training: _Training, index: Array) -> tuple[PyTree, PyTree, Array]:
     position: Any = problem.start(start_key)
     carry = (position, optimizer.init(position))
     (position, _), _ = jax.lax.scan(step, carry, jnp.arange(training.num_steps))
-    params, own = jax.tree.map(lambda leaf: leaf[None], problem._draw(position))
+    params, own = jax.tree.map(lambda leaf: leaf[None], kept_of(problem.prior._layout, position))
     return params, own, blown_up(position)
 
 

@@ -33,6 +33,17 @@ def safe_sqrt(square: Array) -> jax.Array:
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, square)))
 
 
+@jax.custom_jvp
+def softplus(t: Array) -> Array:
+    """Without `log1p`, which is slow on a CPU. The last term undoes the rounding of the sum."""
+    small = jnp.exp(-jnp.abs(t))
+    total = jax.lax.optimization_barrier(1 + small)
+    return jnp.maximum(t, 0) + jnp.log(total) - (total - 1 - small) / total
+
+
+softplus.defjvps(lambda tangent, _, t: tangent * jax.nn.sigmoid(t))
+
+
 def noise_log_prob(residual: Array, log_scale: Scalar, df: Array | None = None) -> Array:
     """The log density of a Gaussian or, given its degrees of freedom, of Student's t."""
     square = (residual * jnp.exp(-log_scale)) ** 2

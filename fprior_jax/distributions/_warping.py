@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.numerics import softplus
 from fprior_jax._core.tracing import inside_transformation, traced
 from fprior_jax._core.types import Array, ArrayLike
 
@@ -61,7 +62,7 @@ class Warping(Component):
     def to_y(self, z: Array) -> Array:
         """The map itself."""
         xp, t = self._numpy(z), self.shift + self.scale * z
-        t = xp.where(self.softness > 0, xp.logaddexp(t, 0), t) if self._is_bent else t
+        t = xp.where(self.softness > 0, _softplus(xp, t), t) if self._is_bent else t
         return xp.clip(self.origin + self._step * t, self.low, self.high)
 
     def to_latent(self, y: Array) -> tuple[Array, Array]:
@@ -90,3 +91,7 @@ class Warping(Component):
         """-1 at the lower limit, 1 at the upper, 0 between them, and 2 where y is not possible."""
         sides = 1 * self._is_at(y, self.high) - 1 * self._is_at(y, self.low)
         return self._numpy(y).where((sides == 0) & (self.is_under(y) | (y > self.high)), 2, sides)
+
+
+def _softplus(xp: Any, t: Array) -> Array:
+    return np.logaddexp(t, 0) if xp is np else softplus(t)

@@ -21,7 +21,7 @@ from fprior_jax.targets import Belief, is_vague
 _MOST_POINTS = 64
 # Many sets of scales give nearly one covariance, as a layer can undo the gain of the one before.
 # This pull of their logarithms to the start keeps tanh units from becoming steps, which mix slowly.
-_PULL = 0.14
+_PULL, _FIRST_PULL = 0.15, 0.11  # the second is for the weights that set the lengthscale
 _NUDGE, _SETTLED = 1e-4, 1e-3
 
 
@@ -59,6 +59,7 @@ def match_in_wide_limit(
     depths = range(len(network.module.hidden) + 1)
     paths = [f"Dense_{depth}/{name}" for depth in depths for name in ("kernel", "bias")]
     start, size = np.log([float(prior.scales[path]) for path in paths]), np.linalg.norm(wanted)
+    pulls = np.r_[_FIRST_PULL, np.full(len(paths) - 1, _PULL)]
     products = x.astype(float) @ x.T / x.shape[1]
 
     def errors(logs: np.ndarray) -> np.ndarray:
@@ -67,7 +68,7 @@ def match_in_wide_limit(
         roots = _root(covariances).reshape(len(logs), -1) / size
         # Where the shapes differ, the distance alone would leave the functions too small.
         growth = np.log(np.linalg.norm(roots, axis=1, keepdims=True))
-        return np.hstack([roots - wanted.ravel() / size, growth, np.array(_PULL) * (logs - start)])
+        return np.hstack([roots - wanted.ravel() / size, growth, pulls * (logs - start)])
 
     with one_blas_thread():
         path = _least_squares(errors, start, num_steps)

@@ -19,6 +19,7 @@ class OverDraws(Distribution):
     """
 
     each: Distribution
+    known: tuple[Array, Array] | None = None  # its moments, which can take a quadrature
 
     @property
     def support(self) -> Support:
@@ -46,6 +47,8 @@ class OverDraws(Distribution):
         return _mean(jnp.where(is_outside, (y < own.low) == upper, inside))
 
     def moments(self) -> tuple[Array, Array]:
+        if self.known is not None:
+            return self.known
         means, stds = self.each.moments()
         mean = _mean(means)
         return mean, safe_sqrt(_mean(stds**2 + (means - mean) ** 2))

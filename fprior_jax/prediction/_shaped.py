@@ -13,7 +13,7 @@ from jax.scipy.special import logsumexp
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component, static
 from fprior_jax._core.interpreter import jit_if_large
-from fprior_jax._core.numerics import in_pieces
+from fprior_jax._core.numerics import in_pieces, safe_sqrt
 from fprior_jax._core.tracing import precise, traced
 from fprior_jax._core.types import Array, ArrayLike, Key, Params
 from fprior_jax._data.columns import position_of
@@ -198,12 +198,15 @@ class ShapedPrediction(RegressionPrediction):
         """A summary of the mixture over all draws, before any warping, in pieces of points."""
         self._shape()
 
-        def piece(rows: tuple[Array, Array]) -> Array:
+        def piece(rows: tuple[Array, Array, Any]) -> Array:
             source = self._source.replace(outputs=rows[0].swapaxes(0, 1))
-            return source.each(lambda own: summary(OverDraws(own), rows[1], *shared), None)
+            return source.each(lambda own: summary(OverDraws(own, rows[2]), rows[1], *shared), None)
 
-        outputs = self._source.outputs.swapaxes(0, 1)
-        return in_pieces(piece, (outputs, argument), 2 * outputs[0].size, PIECE)
+        outputs, known = self._source.outputs.swapaxes(0, 1), None
+        if self._warping is None:
+            means, stds = self._components()
+            known = means.mean(axis=0), safe_sqrt(means.var(axis=0) + jnp.mean(stds**2, axis=0))
+        return in_pieces(piece, (outputs, argument, known), 2 * outputs[0].size, PIECE)
 
     @jit_if_large
     def _new(self, key: Key, picks: Array) -> Array:

@@ -17,10 +17,11 @@ from fprior_jax._core.types import Array, Key, PyTree
 from fprior_jax._run.interrupt import poll
 from fprior_jax._run.parallel import over_chains
 from fprior_jax._run.progress import report_progress
+from fprior_jax.networks import Layout
 from fprior_jax.priors import GaussianPrior, HierarchicalPrior, Prior
 from fprior_jax.samplers import SGHMC, Gradient, Sampler
 from fprior_jax.sampling._packing import Packing
-from fprior_jax.sampling._problem import Problem
+from fprior_jax.sampling._problem import Problem, kept_of
 
 LABEL = "sampling"
 # Random numbers are drawn for this many steps at once. They depend only on the key, the chain
@@ -88,7 +89,7 @@ def resume(start: Start, chain: Chain) -> Chain:
 
 def first_chains(fn: Any, start: Start, chains: PyTree, mesh: Mesh | None) -> Chain:
     """`begin` or `resume` for each. Other samplers than SGHMC may spend their burn-in in it."""
-    if type(start.sampler) is not SGHMC:
+    if type(start.sampler) is not SGHMC or mesh is not None:
         return over_chains(fn, start, chains, mesh)
     return _at_once(fn, start, chains)
 
@@ -103,7 +104,9 @@ def run_chains(run: Run, chains: Chain, mesh: Mesh | None) -> tuple[Chain, PyTre
     run = run.replace(packing=Packing.of(run.sampler, chains.sampler.position))
     packed = _packed(run.packing, run.key, chains)
     chains, positions, divergent = over_chains(_scan, run, packed, mesh)
-    chains, draws, failed = _unpacked(run, chains, positions)
+    chains, draws, failed = _unpacked(
+        run.packing, run.problem.prior._layout, run.sampler, chains, positions
+    )
     found = chains, draws, divergent, failed
     return found if traced(found) else jax.device_get(found)
 
@@ -115,12 +118,14 @@ def _packed(packing: Packing, key: Key, chains: Chain) -> tuple[Chain, Array]:
     return chains._replace(sampler=jax.vmap(packing.packed)(chains.sampler)), keys
 
 
-@jit_if_large
-def _unpacked(run: Run, chains: Chain, positions: PyTree) -> tuple[Chain, PyTree, Array]:
+@partial(jit_if_large, static_argnums=(0, 1))
+def _unpacked(
+    packing: Packing, layout: Layout, sampler: Sampler, chains: Chain, positions: PyTree
+) -> tuple[Chain, PyTree, Array]:
     def one(chain: Chain, positions: PyTree) -> tuple[Chain, PyTree, Array]:
-        failed = blown_up(chain.sampler.position) | run.sampler.diverged(chain.sampler)
-        draws = run.problem._draw(jax.vmap(run.packing.tree)(positions))
-        return chain._replace(sampler=run.packing.unpacked(chain.sampler)), draws, failed
+        failed = blown_up(chain.sampler.position) | sampler.diverged(chain.sampler)
+        draws = kept_of(layout, jax.vmap(packing.tree)(positions))
+        return chain._replace(sampler=packing.unpacked(chain.sampler)), draws, failed
 
     return jax.vmap(one)(chains, positions)
 

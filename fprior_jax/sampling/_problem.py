@@ -23,7 +23,7 @@ from fprior_jax._data.columns import column_names, target_names
 from fprior_jax._data.marks import Marks
 from fprior_jax._run.process import num_cores
 from fprior_jax.likelihoods import ClassLikelihood, Likelihood
-from fprior_jax.networks import Network, check_logits, checked_network, width_of
+from fprior_jax.networks import Layout, Network, check_logits, checked_network, width_of
 from fprior_jax.networks.basis import Runs
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import Prior, prior_for
@@ -31,6 +31,7 @@ from fprior_jax.samplers import Gradient
 from fprior_jax.sampling._batches import Slots, damped_gradient, slots
 
 _Kind = TypeVar("_Kind", bound=Posterior)
+BY_ROW = "x", "y", "mask", "offset", "weights", "marks"  # the data, each with a first axis of rows
 _STATE_COPIES = 4  # of the parameters: position, velocity, step size and gradient statistics
 _HOST_OVERHEAD = 1000  # what Python's own objects take for each chain, counted in floats
 
@@ -214,10 +215,6 @@ class Problem(Component):
         size = num_chains * each + min(num_chains, num_cores()) * activations
         check_fits(f"Running {num_chains:,} copies of the network", size, remedy)
 
-    def _draw(self, position: PyTree) -> tuple[PyTree, PyTree]:
-        """What a posterior keeps: the sampled leaves, and the likelihood's own parameters."""
-        return self.prior._layout.rescaled(position["network"]), position["likelihood"]
-
     def _draw_batches(self, key: Key, num_batches: int) -> Array | None:
         """Row numbers, (batches, batch size), drawn with replacement, by any weights."""
         if self._batch_size is None:
@@ -271,18 +268,30 @@ class Problem(Component):
     def _damped_gradient(
         self, rows: Array, damping: Array, position: PyTree, velocity: PyTree, temperature: Array
     ) -> PyTree:
+        fit = self._damped_fit(rows, damping, position, velocity, temperature)
+        return jax.tree.map(jnp.add, fit, jax.grad(self._log_prior)(position))
+
+    def _damped_fit(
+        self,
+        rows: Array,
+        damping: Array,
+        position: PyTree,
+        velocity: PyTree,
+        temperature: Array,
+        *,
+        centred: bool = False,
+    ) -> PyTree:
         batch, weight = self._batch(rows), self._rows_per_row(len(rows))
 
         def terms(position: PyTree) -> Array:
             return weight * batch._terms(self.params(position), position["likelihood"])
 
-        def log_prior(position: PyTree) -> Array:
-            own = self.likelihood.log_prior(position["likelihood"])
-            return self.prior._log_density(position["network"]) + own
-
         is_noisy = True if self._slots is None else weight > 1
-        fit = damped_gradient(terms, position, velocity, is_noisy * damping / temperature)
-        return jax.tree.map(jnp.add, fit, jax.grad(log_prior)(position))
+        return damped_gradient(terms, position, velocity, is_noisy * damping / temperature, centred)
+
+    def _log_prior(self, position: PyTree) -> Array:
+        own = self.likelihood.log_prior(position["likelihood"])
+        return self.prior._log_density(position["network"]) + own
 
     def _outputs(self, params: PyTree) -> Array:
         features = self._features
@@ -308,6 +317,11 @@ class Problem(Component):
         fit = jnp.sum(self._terms(params, own))
         fit = fit if weight is None else fit * weight
         return fit + log_prior() + self.likelihood.log_prior(own)
+
+
+def kept_of(layout: Layout, position: PyTree) -> tuple[PyTree, PyTree]:
+    """What a posterior keeps: the sampled leaves, and the likelihood's own parameters."""
+    return layout.rescaled(position["network"]), position["likelihood"]
 
 
 def _precomputed(network: Network, x: Array) -> PyTree:
