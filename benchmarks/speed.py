@@ -4,7 +4,6 @@ PyTorch's row needs `pip install ".[speed]"`, and is left out without it.
 """
 
 import argparse
-import compileall
 import functools
 import importlib.util
 import json
@@ -19,20 +18,20 @@ from pathlib import Path
 from typing import Any
 
 import _loops
-import _nuts
-import _tables
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from _methods import energy_to_target
 from _results import Results
-from _timing import compiling, hardware, in_fresh_process, in_turn, seconds
+from _timing import hardware, in_turn, seconds
 
 import fprior_jax as fp
 
 Rows = Iterator[dict[str, Any]]
-ROOT, FIRST_RELEASE = Path(__file__).resolve().parents[1], "0ae063e"
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent
+WAITS = "stated", "kernels", "default", "network", "classifier", "concrete", "later"
 PEER_STEP_SIZES = (1.5e-4, 3e-4, 5e-4)
 AUTHORS = {
     "num_steps": 200,
@@ -108,11 +107,6 @@ def full_batch(scale: float) -> Rows:
     return samplers(_loops.Problem(927, 8, 32, 927, 8), 500, False, scale)
 
 
-def nuts(scale: float) -> Rows:
-    if scale == 1:
-        yield from _nuts.rates(_tables.split(*_tables.load("concrete", _tables.DEFAULT_DIR), 0), 1)
-
-
 def matching(scale: float) -> Rows:
     network, target = fp.networks.mlp(13), fp.targets.vague_gp(13)
     points, prior = (
@@ -137,66 +131,82 @@ def matching(scale: float) -> Rows:
     yield {"name": "unmatched", "energy": energy_to_target(network, prior, target, points)}
     for seed in range(4):
         yield row("default", seed, num_steps=100)
-        for steps in (100, 200):
-            yield row(f"energy, {steps}", seed, num_steps=steps, distance=fp.distances.Energy())
+        yield row("energy", seed, num_steps=100, distance=fp.distances.Energy())
         if seed == 1:
             yield row("authors' schedule", seed, **AUTHORS)
 
 
-def _compile_times() -> list[dict[str, Any]]:
-    problem, key, rows = _loops.Problem(), jax.random.key(0), []
-    module, keys = _loops.StockMLP(problem.width), jax.random.split(key, problem.num_chains)
-    start = jax.eval_shape(jax.vmap(lambda key: module.init(key, problem.data[0])), keys)
-    program = _loops.stock_program(problem)
-    fit = functools.partial(fp.fit, key, hidden=(32, 32), effort=0.02, progress=False)
-    works = {
-        "blackjax.sghmc": lambda: program.lower(start, 1e-3, 30, 200).compile(),
-        "first fit": lambda: fit(*problem.data),
-        "second fit": lambda: fit(-problem.data[0], problem.data[1]),
-    }
-    for name, work in works.items():
-        with compiling() as total:
-            elapsed = seconds(work)
-        rows.append({"name": name, "seconds": elapsed, "programs": total["programs"]})
-    # What a first fit takes beyond a second is its tracing, lowering and compiling.
-    rows[1]["seconds"] -= rows[2]["seconds"]
-    rows[2]["seconds"] = float(total["seconds"])
-    return rows
-
-
-def compilation(scale: float) -> Rows:
-    for _ in range(max(1, round(3 * scale))):
-        yield from in_fresh_process(_compile_times)
-
-
-def _answer(work: str, source: Path | str) -> dict[str, Any]:
-    command = [sys.executable, Path(__file__).with_name("_answers.py"), work]
-    options = {"env": os.environ | {"PYTHONPATH": str(source)}, "text": True}
+def _process(*arguments: Any, settings: dict[str, str] | None = None) -> tuple[float, str]:
+    # Without byte code, every import would compile its source.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     start = time.perf_counter()
-    output = subprocess.check_output(command, **options)
-    return {"name": work, "seconds": time.perf_counter() - start, **json.loads(output)}
+    output = subprocess.check_output(arguments, env=environment | (settings or {}), text=True)
+    return time.perf_counter() - start, output
+
+
+def answer(work: str, settings: dict[str, str] | None = None) -> dict[str, float]:
+    """The seconds of a whole process that does one of the works in `_answers`, and its findings."""
+    elapsed, output = _process(sys.executable, HERE / "_answers.py", work, settings=settings)
+    return {"seconds": elapsed, **json.loads(output)}
 
 
 def answers(scale: float) -> Rows:
-    """Whole processes, of this code and of the first release in turn. It needs a git clone."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "fprior_jax"], cwd=ROOT)
-        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
-        for source in (folder, ROOT):  # or one of the two would pay for its byte code
-            compileall.compile_dir(Path(source) / "fprior_jax", quiet=1)
-        for work in ("stated", "example", "concrete", "later")[: 4 if scale == 1 else 1]:
-            yield _answer(work, folder) | {"version": FIRST_RELEASE}
-            yield _answer(work, ROOT) | {"version": "current"}
+    answer("stated")  # which writes the byte code
+    for _ in range(3 if scale == 1 else 1):
+        for module in ("jax", "fprior_jax"):
+            yield {"name": module, "seconds": _process(sys.executable, "-c", f"import {module}")[0]}
+        for work in WAITS[: None if scale == 1 else 1]:
+            yield {"name": work} | answer(work)
 
 
-def million(scale: float) -> Rows:
-    if scale == 1:
-        yield _answer("million", ROOT)
+def tables(scale: float) -> Rows:
+    for work in ("concrete draws", "power draws", "1,000,000 rows") * (scale == 1):
+        yield {"name": work} | answer(work)
+
+
+def race(scale: float) -> Rows:
+    """bde and then `fit` on concrete, if bde has the environment that `peers.py` describes."""
+    if scale == 1 and (python := ROOT / ".venv-peers" / "bin" / "python").exists():
+        with tempfile.TemporaryDirectory() as folder:
+            options = ["--dataset", "concrete", "--method", "bde", "--splits", "1", "--output"]
+            elapsed = _process(python, HERE / "peers.py", *options, Path(folder) / "bde.jsonl")[0]
+        yield {"library": "bde", "seconds": elapsed, "ours": answer("concrete")["seconds"]}
+
+
+def summaries(scale: float) -> Rows:
+    """Means and intervals from 400 draws near one network, under each kind of default likelihood."""
+    kinds, random = fp.likelihoods, np.random.default_rng(0)
+    x, y = random.normal(size=(round(10_000 * scale), 8)), random.lognormal(size=500)
+    noise = kinds.Heteroscedastic(sensitivity=0.3, df=8)
+    likelihoods = {
+        "Gaussian": kinds.Gaussian(),
+        "Student's t that varies": noise,
+        "with a knee": kinds.Semicontinuous(noise, knee=1.0).for_targets(y),
+        "and zeros": kinds.Semicontinuous(noise, knee=1.0, outcomes=[0]).for_targets(y * (y > 0.5)),
+        "and a ceiling": kinds.Semicontinuous(noise, knee=1.0, outcomes=[0, 3]).for_targets(
+            np.minimum(y * (y > 0.5), 3)
+        ),
+        "a mixture of four": kinds.Mixture(4, sensitivity=0.3, df=8),
+    }
+
+    def work(likelihood: Any) -> Any:
+        network = fp.networks.mlp(8, (32, 32), likelihood.num_outputs(1))
+        prior, keys = fp.priors.gaussian(network), jax.random.split(jax.random.key(0), (4, 100))
+        parts = prior.sample(jax.random.key(1)), jax.vmap(jax.vmap(prior.sample))(keys)
+        draws = jax.tree.map(lambda centre, shock: 2 * centre + 0.15 * shock, *parts)
+        own = jax.tree.map(lambda a: np.broadcast_to(a, (4, 100, *a.shape)), likelihood.init(1))
+        posterior = fp.Posterior.from_draws(network, likelihood, draws, own)
+        return lambda: ((prediction := posterior.predict(x)).mean(), prediction.interval(0.9))
+
+    works = {name: work(likelihood) for name, likelihood in likelihoods.items()}
+    in_turn(works, 1)  # compiles
+    for name, times in in_turn(works, 3).items():
+        yield {"name": name, "seconds": statistics.median(times)}
 
 
 SECTIONS = {
     section.__name__: section
-    for section in (minibatch, full_batch, nuts, matching, compilation, answers, million)
+    for section in (answers, race, minibatch, full_batch, summaries, tables, matching)
 }
 
 
