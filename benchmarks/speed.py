@@ -174,7 +174,7 @@ def race(scale: float) -> Rows:
 
 
 def summaries(scale: float) -> Rows:
-    """Means and intervals from 400 draws near one network, under each kind of default likelihood."""
+    """Means and intervals from 400 draws near one network, under each default likelihood."""
     kinds, random = fp.likelihoods, np.random.default_rng(0)
     x, y = random.normal(size=(round(10_000 * scale), 8)), random.lognormal(size=500)
     noise = kinds.Heteroscedastic(sensitivity=0.3, df=8)

@@ -91,7 +91,7 @@ def large() -> str:
     million = runs["1,000,000 rows"]
     rows = [
         [
-            f"effective draws of a prediction a second, {name}",
+            f"effective draws a second, {name}",
             f"{runs[name + ' draws']['ess_rate']:.3g}",
         ]
         for name in ("concrete", "power")

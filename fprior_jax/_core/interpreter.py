@@ -89,7 +89,10 @@ def _on_host(value: Any, aval: Any) -> np.ndarray:
 
 def _on_device(values: list[np.ndarray], avals: Sequence[Any]) -> list[jax.Array]:
     are_keys = [*map(_is_key, avals)]
-    values = [words_of(v) if is_key else v for v, is_key in zip(values, are_keys, strict=True)]
+    # A result may be a view of the caller's array, whose memory JAX would then share.
+    values = [
+        words_of(v) if is_key else v.copy() for v, is_key in zip(values, are_keys, strict=True)
+    ]
     return [
         jax.random.wrap_key_data(array, impl="threefry2x32") if is_key else array
         for array, is_key in zip(jax.device_put(values), are_keys, strict=True)
