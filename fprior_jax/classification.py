@@ -49,7 +49,7 @@ class ClassPrediction(Prediction):
 
     def probs(self) -> Array:
         """The probability of each class, (points, classes)."""
-        return jnp.exp(self._summaries()[0])
+        return self._summaries()[3]
 
     def labels(self) -> Array:
         """The most probable class at each point."""
@@ -129,12 +129,13 @@ class ClassPrediction(Prediction):
         return jax.nn.log_softmax(all_logits(self.values.reshape(-1, *self._shape()[2:])))
 
     @jit_if_large
-    def _summaries(self) -> tuple[Array, Array, Array]:
+    def _summaries(self) -> tuple[Array, Array, Array, Array]:
+        """The log probabilities, the entropy, the mutual information and the probabilities."""
         draws = self._log_probs()
         mixed = jax.nn.logsumexp(draws, axis=0) - jnp.log(len(draws))
         divergences = jnp.sum(jnp.exp(draws) * (draws - mixed), axis=-1)
         entropy = -jnp.sum(jnp.exp(mixed) * mixed, axis=-1)
-        return mixed, jnp.maximum(entropy, 0), jnp.maximum(divergences.mean(axis=0), 0)
+        return mixed, entropy.clip(0), divergences.mean(axis=0).clip(0), jnp.exp(mixed)
 
     def _decoded(self, scaler: Scaler) -> "ClassPrediction":
         return self.replace(classes=scaler.classes)

@@ -41,7 +41,7 @@ def to_arviz(
     The group `posterior` holds the parameters of the likelihood and of any kernel or law, and the
     function at x as `f`. Without x it holds the sampled leaves in f's place, with "." for "/" in
     their paths; their R-hat means nothing, since a network has symmetries. A likelihood's, such as
-    `log_noise`, refer to any standardised data. After NUTS, `sample_stats` holds `diverging`.
+    `log_noise`, refer to any standardised data. `sample_stats` holds any `diverging`.
 
     Given x, `posterior_predictive` holds a new y under each draw, and for a model `prior` and
     `prior_predictive` hold the same under the prior. Their noise is seeded by the draws themselves.

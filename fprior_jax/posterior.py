@@ -31,8 +31,8 @@ __all__ = ["DivergenceError", "Posterior"]
 
 def divergence_message(count: int) -> str:
     return (
-        f"NUTS made a divergent transition before {count} of the draws, so it may miss part of the "
-        "posterior. Raise target_acceptance_rate; sample_stats['diverging'] marks those draws."
+        f"The sampler made a divergent transition before {count} of the draws, so it may miss part "
+        "of the posterior. Raise target_acceptance_rate; sample_stats['diverging'] marks them."
     )
 
 
@@ -54,8 +54,8 @@ class Posterior(Component):
         likelihood_params: Draws of the likelihood's own parameters, such as "log_noise".
         diverged: For each chain, whether it blew up. Outside `jit` that raises an error instead.
         state: Pass it to `sample_posterior` as `state=` to continue the chains.
-        sample_stats: Under NUTS, `{"diverging": (chains, draws)}`: whether a transition diverged
-            since the draw before. Otherwise None.
+        sample_stats: Under HMC or NUTS, `{"diverging": (chains, draws)}`: whether a transition
+            diverged since the draw before. Otherwise None.
         report: What the solver has to tell, by name, such as the "thinning" at which it stopped.
     """
 

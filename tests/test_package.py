@@ -38,6 +38,7 @@ before = dict(jax.config.values)
 import fprior_jax, fprior_jax.programs
 assert all(jax.config.values[name] == value for name, value in before.items())
 assert not set({EXTRAS}) & set(sys.modules)
+assert not {{"blackjax", "scipy.stats", "scipy.optimize"}} & set(sys.modules)  # which are slow
 jax.config.update("jax_num_cpu_devices", 5)  # refused once a backend has started
 print(len(jax.devices("cpu")))
 """

@@ -14,8 +14,17 @@ from typing import Any, NamedTuple, TypeVar, cast
 import jax
 import numpy as np
 
-from fprior_jax._core.primitives import DEAR, IGNORED, RULES, VIEWS, keys_of, words_of
-from fprior_jax._core.tracing import inside_transformation
+from fprior_jax._core.primitives import (
+    DEAR,
+    IGNORED,
+    RULES,
+    SEVERAL,
+    USUAL,
+    VIEWS,
+    keys_of,
+    words_of,
+)
+from fprior_jax._core.tracing import collector_paused, inside_transformation
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _Costed = tuple[Callable[..., Any], float]
@@ -40,8 +49,9 @@ def jit_if_large(
         leaves = jax.tree.leaves([arg for i, arg in enumerate(args) if i not in static])
         if not _may_interpret(leaves):
             return jitted(*args)
-        traced = jitted.trace(*args)
-        if (program := _program(traced.jaxpr)) is None or calls * program.cost > _MOST:
+        with collector_paused():
+            program = _program((traced := jitted.trace(*args)).jaxpr)
+        if program is None or calls * program.cost > _MOST:
             return jitted(*args)
         with np.errstate(all="ignore"):
             results = program(*map(_on_host, leaves, traced.jaxpr.in_avals))
@@ -84,7 +94,11 @@ def _dtype(aval: Any) -> np.dtype:
 
 def _on_host(value: Any, aval: Any) -> np.ndarray:
     dtype = _dtype(aval)
-    return keys_of(jax.random.key_data(value)) if _is_key(aval) else np.asarray(value, dtype)
+    return (
+        keys_of(np.asarray(jax.random.key_data(value)))
+        if _is_key(aval)
+        else np.asarray(value, dtype)
+    )
 
 
 def _on_device(values: list[np.ndarray], avals: Sequence[Any]) -> list[jax.Array]:
@@ -172,16 +186,20 @@ def _step(equation: Any, inputs: list[int], outputs: list[int]) -> _Step:
     dtypes = dict(zip(outputs, map(_dtype, results), strict=True))
     if name in _LOOPS:
         rule, cost = _LOOPS[name](params, operands, results)
-    elif name in RULES and _is_plain(name, operands, results):
+    elif (
+        name in RULES
+        and (name in SEVERAL or len(results) == 1)
+        and _is_plain(name, operands, results)
+    ):
         wanted = _parameters(RULES[name])
-        others = {key for key, value in params.items() if value is not None} - wanted - IGNORED
-        if others or not wanted <= params.keys():  # as another release of JAX might have it
+        others = (key for key in params.keys() - wanted - IGNORED if params[key] != USUAL.get(key))
+        if any(others) or not wanted <= params.keys():  # as another release of JAX might have it
             raise NotImplementedError(name)
         rule = functools.partial(RULES[name], **{key: params[key] for key in wanted})
         cost = _cost(name, params, operands, results)
     else:
         raise NotImplementedError(name)
-    return _Step(rule, inputs, dtypes, equation.primitive.multiple_results, _STEP + cost)
+    return _Step(rule, inputs, dtypes, name in (*SEVERAL, *_LOOPS), _STEP + cost)
 
 
 def _is_plain(name: str, operands: list[Any], results: list[Any]) -> bool:
@@ -206,7 +224,7 @@ def _cost(name: str, params: dict[str, Any], operands: list[Any], results: list[
         size *= 1 + _PRODUCT * depth
     elif name in ("cholesky", "triangular_solve"):
         size *= 1 + _PRODUCT * operands[0].shape[-1]
-    elif name.startswith(("reduce_", "arg", "pm", "psum")):
+    elif name.startswith(("reduce_", "arg", "pm")):
         size = 2 * operands[0].size
     each = 0 if name in VIEWS else _DEAR if name in DEAR else 1
     return each * size * _dtype(results[0]).itemsize / 4

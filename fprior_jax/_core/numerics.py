@@ -44,6 +44,12 @@ def softplus(t: Array) -> Array:
 softplus.defjvps(lambda tangent, _, t: tangent * jax.nn.sigmoid(t))
 
 
+def first_mean(values: Array) -> Array:
+    """Along the first axis. As a product, since XLA's CPU sums can take ten times as long."""
+    weights = np.full(len(values), 1 / len(values), values.dtype)
+    return jnp.tensordot(weights, values, 1, precision=jax.lax.Precision.HIGHEST)
+
+
 def noise_log_prob(residual: Array, log_scale: Scalar, df: Array | None = None) -> Array:
     """The log density of a Gaussian or, given its degrees of freedom, of Student's t."""
     square = (residual * jnp.exp(-log_scale)) ** 2

@@ -19,7 +19,10 @@ IGNORED = {
     *("precision", "preferred_element_type", "out_dtype", "dtype", "index_dtype", "weak_type"),
     *("sharding", "out_sharding", "memory_space", "impl", "conjugate_a"),
     *("indices_are_sorted", "unique_indices", "update_jaxpr", "update_consts"),
+    *("accuracy", "unroll"),
 }
+SEVERAL = {"optimization_barrier", "split", "unstack"}  # whose rules return a sequence
+USUAL = {"num_streams": 1}  # parameters that some releases of JAX have, at the value assumed here
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -312,11 +315,12 @@ RULES: dict[str, Callable[..., Any]] = {
     "not": np.invert,
     "or": np.bitwise_or,
     "pad": _padded,
-    "platform_index": lambda *, platforms: [not own or "cpu" in own for own in platforms].index(1),
+    "platform_index": lambda *, platforms: np.argmax(
+        [not own or "cpu" in own for own in platforms]
+    ),
     # `vmap` leaves these with numbered axes.
     "pmax": lambda x, *, axes: x.max(axes),
     "pmin": lambda x, *, axes: x.min(axes),
-    "psum": _summed,
     "polynomial": _polynomial,
     "reduce_and": lambda x, *, axes: np.bitwise_and.reduce(x, axes),
     "reduce_max": lambda x, *, axes: x.max(axes),

@@ -1,6 +1,7 @@
 """Whether JAX is tracing, and in which precision and on which device it computes."""
 
 import contextlib
+import gc
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +20,18 @@ def inside_transformation(*trees: PyTree) -> bool:
     """Whether a caller's `jit` or `vmap` is at work, so that host code must step aside."""
     # Under `jit` even a constant becomes a tracer; this one compiles nothing outside it.
     return traced(trees, jax.device_put(0))
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For tracing, whose many small objects would have Python visit every module many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def float_type() -> np.dtype:

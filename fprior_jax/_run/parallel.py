@@ -14,7 +14,12 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from fprior_jax._core.component import Component
-from fprior_jax._core.tracing import float_type, inside_transformation, on_accelerator
+from fprior_jax._core.tracing import (
+    collector_paused,
+    float_type,
+    inside_transformation,
+    on_accelerator,
+)
 from fprior_jax._core.types import Array, PyTree
 from fprior_jax._run.hosts import Hosts, eagerly_on
 from fprior_jax._run.process import num_cores
@@ -163,7 +168,9 @@ def _in_threads(
 ) -> list[PyTree]:
     """One call for each job. The calling thread only waits, and so is free to take Ctrl-C."""
     # Compiled here, once, and under the caller's settings, which other threads do not inherit.
-    compiled, x64 = jitted.lower(*static, shared, jobs[0]).compile(), float_type() == np.float64
+    with collector_paused():
+        lowered = jitted.lower(*static, shared, jobs[0])
+    compiled, x64 = lowered.compile(), float_type() == np.float64
 
     def run(job: PyTree) -> PyTree:
         with jax.enable_x64(x64):

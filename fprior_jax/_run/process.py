@@ -18,7 +18,7 @@ def num_cores() -> int:
 
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For many small factorisations, whose threads on a busy machine would wait 50 times as long."""
+    """For many small factorisations, whose threads on a busy machine would mostly wait."""
     importlib.import_module("scipy.linalg")  # only a library that is loaded can be limited
     with threadpool_limits(1, "blas"):
         yield

@@ -33,7 +33,7 @@ def last_layer_posterior(
     """The posterior of a network from `networks.from_target`, under its prior of N(0, 1).
 
     Under `Gaussian` or `LogNormal` the draws are exact, and so are the predictions' moments. Under
-    any other likelihood NUTS draws them, whitened by a Gaussian approximation. The unknown
+    any other likelihood `HMC` draws them, whitened by a Gaussian approximation. The unknown
     parameters of a `HierarchicalGP` are inferred too. This is host code, like `fit`; under `jit`
     or `vmap`, give the same network to `sample_posterior`.
 
@@ -42,7 +42,7 @@ def last_layer_posterior(
             `sample_posterior`.
         network: What `networks.from_target` returns.
         x, y: The data, in the target's units.
-        sampler: One of `fp.samplers`, to use in place of NUTS or of exact draws.
+        sampler: One of `fp.samplers`, to use in place of `HMC` or of exact draws.
         num_burnin, thinning, batch_size: The sampler's, if there is one.
 
     Returns:

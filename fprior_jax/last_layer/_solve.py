@@ -25,14 +25,14 @@ from fprior_jax.last_layer._whitened import draw_by_chains
 from fprior_jax.networks.basis import RESIDUAL, SHOCKS, WEIGHTS, Basis, KernelBasis
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import is_standard
-from fprior_jax.samplers import SGHMC, StockNUTS, scaled_burnin
+from fprior_jax.samplers import HMC, SGHMC, scaled_burnin
 from fprior_jax.sampling import Chains, Problem, SamplingState, Solver, digests
 from fprior_jax.storage.checkpoint import Checkpoint
 from fprior_jax.targets import by_path
 
 
 def default_chains() -> Chains:
-    return Chains(StockNUTS(0.3), num_chains=4, num_burnin=150, num_draws=100, thinning=1)
+    return Chains(HMC(), num_chains=4, num_burnin=150, num_draws=100, thinning=3)
 
 
 @saved()
@@ -71,7 +71,7 @@ class Whitened(Solver):
     They start at its centre. It serves any likelihood.
 
     Args:
-        chains: How to run them; by default NUTS, for 4 chains of 100 draws.
+        chains: How to run them; by default `HMC`, for 4 chains of 100 draws.
     """
 
     chains: Chains = dataclasses.field(default_factory=default_chains)

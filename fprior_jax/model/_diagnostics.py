@@ -40,7 +40,7 @@ class Diagnostics(Component):
             likelihood's prediction has no `mean` and `std`.
         chain_deviations: For each chain, how far its functions lie from the median of all draws,
             as a multiple of that distance for the better chains. Each is near 1, or less.
-        num_divergent: The draws before which NUTS made a divergent transition.
+        num_divergent: The draws before which HMC or NUTS made a divergent transition.
         fidelity: How near matching came to a target that you stated, on fresh points.
         missed_variance: Under a shaped network, the variance at the data that its basis
             misses, over the noise's.

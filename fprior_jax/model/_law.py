@@ -1,34 +1,58 @@
-"""Checks of a law against the rows: its outputs, and what it makes of their columns."""
+"""A law's network, checked against the rows, and where its chains start beside an unknown part."""
 
 from typing import Any
 
 import numpy as np
+import scipy
 
 from fprior_jax._core.errors import warn
 from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.precision import rounded
+from fprior_jax._core.tracing import float_type
+from fprior_jax._core.types import Key
+from fprior_jax.likelihoods import Gaussian, Likelihood
+from fprior_jax.model._frames import linked
+from fprior_jax.model._matching import needed_outputs
+from fprior_jax.networks import Law
+from fprior_jax.particles import likely_shocks
+from fprior_jax.priors import gaussian
+from fprior_jax.sampling import Problem
 from fprior_jax.tables import Rows
 from fprior_jax.targets import Parametric
 
 _NUM_PROBED = 16
-_law_values = jit_if_large(Parametric.values)
+_SEARCHED_ROWS, _NUM_PATTERNS = 1000, 32
+_FAR = 8  # times a column's range from zero, beyond which it gets an origin
+_BLURRED = 1e-4  # of the law's range
+_law_values = jit_if_large(Law.values)
 
 
-def checked_law(law: Parametric, sizes: tuple[int, int], rows: Rows) -> tuple[tuple[int, str], ...]:
-    """It returns the inputs whose levels the law reads, each with its column's name."""
+def law_network(law: Parametric, sizes: tuple[int, int], rows: Rows) -> Law:
+    """With no discrepancy yet."""
     x = rows._stated_x
     if (count := law.checked_outputs(x)) != sizes[0] or sizes[1] != sizes[0]:
         raise ValueError(
             f"law has {count} output{'s' * (count > 1)}, but y and the likelihood need {sizes[1]}. "
             "Return a column for each target; and for noise that depends on x, add unknown()."
         )
+    is_far = (abs(x).min(axis=0) > _FAR * np.ptp(x, axis=0)) & (np.ptp(x, axis=0) > 0)
+    origin = rounded(np.where(is_far, x.mean(axis=0), 0))
+    network = Law(rounded(law), None, x.shape[1], sizes[0], (), origin if is_far.any() else None)
     points = np.unique(x, axis=0)
-    points = rounded(points[np.linspace(0, len(points) - 1, _NUM_PROBED).astype(int)])
+    points = points[np.linspace(0, len(points) - 1, _NUM_PROBED).astype(int)]
     shocks = rounded(np.linspace(0.3, 0.9, law.size))  # the prior's median may switch a term off
-    usual = np.asarray(_law_values(law, shocks, points))
+
+    def values(network: Law, points: np.ndarray) -> np.ndarray:
+        return np.asarray(_law_values(network, shocks, rounded(points - origin)))
+
+    usual = values(network, points)
+    if is_far.any() and float_type() == np.float32:
+        exact = values(precise := network.replace(is_precise=True), points)
+        if np.any(abs(exact - usual) > _BLURRED * np.ptp(exact, axis=0) + 1e-6 * abs(exact)):
+            network, usual = precise, exact
 
     def differs(other: np.ndarray, expected: np.ndarray) -> bool:
-        found, size = np.asarray(_law_values(law, shocks, other)), np.ptp(usual, axis=0)
+        found, size = values(network, other), np.ptp(usual, axis=0)
         return bool(np.any(abs(found - expected) > 0.01 * size + 1e-4 * abs(expected)))
 
     later = np.maximum(np.arange(_NUM_PROBED), _NUM_PROBED // 2)
@@ -43,7 +67,7 @@ def checked_law(law: Parametric, sizes: tuple[int, int], rows: Rows) -> tuple[tu
     for place, column in enumerate(encoder.quantities.tolist()):
         name = repr(rows.scaler.columns[column] if rows.scaler.columns else column)
         kind, is_own = encoder.kinds[column], np.arange(x.shape[1]) == place
-        ends = (rounded(np.where(is_own, end(x, axis=0), points)) for end in (np.min, np.max))
+        ends = (np.where(is_own, end(x, axis=0), points) for end in (np.min, np.max))
         is_read = any(differs(own, usual) for own in ends)
         if is_read and (
             column in encoder.flagged or (kind == "category" and x[:, place].min() < 0)
@@ -55,4 +79,27 @@ def checked_law(law: Parametric, sizes: tuple[int, int], rows: Rows) -> tuple[tu
                 f"law hardly changes over the rows. It gets {name} as days since 1970, about "
                 f"{x[0, place]:,.0f}. If it counts from a start, subtract that from the dates."
             )
-    return tuple(categories)
+    return network.replace(categories=tuple(categories))
+
+
+def law_starts(
+    key: Key, law: Law, likelihood: Likelihood, rows: Rows, level: np.ndarray | None
+) -> np.ndarray | None:
+    """Draws of its shocks, with a smooth GP in the unknown part's place, which find its modes.
+
+    `level` is the law's own, if the sum has y's instead.
+    """
+    rows = rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:_SEARCHED_ROWS])]
+    y, size, by_row = linked(likelihood, rows), 1.0, rows.by_row
+    if y is not None:
+        spread, by_row = np.where(y.std(axis=0) > 0, y.std(axis=0), 1), {}
+        y = y if level is None else y - y.mean(axis=0) + level
+        likelihood, size = Gaussian()._sized(spread), spread.mean()
+    elif needed_outputs(likelihood, rows) != law.num_outputs:
+        return None
+    seen = rows._without_stated().x
+    squares = scipy.spatial.distance.cdist(seen, seen, "sqeuclidean")
+    variances, patterns = np.linalg.eigh(np.exp(-squares / (2 * seen.shape[1])))
+    rest = (size * patterns * np.sqrt(variances.clip(0)))[:, -_NUM_PATTERNS:]
+    x, y = rows._stated_x, rows.y if y is None else y
+    return likely_shocks(key, Problem.of(law, gaussian(law), likelihood, x, y, **by_row), rest)

@@ -133,7 +133,7 @@ class Recipe(Component):
         """The network and the prior to solve with, from `matching` and then `scales`."""
         if self.stated is not None:
             free = self.replace(stated=None).match(key, rows._without_stated(), progress=progress)
-            return self.stated.added_to(free, self.likelihood, rows)
+            return self.stated.added_to(key, free, self.likelihood, rows)
         if self.matching is None:
             matched = Matched(*self._unmatched())
             warn_if_prior_improbable(matched.network, matched.prior, self.likelihood, rows)

@@ -17,7 +17,7 @@ from fprior_jax._gp import pilot
 from fprior_jax.kernels import On
 from fprior_jax.likelihoods import Gaussian, Likelihood
 from fprior_jax.model._frames import linked, target_shift
-from fprior_jax.model._law import checked_law
+from fprior_jax.model._law import law_network, law_starts
 from fprior_jax.model._matching import Matched, needed_outputs
 from fprior_jax.networks import Law, Network, Stated, Summed
 from fprior_jax.networks.basis import (
@@ -90,7 +90,7 @@ class Shaping(Component):
         frame = network if isinstance(network, Basis) else None
         return Matched(network, priors.gaussian(network).replace(_frame=frame))
 
-    def added_to(self, free: Matched, likelihood: Likelihood, rows: Rows) -> Matched:
+    def added_to(self, key: Key, free: Matched, likelihood: Likelihood, rows: Rows) -> Matched:
         """The network of a sum's unknown part, with the sum's other terms added."""
         target, x = rows._bound(split_unknown(self.target)[0]), rows._stated_x
         count = rows.num_functions(free.network.num_outputs)
@@ -100,9 +100,12 @@ class Shaping(Component):
         centre = shaped.layout.unflatten({p.path: np.zeros(p.shape) for p in shaped.layout.leaves})
         probes = x[np.linspace(0, len(x) - 1, _NUM_PROBED).astype(int)]
         level = np.asarray(_applied(shaped, centre, shaped._inputs(probes))).mean(axis=0)
-        level *= rows.scaler.classes is None and free.network._origin is not None
+        is_levelled = rows.scaler.classes is None and free.network._origin is not None
+        level, starts = level * is_levelled, None
+        if isinstance(shaped, Law):
+            starts = law_starts(key, shaped, likelihood, rows, level if is_levelled else None)
         shift = rounded(rows.scaler.x_shift[-x.shape[1] :])
-        network = Summed(free.network, Stated(shaped, shift, level, rows.x.shape[1]))
+        network = Summed(free.network, Stated(shaped, shift, level, rows.x.shape[1], starts))
         if not isinstance(free.prior, priors.GaussianPrior):
             raise ValueError("A target with unknown() needs a Gaussian prior. Leave prior out.")
         prior = priors.gaussian(network, dict(free.prior.scales))
@@ -125,9 +128,10 @@ class Shaping(Component):
         limit = checks.count("max_size", int(limit if self.max_size is None else self.max_size))
         if law is None:
             return summed_basis(others, x, *sizes, limit)
-        categories = checked_law(law, sizes, rows)
-        basis = summed_basis(others, x, *sizes, limit) if others else None
-        return Law(rounded(law), basis, x.shape[1], sizes[0], categories)
+        network = law_network(law, sizes, rows)
+        return network.replace(
+            discrepancy=summed_basis(others, x, *sizes, limit) if others else None
+        )
 
     def _of_kernel(
         self,

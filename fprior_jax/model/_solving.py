@@ -17,7 +17,7 @@ from fprior_jax.model._case import Case
 from fprior_jax.model._defaults import FEW_ROWS, Regime
 from fprior_jax.model._pilot import has_part
 from fprior_jax.networks import Bare, Corrected, Network, without_correction
-from fprior_jax.samplers import StockNUTS, scaled_burnin
+from fprior_jax.samplers import HMC, StockNUTS, scaled_burnin
 from fprior_jax.sampling import enough_rows
 from fprior_jax.sampling.agreement import MAX_RHAT
 from fprior_jax.solvers import SMC, Chains, Exact, PriorOnly, Reweighted, Solver, Whitened
@@ -133,9 +133,9 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
     is_batched = (batch_size or math.inf) < len(case.data.x)
     sampler = _sampler(case, regime, likelihood, is_batched, shuffle, is_soft)
     sampler = adopt("sampler", passed.get("sampler", sampler), "init", "step")
-    # One step of NUTS is hundreds of gradients.
-    is_nuts = isinstance(sampler, StockNUTS)
-    burnin, thinning = (300, 1) if is_nuts else (regime.num_burnin, regime.thinning)
+    burnin, thinning = (
+        (300, 1) if _has_trajectories(sampler) else (regime.num_burnin, regime.thinning)
+    )
     thinning = passed.get("thinning", math.ceil(thinning * given.effort))
     count = getattr(given.state, "num_chains", regime.num_chains)
     # A user's own code may count on the number of rows, as with a known noise for each.
@@ -157,6 +157,11 @@ def _chains(case: Case, likelihood: Likelihood, network: Network) -> Chains:
     )
 
 
+def _has_trajectories(sampler: Any) -> bool:
+    """Whether one step of it is many gradients."""
+    return isinstance(sampler, HMC | StockNUTS)
+
+
 def _or(value: Any, default: Any) -> Any:
     return default if value is None else value
 
@@ -166,8 +171,9 @@ def _whitened_chains(case: Case) -> Chains:
     given, passed, usual = case.given, case.given.sampling, default_chains()
     warn_unused(["init"] * (given.init is not None), "a GP's chains start at its posterior's mode")
     sampler = adopt("sampler", passed.get("sampler", usual.sampler), "init", "step")
-    is_nuts = isinstance(sampler, StockNUTS)
-    burnin, thinning = (usual.num_burnin, usual.thinning) if is_nuts else (5000, 100)
+    burnin, thinning = 5000, 100
+    if _has_trajectories(sampler):
+        burnin, thinning = usual.num_burnin, usual.thinning if isinstance(sampler, HMC) else 1
     return Chains(
         sampler,
         num_chains=passed.get("num_chains") or usual.num_chains,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core.component import static
+from fprior_jax._core.precision import precise_rows
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array, Flat, PyTree
 from fprior_jax.networks._layout import Layout, Leaf
@@ -24,6 +25,8 @@ class Law(Network):
         law: What `targets.from_parameters` returns.
         discrepancy: The basis of the other terms of a sum, if there are any.
         categories: The inputs whose levels the law reads, each with its column's name.
+        origin: What is taken from the inputs, so that they keep their detail; None for nothing.
+        is_precise: Whether the law is computed in float64, as float32 would blur its inputs.
     """
 
     law: Any
@@ -31,6 +34,8 @@ class Law(Network):
     num_inputs: int = static()
     num_targets: int = static()
     categories: tuple[tuple[int, str], ...] = static(default=())
+    origin: Array | None = None
+    is_precise: bool = static(default=False)
 
     @property
     def layout(self) -> Layout:
@@ -48,16 +53,28 @@ class Law(Network):
         return self.num_targets
 
     def outputs(self, params: PyTree, features: PyTree) -> Array:
-        values = self.law.values(params["params"]["Law"]["shocks"], features[0])
+        values = self.values(params["params"]["Law"]["shocks"], features[0])
         for place, _ in self.categories:  # under `jit`, where `_check_reach` cannot
             values = jnp.where(features[0][:, place, None] < 0, np.nan, values)
         if self.discrepancy is None:
             return values
         return values + self.discrepancy.outputs(params, features[1])
 
+    def values(self, shocks: Array, x: Array) -> Array:
+        """The law alone, at inputs less their origin."""
+        parts = self.law, shocks, 0.0 if self.origin is None else self.origin
+        return precise_rows(_values, parts, x) if self.is_precise else _values(parts, x)
+
+    @property
+    def _origin(self) -> Array | None:
+        return self.origin
+
+    def _for_basis(self, x: Array) -> Array:
+        basis: Any = self.discrepancy
+        return x + ((0 if self.origin is None else self.origin) - basis.origin)
+
     def _features(self, x: Array) -> PyTree:
-        basis = self.discrepancy
-        return x, None if basis is None else basis.design(x - basis.origin)
+        return x, None if self.discrepancy is None else self.discrepancy.design(self._for_basis(x))
 
     @property
     def _width(self) -> int:
@@ -79,4 +96,9 @@ class Law(Network):
                     "levels be new, give them a kernel with Same."
                 )
         if self.discrepancy is not None:
-            self.discrepancy._check_reach(x - self.discrepancy.origin)
+            self.discrepancy._check_reach(self._for_basis(x))
+
+
+def _values(parts: tuple[Any, Array, Any], x: Array) -> Array:
+    law, shocks, origin = parts
+    return law.values(shocks, x + origin)

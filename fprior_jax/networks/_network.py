@@ -12,7 +12,7 @@ from fprior_jax._core import checks
 from fprior_jax._core.component import Component, assembled
 from fprior_jax._core.numerics import in_pieces
 from fprior_jax._core.tracing import float_type, traced
-from fprior_jax._core.types import Array, ArrayLike, Flat, PyTree
+from fprior_jax._core.types import Array, ArrayLike, Flat, Key, PyTree
 from fprior_jax._data import tables
 from fprior_jax.networks._frozen import width_of
 from fprior_jax.networks._layout import Layout
@@ -147,6 +147,10 @@ class Network(Component):
     def _trimmed(self, features: PyTree) -> PyTree:
         """A solver's features, without any part that has no effect at these rows."""
         return features
+
+    def _started(self, key: Key, units: Flat) -> Flat:
+        """Where a chain begins, given where the prior would have it."""
+        return units
 
     def _terms(self) -> list[tuple[str, "Network"]]:
         """The stated terms of its function by name, as networks of the same draws and inputs."""

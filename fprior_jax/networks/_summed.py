@@ -10,7 +10,8 @@ import numpy as np
 from fprior_jax._core.component import static
 from fprior_jax._core.numerics import widened
 from fprior_jax._core.records import saved
-from fprior_jax._core.types import Array, Flat, PyTree
+from fprior_jax._core.types import Array, Flat, Key, PyTree
+from fprior_jax.networks._law import SHOCKS
 from fprior_jax.networks._layout import Layout, by_path
 from fprior_jax.networks._network import Network, Wrapper
 
@@ -24,12 +25,14 @@ class Stated(Network):
     Attributes:
         shaped: Its weights go under the entry "stated".
         shift: What has been taken from those inputs.
+        starts: For a law, shocks (draws, size) in its likely modes, which no chain would find.
     """
 
     shaped: Network
     shift: Array
     level: Array
     num_inputs: int = static()
+    starts: Array | None = None
 
     @property
     def layout(self) -> Layout:
@@ -85,6 +88,11 @@ class Summed(Wrapper):
     def _features(self, x: Array) -> PyTree:
         own = x[:, : self.network.input_shape[0]]
         return self.network._features(own), self.stated._features(x)
+
+    def _started(self, key: Key, units: Flat) -> Flat:
+        if (starts := self.stated.starts) is None:
+            return units
+        return units | {f"{_ENTRY}/{SHOCKS}": jax.random.choice(jax.random.fold_in(key, 1), starts)}
 
     def _trimmed(self, features: PyTree) -> PyTree:
         return features[0], self.stated.shaped._trimmed(features[1])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,13 +21,14 @@ from fprior_jax._core.types import Array, Key, Params
 from fprior_jax._run.process import check_not_forked
 from fprior_jax.networks import SHOCKS, Law
 from fprior_jax.networks.basis import RESIDUAL, WEIGHTS
-from fprior_jax.particles._smc import tempered
+from fprior_jax.particles._smc import Population, tempered
 from fprior_jax.particles._weights import cost_of, log_fit, num_own, own_params, resampled
 from fprior_jax.posterior import Posterior
 from fprior_jax.priors import is_standard
 from fprior_jax.sampling import Problem, Solver
 
 _PARTICLES, _WORK = 4000, 2e7
+_NUM_STARTS = 64
 _TAIL = 50  # the cost of a censored row
 _FAINT = 1e-10, 1e-7  # shares of a discrepancy's variance: if it is integrated out, and if not
 
@@ -80,14 +81,7 @@ class SMC(Solver):
         rows = problem._padded() if type(problem.likelihood) in RECORDS else problem
         discrepancy, directions = _discrepancy(rows)
         rows = rounded(rows.replace(_names=((), ()), prior=None))
-        is_sampled = discrepancy is not None and discrepancy.projector is None
-        size = law.law.size + num_own(problem) + is_sampled * len(directions) * law.num_outputs
-        count = max(self._count(rows, size + len(directions)), total)
-
-        def log_ratio(shocks: np.ndarray) -> np.ndarray:
-            return np.asarray(_scored(rows, discrepancy, rounded(shocks))[0], float)
-
-        found = tempered(random, log_ratio, count, size)
+        found = self._particles(random, rows, discrepancy, total)
         if not found.has_mixed:
             warn(
                 "The particles hardly moved at the end, so the posterior may be too narrow or miss "
@@ -109,6 +103,18 @@ class SMC(Solver):
         report = {"log_evidence": float(found.log_evidence), "num_stages": found.num_stages}
         return posterior.replace(report=report)
 
+    def _particles(
+        self, random: np.random.Generator, rows: Any, discrepancy: _Discrepancy | None, least: int
+    ) -> Population:
+        law, rank = rows.network, 0 if discrepancy is None else discrepancy.design.shape[1]
+        is_sampled = discrepancy is not None and discrepancy.projector is None
+        size = law.law.size + num_own(rows) + is_sampled * rank * law.num_outputs
+
+        def log_ratio(shocks: np.ndarray) -> np.ndarray:
+            return np.asarray(_scored(rows, discrepancy, rounded(shocks))[0], float)
+
+        return tempered(random, log_ratio, max(self._count(rows, size + rank), least), size)
+
     def _count(self, rows: Problem, size: int) -> int:
         if self.num_particles is not None:
             return checks.count("num_particles", self.num_particles, 100)
@@ -118,6 +124,15 @@ class SMC(Solver):
         )
         cost += _TAIL * len(rows.x) * (rows.marks is not None)
         return _PARTICLES * int(np.clip(_WORK / cost / _PARTICLES, 1, 6))
+
+
+def likely_shocks(key: Key, problem: Problem, rest: np.ndarray) -> np.ndarray:
+    """Some draws of a law's shocks, if the function also has the basis `rest`, (rows, patterns)."""
+    random, law = host_generator(key), cast(Law, problem.network).law
+    discrepancy = _discrepancy(problem, rest)[0]
+    rows = rounded(problem.replace(_names=((), ()), prior=None))
+    shocks = SMC(num_particles=_PARTICLES)._particles(random, rows, discrepancy, 0).shocks
+    return rounded(random.permutation(shocks)[:_NUM_STARTS, : law.size])
 
 
 def _thinned(random: np.random.Generator, parameters: dict[str, Any], count: int) -> np.ndarray:
@@ -130,14 +145,19 @@ def _thinned(random: np.random.Generator, parameters: dict[str, Any], count: int
 _features = jit_if_large(lambda network, x: network._features(x)[1])
 
 
-def _discrepancy(problem: Problem) -> tuple[_Discrepancy | None, Any]:
+def _discrepancy(problem: Problem, *others: np.ndarray) -> tuple[_Discrepancy | None, Any]:
     """With its directions among the weights and the residual's, (directions, weights)."""
     network: Any = problem.network
     likelihood = problem.likelihood
-    if network.discrepancy is None:
+    mean, parts = np.zeros(()), []
+    if network.discrepancy is not None:
+        mean, *parts = jax.device_get(_features(network, problem.x)[:3])
+    elif not others:
         return None, ()
-    mean, *parts = jax.device_get(_features(network, problem.x)[:3])
-    design, is_exact = np.hstack(parts).astype(float), likelihood._is_exact(problem.marks)
+    design, is_exact = (
+        np.hstack([*parts, *others]).astype(float),
+        likelihood._is_exact(problem.marks),
+    )
     counts = problem.mask if problem.weights is None else problem.weights
     counts = np.ones((len(design), 1)) if counts is None else np.asarray(counts, float)[:, None]
     _, sizes, directions = np.linalg.svd(np.sqrt(counts) * design, full_matrices=False)
@@ -161,7 +181,7 @@ def _scored(problem: Problem, discrepancy: _Discrepancy | None, shocks: Array) -
         weights: Array
         spreads: Array
         first, second, weights = jnp.split(shocks, ends)
-        (own, log_ratio), values = own_params(problem, second), law.law.values(first, problem.x)
+        (own, log_ratio), values = own_params(problem, second), law.values(first, problem.x)
         if discrepancy is None:
             return log_ratio + log_fit(problem, values, own), (own, None, None)
         values += discrepancy.mean

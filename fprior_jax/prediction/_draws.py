@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from fprior_jax._core.component import static
-from fprior_jax._core.numerics import safe_sqrt
+from fprior_jax._core.numerics import first_mean, safe_sqrt
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax.distributions import Distribution, Support
@@ -55,7 +55,7 @@ class OverDraws(Distribution):
 
 
 def _mean(values: Array) -> Array:
-    return jax.lax.pmean(jnp.asarray(values, float), DRAWS)
+    return first_mean(jax.lax.all_gather(jnp.asarray(values, float), DRAWS))
 
 
 class OneTarget(Distribution):

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import betaln, logsumexp
 
-from fprior_jax._core.numerics import safe_sqrt, update_if
+from fprior_jax._core.numerics import first_mean, safe_sqrt, update_if
 from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax.distributions import Distribution, Normal, StudentT
 
@@ -34,13 +34,13 @@ class Mixture(Distribution):
         return noise_around(self.means, self.scales, self.df)
 
     def density(self, y: Array) -> Array:
-        return self.each.density(y).mean(axis=0)
+        return first_mean(self.each.density(y))
 
     def cdf(self, y: Array) -> Array:
         return self.tail(y, False)
 
     def tail(self, y: Array, upper: ArrayLike) -> Array:
-        return self.each.tail(y, upper).mean(axis=0)
+        return first_mean(self.each.tail(y, upper))
 
     def log_tail(self, y: Array, upper: ArrayLike) -> Array:
         return logsumexp(self.each.log_tail(y, upper), axis=0) - jnp.log(len(self.means))

@@ -206,7 +206,7 @@ class ShapedPrediction(RegressionPrediction):
         if self._warping is None:
             means, stds = self._components()
             known = means.mean(axis=0), safe_sqrt(means.var(axis=0) + jnp.mean(stds**2, axis=0))
-        return in_pieces(piece, (outputs, argument, known), 2 * outputs[0].size, PIECE)
+        return in_pieces(piece, (outputs, argument, known), outputs[0].size, 2 * PIECE)
 
     @jit_if_large
     def _new(self, key: Key, picks: Array) -> Array:

@@ -23,7 +23,7 @@ class Gradient:
     """A `grad_fn` that carries what some samplers need besides. `Problem.gradient` makes one.
 
     Attributes:
-        log_density: Of a position, or its estimate. NUTS and MCLMC need it.
+        log_density: Of a position, or its estimate. Exact samplers need it.
         damped: For a minibatch, `(position, velocity, temperature) -> gradient`, with the
             friction that balances its noise. `SGHMC` uses it.
     """
@@ -35,15 +35,28 @@ class Gradient:
         return jax.grad(self.log_density)(position)
 
 
+def log_density_of(grad_fn: GradFn) -> Callable[[PyTree], Array]:
+    if not isinstance(grad_fn, Gradient):
+        raise TypeError(
+            "grad_fn is a plain function, but HMC, NUTS and MCLMC also need the log density. "
+            "Pass fp.samplers.Gradient(log_density)."
+        )
+    return grad_fn.log_density
+
+
 class Sampler(Component):
     """A Markov chain kernel. Any object with `init` and `step` can stand in.
 
     A state keeps the chain's place as `state.position`.
     """
 
-    # An exact sampler sees every row at every step, and spends the burn-in inside `tune`.
-    exact: ClassVar[bool] = False
-    _counts_divergences: ClassVar[bool] = False
+    exact: ClassVar[bool] = False  # whether it must see every row at every step
+    _counts_divergences: ClassVar[bool] = False  # by a `_transition` of its own
+
+    @property
+    def _tunes_alone(self) -> bool:
+        """Whether it spends the burn-in inside `tune`, and not in steps."""
+        return self.exact
 
     @property
     def _least_burnin(self) -> int:
@@ -89,9 +102,21 @@ class Sampler(Component):
         loop = _in_strides if on_accelerator() else jax.lax.fori_loop
         return loop(start, stop, step, state)
 
+    def _transition(self, key: Key, state: Any, grad_fn: GradFn) -> tuple[Any, Array]:
+        """`step`, and whether it diverged."""
+        raise NotImplementedError
+
     def _run_counting(self, *arguments: Any) -> tuple[Any, Array]:
         """`_run`, and how many of its steps were divergent transitions."""
-        return self._run(*arguments), jnp.int32(0)
+        if not self._counts_divergences:
+            return self._run(*arguments), jnp.int32(0)
+        keys, state, grad_fns, start, stop = arguments
+
+        def step(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+            state, is_divergent = self._transition(keys[i], carry[0], grad_fns(i))
+            return state, carry[1] + is_divergent
+
+        return jax.lax.fori_loop(start, stop, step, (state, jnp.int32(0)))
 
 
 def _in_strides(start: Array, stop: Array, step: Callable[[Array, Any], Any], state: Any) -> Any:

@@ -15,7 +15,7 @@ from fprior_jax._core import checks
 from fprior_jax._core.component import static
 from fprior_jax._core.records import saved
 from fprior_jax._core.types import Array, ArrayLike, Key, PyTree
-from fprior_jax.samplers._base import GradFn, Gradient, Sampler
+from fprior_jax.samplers._base import GradFn, Sampler, log_density_of
 
 _MAX_STUCK = 30  # a step far too large is rejected every time, which leaves all numbers finite
 
@@ -81,15 +81,6 @@ class StockSGHMC(StockSGLD):
         return blackjax.sghmc(estimator, self.num_integration_steps, self.alpha, self.beta)
 
 
-def _log_density(grad_fn: GradFn) -> Callable[[PyTree], Array]:
-    if not isinstance(grad_fn, Gradient):
-        raise TypeError(
-            "grad_fn is a plain function, but NUTS and MCLMC also need the log density. "
-            "Pass fp.samplers.Gradient(log_density)."
-        )
-    return grad_fn.log_density
-
-
 class _Exact(Sampler):
     """A full-batch kernel. `step_size` is where its adaptation starts."""
 
@@ -122,7 +113,7 @@ class _Exact(Sampler):
         return state._replace(settings=state.settings | mass)
 
     def tune(self, key: Key, state: StockState, grad_fn: GradFn, num_burnin: int) -> StockState:
-        log_density, (init_key, key) = _log_density(grad_fn), jax.random.split(key)
+        log_density, (init_key, key) = log_density_of(grad_fn), jax.random.split(key)
         # Start afresh even when continuing, since the data behind a cached gradient may be new.
         inner = self._algorithm(log_density, state.settings).init(state.position, init_key)
         state = state._replace(inner=inner)
@@ -140,10 +131,12 @@ class _Exact(Sampler):
     def _transition(self, key: Key, state: StockState, grad_fn: GradFn) -> tuple[StockState, Any]:
         if state.inner is None:
             raise ValueError("state is not ready: call sampler.tune between init and step.")
-        inner, info = self._algorithm(_log_density(grad_fn), state.settings).step(key, state.inner)
+        algorithm = self._algorithm(log_density_of(grad_fn), state.settings)
+        inner, info = algorithm.step(key, state.inner)
         old, new = (ravel_pytree(position)[0] for position in (state.position, inner.position))
         stuck = jnp.where(jnp.all(old == new), state.stuck + 1, 0)
-        return StockState(inner.position, inner, state.settings, stuck), info
+        is_divergent = self._counts_divergences and info.is_divergent
+        return StockState(inner.position, inner, state.settings, stuck), is_divergent
 
     def diverged(self, state: StockState) -> Array:
         return state.stuck >= _MAX_STUCK
@@ -180,15 +173,6 @@ class StockNUTS(_Exact):
             max_num_doublings=self.max_num_doublings,
         )
         return adaptation.run(key, state.position, num_steps)[0]
-
-    def _run_counting(self, *arguments: Any) -> tuple[StockState, Array]:
-        keys, state, grad_fns, start, stop = arguments
-
-        def step(i: Array, carry: tuple[StockState, Array]) -> tuple[StockState, Array]:
-            state, info = self._transition(keys[i], carry[0], grad_fns(i))
-            return state, carry[1] + info.is_divergent
-
-        return jax.lax.fori_loop(start, stop, step, (state, jnp.int32(0)))
 
 
 @saved()

@@ -19,7 +19,7 @@ from fprior_jax._run.parallel import over_chains
 from fprior_jax._run.progress import report_progress
 from fprior_jax.networks import Layout
 from fprior_jax.priors import GaussianPrior, HierarchicalPrior, Prior
-from fprior_jax.samplers import SGHMC, Gradient, Sampler
+from fprior_jax.samplers import HMC, SGHMC, Gradient, Sampler
 from fprior_jax.sampling._packing import Packing
 from fprior_jax.sampling._problem import Problem, kept_of
 
@@ -88,8 +88,8 @@ def resume(start: Start, chain: Chain) -> Chain:
 
 
 def first_chains(fn: Any, start: Start, chains: PyTree, mesh: Mesh | None) -> Chain:
-    """`begin` or `resume` for each. Other samplers than SGHMC may spend their burn-in in it."""
-    if type(start.sampler) is not SGHMC or mesh is not None:
+    """`begin` or `resume` for each. Other samplers than ours may spend their burn-in in it."""
+    if type(start.sampler) not in (SGHMC, HMC) or mesh is not None:
         return over_chains(fn, start, chains, mesh)
     return _at_once(fn, start, chains)
 
@@ -130,7 +130,7 @@ def _unpacked(
     return jax.vmap(one)(chains, positions)
 
 
-def _scan(run: Run, start: tuple[Chain, Array]) -> tuple[Chain, PyTree, Array]:
+def _scan(run: Run, start: tuple[Chain, jax.Array]) -> tuple[Chain, PyTree, Array]:
     chain, keys = start[0], jax.random.wrap_key_data(start[1], impl=jax.random.key_impl(run.key))
 
     def next_draw(carry: tuple[Array, Chain], length: Array) -> tuple[tuple[Array, Chain], PyTree]:

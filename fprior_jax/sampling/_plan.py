@@ -97,7 +97,7 @@ class Plan:
     def lengths(self) -> np.ndarray:
         """The steps to take before each draw."""
         lengths = np.full(self.num_draws, self.thinning, np.int32)
-        lengths[0] += 0 if self.sampler.exact else self.num_burnin
+        lengths[0] += 0 if self.sampler._tunes_alone else self.num_burnin
         return lengths
 
     @property

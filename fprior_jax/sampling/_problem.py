@@ -116,7 +116,10 @@ class Problem(Component):
 
     def start(self, key: Key, params: PyTree | None = None) -> PyTree:
         """The position of these parameters; or of a draw of the prior, with no layer saturated."""
-        units = self.prior._start(key) if params is None else self.prior._start_at(key, params)
+        if params is None:
+            units = self.network._started(key, self.prior._start(key))
+        else:
+            units = self.prior._start_at(key, params)
         return {"network": units, "likelihood": self.likelihood.init(self.y.shape[1])}
 
     def params(self, position: PyTree) -> PyTree:

@@ -95,7 +95,7 @@ def sample_posterior(
         A `Posterior`, whose leaves are (chains, draws, ...).
 
     Warns:
-        FitWarning: If NUTS made divergent transitions.
+        FitWarning: If HMC or NUTS made divergent transitions.
 
     Raises:
         DivergenceError: If a chain blows up. Under `jit`, check `posterior.diverged` instead.

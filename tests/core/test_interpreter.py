@@ -69,7 +69,9 @@ def indexing(x):
 
 
 def sums(x):
-    mixed = jax.vmap(lambda a: (lax.pmean(a, "i"), lax.pmin(a, "i"), lax.pmax(a, "i")), 1, 0, "i")
+    mixed = jax.vmap(
+        lambda a: (lax.all_gather(a, "i"), lax.pmin(a, "i"), lax.pmax(a, "i")), 1, 0, "i"
+    )
     extremes = x.max((0, 2)), x.min(1), x.argmin(2), (x > 0).any(0), (x > -1).all(1)
     return mixed(x), extremes, x.var(1), x.prod(0), x.cumsum(1), lax.cumsum(x, 2, reverse=True)
 

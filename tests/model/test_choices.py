@@ -114,7 +114,7 @@ def test_an_option_for_sampling_changes_only_the_solver(options):
             usual, other = choose_recipe(*data, **model), choose_recipe(*data, **model, **options)
         same = other.replace(solver=usual.solver, given=usual.given, options=usual.options)
         assert_same(same, usual)
-    assert type(other.solver.chains.sampler) is type(NUTS)
+    assert type(other.solver.chains.sampler) is type(options.get("sampler", fp.samplers.HMC()))
 
 
 @pytest.mark.parametrize(

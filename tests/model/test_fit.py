@@ -150,7 +150,7 @@ def test_the_summary_says_what_was_done(model):
     summary = model.summary()
     for words in (
         "9-32-32-2",
-        "matched in 100 steps",
+        "in the limit of width",
         "Dense_0/kernel",
         "2 chains x 100 draws",
         "R-hat",

@@ -39,6 +39,22 @@ def test_a_simulator_gives_the_gp_with_its_mean_and_covariance(tmp_path):
     np.testing.assert_array_equal(loaded.predict(AHEAD).mean(), prediction.mean())
 
 
+@pytest.mark.parametrize("count", [3, 5])
+def test_a_few_stored_curves_still_cover_a_new_one(count):
+    random, grid, covered = np.random.default_rng(0), np.linspace(0, 8, 41), []
+    root = np.linalg.cholesky(np.exp(-((grid[:, None] - grid) ** 2) / 2) + 1e-9 * np.eye(41))
+    for _ in range(25):
+        curves = random.normal(size=(count + 40, 41)) @ root.T
+        network = fp.networks.from_target(from_examples(grid, curves[:count]), grid, noise_std=0.1)
+        draws = fp.sample_functions(KEY, network, fp.priors.gaussian(network), grid, 4000)[..., 0]
+        mean, covariance = np.mean(draws, axis=0), np.cov(draws.T) + 0.01 * np.eye(41)
+        gains = np.linalg.solve(covariance[:20, :20], covariance[:20, 20:])
+        errors = curves[count:] + 0.1 * random.normal(size=(40, 41)) - mean
+        spread = np.sqrt(np.diag(covariance[20:, 20:] - covariance[20:, :20] @ gains))
+        covered.append(np.mean(abs(errors[:, 20:] - errors[:, :20] @ gains) < 1.645 * spread))
+    assert_mean(covered, 0.9, precision=0.1)
+
+
 def test_stored_curves_give_the_gp_with_theirs_and_beyond_the_grid_it_widens():
     random = np.random.default_rng(1)
     lines, grid = random.normal([4, 1], [1, 0.2], (50, 2)), random.permutation(GRID)

@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 import fprior_jax as fp
 from fprior_jax.kernels import RBF
 from fprior_jax.likelihoods import Gaussian
-from fprior_jax.targets import GP, from_parameters
+from fprior_jax.targets import GP, from_parameters, unknown
 
 pytestmark = pytest.mark.filterwarnings("error::fprior_jax.FitWarning")
 RANDOM = np.random.default_rng(0)
@@ -55,6 +55,34 @@ def test_the_parameters_are_those_of_quadrature(law):
     wanted = room + (80 - room) * np.exp(-9 * rate)
     np.testing.assert_allclose(model.predict([9.0]).functions[..., 0, 0], wanted, rtol=1e-5)
     assert "rate" in model.summary()
+
+
+@pytest.mark.slow
+def test_times_that_float32_cannot_tell_apart_give_the_same_parameters(tmp_path):
+    def by_minutes(parameters, x):
+        return cooling(parameters, (x - 19_783) * 1440)
+
+    times = pd.DataFrame({"time": pd.Timestamp("2024-03-01") + pd.to_timedelta(T, "min")})
+    law = from_parameters(by_minutes, rate=dist.LogNormal(0, 1), room=stats.norm(20, 5))
+    model = fp.fit(KEY, times, Y, target=law, likelihood=Gaussian(1.5))
+    assert_like(model, PRIOR + stats.norm(CURVES, 1.5).logpdf(Y).sum(axis=1), rate=RATE, room=ROOM)
+    rate, room = (np.reshape(model.hyperparameters[name], (-1, 1)) for name in ("rate", "room"))
+    fp.save(tmp_path / "model.npz", model)
+    found = fp.load(tmp_path / "model.npz", target=law).predict(times).mean()
+    np.testing.assert_allclose(found, np.mean(room + (80 - room) * np.exp(-rate * T), 0), 1e-4)
+
+
+@pytest.mark.slow
+def test_beside_an_unknown_part_every_chain_finds_the_frequency():
+    def wave(parameters, x):
+        return parameters["height"] * jnp.sin(parameters["rate"] * x[:, 0])
+
+    x = RANDOM.uniform([0, -2], [10, 2], (150, 2))
+    y = 2 * np.sin(4.3 * x[:, 0]) + np.abs(x[:, 1]) + 0.2 * RANDOM.normal(size=150)
+    law = from_parameters(wave, height=stats.lognorm(1), rate=stats.uniform(0.5, 7.5))
+    model = fp.fit(KEY, x, y, target=law + unknown(1), progress=False)
+    error = 0.2 / np.linalg.norm(2 * x[:, 0] * np.cos(4.3 * x[:, 0]))  # by Fisher's information
+    np.testing.assert_allclose(np.mean(model.hyperparameters["rate"], 1), 4.3, atol=4.5 * error)
 
 
 @pytest.mark.slow

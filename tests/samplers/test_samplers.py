@@ -10,6 +10,7 @@ from helpers import (
     LONG,
     X,
     Y,
+    assert_mean,
     assert_moments,
     assert_trees_close,
     coefficients,
@@ -19,7 +20,7 @@ from helpers import (
 
 import fprior_jax as fp
 from fprior_jax._run import driver
-from fprior_jax.samplers import SGHMC, Gradient, from_blackjax
+from fprior_jax.samplers import HMC, SGHMC, Gradient, from_blackjax
 
 PRECISION = np.linspace(1, 30, 48, dtype=np.float32)
 
@@ -62,6 +63,33 @@ def test_no_chain_resonates_with_the_noise_on_a_sharp_posterior():
     # Each chain alone, allowing for an ESS of a quarter of its draws.
     spreads = coefficients(posterior.params).std(axis=1) / np.sqrt(np.diag(covariance))
     np.testing.assert_allclose(spreads, 1, atol=4 / np.sqrt(2 * 50))
+
+
+def test_hmc_is_exact_and_goes_on_with_other_data():
+    options = LONG | {"sampler": HMC(), "num_burnin": 150, "num_draws": 300, "thinning": 1}
+    posterior = sample(**options)
+    assert_moments(posterior, *exact_posterior())
+    assert not posterior.sample_stats["diverging"].any()
+    options |= {"num_burnin": 0, "y": Y + 0.3, "state": posterior.state}
+    assert_moments(sample(**options), *exact_posterior(X, Y + 0.3))
+
+
+def test_hmc_finds_scales_that_differ_widely_and_crosses_a_narrow_ridge():
+    spreads, sampler = np.array([0.01, 1.0, 1.0, 5.0]), HMC()
+    correlations = np.eye(4) + 0.99 * np.diag([0, 1, 0], 1) + 0.99 * np.diag([0, 1, 0], -1)
+    precision = np.linalg.inv(correlations) / spreads / spreads[:, None]
+    grad_fn = Gradient(lambda theta: -theta @ precision @ theta / 2)
+
+    def chain(key):
+        def step(state, key):
+            return (new := sampler.step(key, state, grad_fn)), new.position
+
+        state = sampler.tune(key, sampler.init(key, jnp.zeros(4)), grad_fn, 150)
+        return jax.lax.scan(step, state, jax.random.split(key, 350))[1][150:]
+
+    draws = jax.jit(jax.vmap(chain))(jax.random.split(KEY, 96)) / spreads
+    assert_mean(draws.mean(axis=1), 0, precision=0.1)
+    assert_mean(np.einsum("cdi,cdj->cij", draws, draws) / 200, correlations, precision=0.2)
 
 
 @pytest.mark.slow

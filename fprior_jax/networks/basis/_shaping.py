@@ -248,8 +248,10 @@ def _remainder(grid: np.ndarray, deviations: np.ndarray, reach: np.ndarray) -> n
         others, own = deviations[:, ~held] - centre, deviations[:, held] - centre
         patterns = np.linalg.svd(others, full_matrices=False)[0][:, :num_patterns]
         missed += np.sum((own - patterns @ (patterns.T @ own)) ** 2, axis=1)
-    # The misses are local, and a new curve may miss elsewhere.
-    missed = np.minimum((missed + missed.mean()) / 2, np.sum(deviations**2, axis=1))
+    # The misses are local, and a new curve may miss elsewhere, unless all curves agree there.
+    # A few curves also fix both sizes poorly. The margins give simulated forecasts their coverage.
+    most = np.sum(deviations**2, axis=1) * (1 + 20 / count)
+    missed = np.minimum((missed + missed.mean()) / 2 * (1 + 4 / count), most)
     with host_float64():
         waves = _waves(Matern52(reach), grid, _NUM_REMAINDER, reach)
     return np.sqrt(missed)[:, None] * np.asarray(waves)
