@@ -58,6 +58,7 @@ _NUMBERS = (
         lengthscale_divisor=3.0,
         sensitivity=0.7,
         step_size=0.01,
+        most_step_share=1.5,
         anneal=3.0,
         momentum_decay=0.002,
         batch_size=128,

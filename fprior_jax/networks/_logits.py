@@ -1,10 +1,12 @@
 """The check that a classifier returns logits, and not probabilities."""
 
+from typing import Any
+
 import numpy as np
 
 from fprior_jax._core.interpreter import jit_if_large
 from fprior_jax._core.tracing import float_type, inside_transformation
-from fprior_jax._core.types import Array, Flat
+from fprior_jax._core.types import Array, ArrayLike, Flat
 from fprior_jax.networks._bare import Bare
 from fprior_jax.networks._network import Network
 
@@ -17,7 +19,7 @@ def check_logits(network: Network, x: Array) -> None:
     if bare is None or bare.is_builtin or inside_transformation(network, x):
         return
     random, x = np.random.default_rng(0), x[np.linspace(0, len(x) - 1, _NUM_ROWS).astype(int)]
-    leaves = {
+    leaves: Any = {
         leaf.path: random.normal(0, _SCALE / leaf.fan_in**0.5, leaf.shape).astype(float_type())
         for leaf in network.layout.sampled
     }
@@ -35,7 +37,7 @@ def check_logits(network: Network, x: Array) -> None:
 
 
 @jit_if_large
-def _outputs(network: Network, leaves: Flat, sign: Array, x: Array) -> Array:
+def _outputs(network: Network, leaves: Flat, sign: ArrayLike, x: Array) -> Array:
     leaves = {path: sign * leaf for path, leaf in leaves.items()}
     params = network.layout.unflatten(leaves | network.fixed)
     return network.outputs(params, network._features(x))

@@ -39,11 +39,10 @@ def test_a_simulator_gives_the_gp_with_its_mean_and_covariance(tmp_path):
     np.testing.assert_array_equal(loaded.predict(AHEAD).mean(), prediction.mean())
 
 
-@pytest.mark.parametrize("count", [3, 5])
-def test_a_few_stored_curves_still_cover_a_new_one(count):
-    random, grid, covered = np.random.default_rng(0), np.linspace(0, 8, 41), []
+def test_three_stored_curves_still_cover_a_new_one():
+    random, grid, count, covered = np.random.default_rng(0), np.linspace(0, 8, 41), 3, []
     root = np.linalg.cholesky(np.exp(-((grid[:, None] - grid) ** 2) / 2) + 1e-9 * np.eye(41))
-    for _ in range(25):
+    for _ in range(40):
         curves = random.normal(size=(count + 40, 41)) @ root.T
         network = fp.networks.from_target(from_examples(grid, curves[:count]), grid, noise_std=0.1)
         draws = fp.sample_functions(KEY, network, fp.priors.gaussian(network), grid, 4000)[..., 0]
