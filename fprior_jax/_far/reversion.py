@@ -3,6 +3,7 @@
     mean + rho (f - mean) + sqrt(1 - rho^2) g,    rho = exp(-(excess / reach)^2 / 2)
 
 The excess is the distance from the data beyond the usual one, and each draw has its own reach.
+Fitted lengthscales, a shorter reach and a smaller radius each cost more on validation rows.
 """
 
 import math
