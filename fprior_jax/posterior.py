@@ -202,10 +202,14 @@ class Posterior(Component):
         x: ArrayLike,
         unknowns: Unknowns | None,
         exposure: ArrayLike | None,
+        detail: Array | None = None,
+        *,
         density_only: bool = False,
     ) -> Any:
+        """`detail` is added to x once the network has taken its origin from that."""
         check_not_forked()
         x = self.network._inputs(in_order("x", x, self._columns))
+        x = x if detail is None else x + detail
         size = math.prod(self.shape) * len(x) * self.network.num_outputs
         check_fits("The prediction", size, "Predict on pieces of x in turn.")
         if not traced(x, self.network):

@@ -2,7 +2,7 @@
 
 XLA takes about a millisecond to compile an operation, and NumPy a few microseconds to run it on a
 small array. The choice depends only on the program and its shapes, so that a call always gives the
-same numbers. The two ways agree up to rounding.
+same numbers. The two ways agree up to rounding, except in subnormal numbers and at poles.
 """
 
 import functools
@@ -32,6 +32,7 @@ _Costed = tuple[Callable[..., Any], float]
 _MOST, _STEP, _DEAR, _PRODUCT = 1.5e8, 3000, 5.0, 0.03
 _TURNS = 6  # assumed of a loop that has no fixed length
 _CALLS = {"jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call"}
+_EXTREMES = "reduce_max", "reduce_min"
 _programs: weakref.WeakKeyDictionary[Any, "_Program | None"] = weakref.WeakKeyDictionary()
 
 
@@ -204,7 +205,7 @@ def _step(equation: Any, inputs: list[int], outputs: list[int]) -> _Step:
 
 def _is_plain(name: str, operands: list[Any], results: list[Any]) -> bool:
     """Whether a rule meets none of the rare cases that it leaves out."""
-    if name in ("gather", "scatter", "scatter-add", "cholesky", "triangular_solve"):
+    if name in ("gather", "scatter", "scatter-add", "cholesky", "triangular_solve", *_EXTREMES):
         return all(aval.size for aval in operands[:2])
     if name in ("dot_general", "mul"):
         return all(aval.dtype == results[0].dtype for aval in operands)

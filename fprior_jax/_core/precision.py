@@ -4,6 +4,7 @@
 program would retrace its parts without it, so the step is sealed, and carries its own rules.
 """
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -15,10 +16,11 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from fprior_jax._core.interpreter import jit_if_large
-from fprior_jax._core.tracing import float_type, fresh_views
+from fprior_jax._core.tracing import float_type, fresh_views, host_float64
 from fprior_jax._core.types import Array, PyTree
 
 RowWise = Callable[[PyTree, Array], PyTree]
+_FAR, _BLUR = 8, 1e-3  # times a column's range, and times its step
 
 
 def precise_rows(fn: RowWise, parts: PyTree, x: Array) -> PyTree:
@@ -27,6 +29,23 @@ def precise_rows(fn: RowWise, parts: PyTree, x: Array) -> PyTree:
     `fn` must be hashable, and row i of each result may depend on no row of x (rows, inputs) but i.
     """
     return _jitted(fn, *fresh_views((parts, x)))
+
+
+def far_origin(x: np.ndarray) -> np.ndarray:
+    """For each column, a number to subtract: its mean if it lies far from zero, and else 0."""
+    widths = np.ptp(x, axis=0)
+    return rounded(np.where((abs(x).min(axis=0) > _FAR * widths) & (widths > 0), x.mean(axis=0), 0))
+
+
+def is_blurred(x: np.ndarray) -> bool:
+    """Whether rounding would move the values of a far column, beside their usual step."""
+    columns = (np.unique(own) for own in x.reshape(len(x), -1).T[far_origin(x).ravel() != 0])
+    return any(abs(rounded(own) - own).max() > _BLUR * np.median(np.diff(own)) for own in columns)
+
+
+def precise_at(x: np.ndarray) -> contextlib.AbstractContextManager[None]:
+    """The working precision, or float64 if these points need it."""
+    return host_float64() if is_blurred(x) else contextlib.nullcontext()
 
 
 def rounded(tree: PyTree) -> PyTree:

@@ -33,10 +33,12 @@ class Codes(Component):
         values: (rows, columns). Numbers are as they were, dates are days since 1970 on the column's
             clock, durations are days, and a level is its position among the column's levels.
         has_unknowns: Whether some cell is a gap or a level that the fit knows nothing about.
+        remainders: What rounding takes from the values, as it would whole minutes from a date.
     """
 
     values: Array
     has_unknowns: bool = static(default=False)
+    remainders: Array | None = None
 
 
 class Unknowns(NamedTuple):

@@ -3,18 +3,22 @@
 import warnings
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fprior_jax._core.component import Component, static
+from fprior_jax._core.precision import rounded
 from fprior_jax._core.records import saved
 from fprior_jax._core.tracing import traced
 from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax._data import tables
 from fprior_jax._data.columns import in_order
 from fprior_jax._data.dataset import Dataset, filled
-from fprior_jax._data.encoder import Encoder, Unknowns
+from fprior_jax._data.encoder import Codes, Encoder, Unknowns
 from fprior_jax._data.labels import encode_labels
+
+_FAR = 100  # standard deviations from zero
 
 
 @saved()
@@ -71,6 +75,7 @@ class Scaler(Component):
         if targets:
             y_shift, y_scale = _moments(y, _constant_target_scale(x), weights)
         shift, scale = np.where(inputs, shift, 0), np.where(inputs, scale, 1)
+        shift = np.where(np.abs(shift) > _FAR * scale, rounded(shift), shift)  # as under `jit`
         names = data.columns, data.y_columns, data.classes
         return cls(shift, scale, y_shift, y_scale, *names, targets, data.encoder)
 
@@ -80,7 +85,7 @@ class Scaler(Component):
 
     def _inputs(self, x: ArrayLike) -> tuple[Array, Unknowns | None]:
         def standard(inputs: Array) -> Array:
-            return _apply("x", inputs, self.x_shift, self.x_scale)
+            return _apply("x", inputs, self.x_shift, self.x_scale, self._has_detail(x))
 
         if (encoder := self.encoder) is None:
             return standard(tables.rows("x", in_order("x", x, self.columns))), None
@@ -91,6 +96,17 @@ class Scaler(Component):
             return inputs, Unknowns(where, standard(encoder.features(encoder.stand_ins)))
         # A gap that shows only at run time cannot be integrated over, and must not be hidden.
         return jnp.where(where, np.nan, inputs) if traced(x) else inputs, None
+
+    def _has_detail(self, x: Any) -> bool:
+        is_traced = isinstance(x, Codes) and traced(x)
+        return is_traced and getattr(x.remainders, "shape", None) == x.values.shape
+
+    def _detail(self, x: Any) -> Array | None:
+        """What traced codes have lost to rounding, in the units of the inputs."""
+        if self.encoder is None or not self._has_detail(x):
+            return None
+        values, remainders = jax.lax.stop_gradient((jnp.nan_to_num(x.values), x.remainders))
+        return jax.jvp(self.encoder.features, (values,), (remainders,))[1] / self.x_scale
 
     def transform_y(self, y: ArrayLike) -> Array:
         """Targets in standard units, in the shape they came in; or the positions of labels."""
@@ -161,9 +177,11 @@ def _check_shape(name: str, table: Array, shift: np.ndarray) -> None:
         )
 
 
-def _apply(name: str, table: Array, shift: np.ndarray, scale: np.ndarray) -> Array:
+def _apply(
+    name: str, table: Array, shift: np.ndarray, scale: np.ndarray, has_detail: bool = False
+) -> Array:
     _check_shape(name, table, shift)
-    concrete_scale = traced(table) and not traced(shift, scale)
+    concrete_scale = traced(table) and not traced(shift, scale) and not has_detail
     if concrete_scale and np.any(np.finfo(table.dtype).eps * np.abs(shift) > 0.01 * scale):
         warnings.warn(
             f"{name} is traced in {table.dtype}, which blurs values with so large an offset by "

@@ -86,7 +86,9 @@ def _compare(
         return float(np.median(np.abs(values - mean) / np.maximum(std, 1e-300), axis=0).max())
 
     if isinstance(likelihood, LogNormal | NegativeBinomial | Poisson):
-        is_raw = np.median(mean) > y.max() + 2 and deviations(y) > max(3, deviations(np.exp(y)))
+        is_raw = np.median(mean) > max(y.max() + 2, 0) and deviations(y) > max(
+            3, deviations(np.exp(y))
+        )
         if is_raw or peak > max(y.max(), 0) + _ABSURD_LOG:
             return warn(
                 f"{improbable}. Under {type(likelihood).__name__} it describes the logarithm of "

@@ -7,7 +7,7 @@ import scipy
 
 from fprior_jax._core.errors import warn
 from fprior_jax._core.interpreter import jit_if_large
-from fprior_jax._core.precision import rounded
+from fprior_jax._core.precision import far_origin, is_blurred, rounded
 from fprior_jax._core.tracing import float_type
 from fprior_jax._core.types import Key
 from fprior_jax.likelihoods import Gaussian, Likelihood
@@ -20,9 +20,8 @@ from fprior_jax.sampling import Problem
 from fprior_jax.tables import Rows
 from fprior_jax.targets import Parametric
 
-_NUM_PROBED = 16
+_NUM_PROBED = 128
 _SEARCHED_ROWS, _NUM_PATTERNS = 1000, 32
-_FAR = 8  # times a column's range from zero, beyond which it gets an origin
 _BLURRED = 1e-4  # of the law's range
 _law_values = jit_if_large(Law.values)
 
@@ -35,9 +34,8 @@ def law_network(law: Parametric, sizes: tuple[int, int], rows: Rows) -> Law:
             f"law has {count} output{'s' * (count > 1)}, but y and the likelihood need {sizes[1]}. "
             "Return a column for each target; and for noise that depends on x, add unknown()."
         )
-    is_far = (abs(x).min(axis=0) > _FAR * np.ptp(x, axis=0)) & (np.ptp(x, axis=0) > 0)
-    origin = rounded(np.where(is_far, x.mean(axis=0), 0))
-    network = Law(rounded(law), None, x.shape[1], sizes[0], (), origin if is_far.any() else None)
+    origin = far_origin(x)
+    network = Law(rounded(law), None, x.shape[1], sizes[0], (), origin if origin.any() else None)
     points = np.unique(x, axis=0)
     points = points[np.linspace(0, len(points) - 1, _NUM_PROBED).astype(int)]
     shocks = rounded(np.linspace(0.3, 0.9, law.size))  # the prior's median may switch a term off
@@ -46,9 +44,10 @@ def law_network(law: Parametric, sizes: tuple[int, int], rows: Rows) -> Law:
         return np.asarray(_law_values(network, shocks, rounded(points - origin)))
 
     usual = values(network, points)
-    if is_far.any() and float_type() == np.float32:
+    if origin.any() and float_type() == np.float32:
         exact = values(precise := network.replace(is_precise=True), points)
-        if np.any(abs(exact - usual) > _BLURRED * np.ptp(exact, axis=0) + 1e-6 * abs(exact)):
+        least = _BLURRED * np.ptp(exact, axis=0) + 1e-6 * abs(exact)
+        if is_blurred(x) or np.any(abs(exact - usual) > least):
             network, usual = precise, exact
 
     def differs(other: np.ndarray, expected: np.ndarray) -> bool:

@@ -9,8 +9,9 @@ import numpy as np
 from fprior_jax._core import checks
 from fprior_jax._core.component import Component
 from fprior_jax._core.errors import warn
+from fprior_jax._core.precision import rounded
 from fprior_jax._core.records import saved
-from fprior_jax._core.tracing import inside_transformation
+from fprior_jax._core.tracing import inside_transformation, traced
 from fprior_jax._core.types import Array, ArrayLike, Key
 from fprior_jax._data import tables
 from fprior_jax._data.dataset import BY_ROW
@@ -180,7 +181,8 @@ class Model(Component):
             slopes = jax.grad(lambda x: model.predict(x).mean().sum())(jnp.array([0.0, 5.0]))
             ```
         """
-        prediction = self.posterior._predict(*self.scaler._inputs(x), exposure)
+        inputs, detail = self.scaler._inputs(x), self.scaler._detail(x)
+        prediction = self.posterior._predict(*inputs, exposure, detail)
         prediction = prediction._decoded(self.scaler)
         shaped = np.empty(prediction.values.shape[2:3] + self.scaler.y_scale.shape)
         if (marks := Marks.of(None, y_std, shaped)) is not None:
@@ -248,7 +250,10 @@ class Model(Component):
         """
         if self.scaler.encoder is None:
             raise ValueError("The model reads only arrays of numbers. Pass those to predict.")
-        return self.scaler.encoder.read(x, self.scaler.columns)
+        codes = self.scaler.encoder.read(x, self.scaler.columns)
+        if traced(codes):
+            return codes
+        return codes.replace(remainders=np.nan_to_num(codes.values - rounded(codes.values)))
 
     def conformalize(
         self, x: ArrayLike, y: ArrayLike, *, exposure: ArrayLike | None = None

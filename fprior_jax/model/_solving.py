@@ -108,6 +108,7 @@ def _sampler(
         burnin_decay=0.01,
         # A cold posterior is not exact anyway, and a few rows at once have no heat to remove.
         corrected=regime.temperature == 1 and (soft or is_batched or count > FEW_ROWS),
+        guard=None if is_batched or case.has_labels else 6,
     )
 
 

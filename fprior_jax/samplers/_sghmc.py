@@ -76,6 +76,9 @@ class SGHMC(Sampler):
             a friction of its own covariance, if `grad_fn` comes from `Problem.gradient`, and late
             in a burn-in of over 1,500 steps, s shrinks to at most `sqrt(T / V) / 4`. False gives
             the published sampler, which is too wide on many rows or under little noise.
+        guard: If g exceeds this many times sqrt(V) after the burn-in, V is raised for good until it
+            does not. A chain that wanders into a stiffer region then takes smaller steps, where
+            it would have blown up. About 6 suits full batches, whose gradients have light tails.
     """
 
     step_size: ArrayLike = 0.01
@@ -88,6 +91,7 @@ class SGHMC(Sampler):
     anneal: ArrayLike = 1.0
     burnin_decay: ArrayLike | None = None
     corrected: bool = static(default=True)
+    guard: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         low, high = self._gaps()
@@ -100,8 +104,9 @@ class SGHMC(Sampler):
         )
         if self.memory is not None:
             self._set(memory=checks.real("memory", self.memory, 1))
-        if self.clip is not None:
-            self._set(clip=checks.positive("clip", self.clip))
+        for name in ("clip", "guard"):
+            if getattr(self, name) is not None:
+                self._set(**{name: checks.positive(name, getattr(self, name))})
         if self.burnin_decay is not None:
             self._set(burnin_decay=checks.real("burnin_decay", self.burnin_decay, 0, 1))
 
@@ -216,6 +221,7 @@ class SGHMC(Sampler):
 
     def _move(self, state: SGHMCState, gradient: PyTree) -> SGHMCState:
         """v <- v + s^2 g, then theta <- theta + v."""
+        state = state if self.guard is None else self._guarded(state, gradient, self.guard)
         if (clip := self.clip) is not None:
             limits = jax.tree.map(lambda v: clip * jnp.sqrt(v), state.moments.square)
             gradient = jax.tree.map(
@@ -226,6 +232,19 @@ class SGHMC(Sampler):
         )
         position = jax.tree.map(jnp.add, state.position, velocity)
         return state._replace(position=position, velocity=velocity, count=state.count + 1)
+
+    def _guarded(self, state: SGHMCState, gradient: PyTree, guard: Any) -> SGHMCState:
+        least = jnp.where(state.count < state.num_burnin, 0, guard**-2.0)
+        old = state.moments.square
+        new = jax.tree.map(
+            lambda v, g: jnp.maximum(v, least * g * g).astype(v.dtype), old, gradient
+        )
+        shares = jax.tree.map(lambda old, new: jnp.sqrt(jnp.sqrt(old / new)), old, new)
+        scale, velocity = (
+            jax.tree.map(jnp.multiply, own, shares) for own in (state.scale, state.velocity)
+        )
+        moments = state.moments._replace(square=new)
+        return state._replace(scale=scale, velocity=velocity, moments=moments)
 
     def _gap(self, count: Array) -> Array:
         """k: a hash of the count, and not random, so that batched chains draw noise together."""

@@ -59,7 +59,7 @@ MIGRATIONS: list[dict[str, list[Step]]] = [
         "ConditionedGP": [gain("encoder", None)],
         "Recipe": [gain("options", None), gain("stated", None)],
         "Mixture": [gain("noise", None)],
-        "SGHMC": [gain("corrected", False)],
+        "SGHMC": [gain("corrected", False), gain("guard", None)],
         "Posterior": [gain("report", None)],
         "LastLayerPosterior": [gain("report", None), gain("group_size", None)],
         **{f"{kind}Prior": [gain("source", None)] for kind in _PRIORS},

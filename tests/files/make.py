@@ -169,7 +169,7 @@ def estimators():
     small = {"effort": 0.02, "num_chains": 1, "random_state": 0}
     parts = {
         "network": fp.networks.mlp(3, (2,)),
-        "target": fp.targets.GP(fp.kernels.RBF() + fp.kernels.Linear()),
+        "target": fp.targets.GP(fp.kernels.RBF(30.0) + fp.kernels.Linear()),
         "likelihood": fp.likelihoods.StudentT(),
     }
     regressor = FunctionalPriorRegressor(**small, **parts).fit(FRAME, Y)

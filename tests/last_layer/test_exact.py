@@ -282,9 +282,13 @@ def test_a_kernel_that_is_no_covariance_is_refused(evaluate, message):
 def test_mauna_loa_is_forecast_as_the_exact_gp_forecasts_it():
     import beliefs
 
-    scores = beliefs.forecast()
-    assert scores["fit"]["rmse"] == pytest.approx(0.79, abs=0.01)
-    assert scores["fit"]["nll"] == pytest.approx(scores["exact"]["nll"], abs=0.02)
+    x, y, target, noise = beliefs.mauna_loa()
+    known = x[:, 0] < 1992
+    ours = stated(target, x[known], y[known]).predict(x[~known])
+    exact = target.condition(x[known], y[known], noise).predict(x[~known])
+    assert fp.metrics.rmse(ours, y[~known]) == pytest.approx(0.79, abs=0.01)
+    scores = [fp.metrics.nll(own, y[~known]) for own in (ours, exact)]
+    assert scores[0] == pytest.approx(scores[1], abs=0.02)
 
 
 def test_a_models_prior_serves_another_fit_and_matching(model):
@@ -327,3 +331,11 @@ def test_a_bare_kernel_and_a_numpy_mean_get_their_remedies():
         stated(k.RBF())
     with pytest.raises(TypeError, match=r"jax\.numpy"):
         stated(GP(k.RBF(), np.sin))
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_encoded_times_keep_their_detail_under_jit(standardize):
+    times, target = 1.7e9 + 60 * TIMES, GP(k.RBF(0.5 if standardize else 90.0))
+    model = stated(target, times, standardize=standardize)
+    found = jax.jit(lambda model, codes: model.predict(codes).mean())(model, model.encode(times))
+    np.testing.assert_allclose(found, model.predict(times).mean(), atol=1e-4)

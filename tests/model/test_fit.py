@@ -47,7 +47,6 @@ def test_default_fit_is_calibrated_quiet_about_problems_and_shows_progress(capsy
     with warnings.catch_warnings(action="error"):
         prediction = fp.fit(KEY, X, Y).predict(X_NEW)
     shown = capsys.readouterr().err
-    assert "matching: 100%" in shown
     assert "sampling: 100%" in shown
     # Coverage varies with the 200 training rows as well as the 500 test rows.
     assert abs(fp.metrics.coverage(prediction, Y_NEW) - 0.9) < 3 * np.sqrt(

@@ -144,6 +144,12 @@ def test_in_another_precision_a_simulators_model_predicts_the_same_or_refuses():
         double.predict(AHEAD)
 
 
+def test_a_simulator_is_refused_times_that_float32_would_blur():
+    target = from_sampler(lambda key, x: line(key, (x - 19_723) * 1440))
+    with pytest.raises(ValueError, match="Count x from a start"):
+        stated(target, 19_723 + TIMES / 1440, Y)
+
+
 def test_a_simulator_that_is_not_finite_is_told_where():
     with pytest.raises(ValueError, match=r"not finite at x = \[-1.*standardize=True"):
         stated(from_sampler(lambda key, x: line(key, jnp.sqrt(x))), standardize=True)

@@ -65,6 +65,25 @@ def test_no_chain_resonates_with_the_noise_on_a_sharp_posterior():
     np.testing.assert_allclose(spreads, 1, atol=4 / np.sqrt(2 * 50))
 
 
+def test_a_guard_saves_a_chain_whose_posterior_grows_stiffer():
+    def variance(sampler, key):
+        def step(state, key):
+            stiffness = jnp.where(state.count < 500, 1, 400)
+            return (
+                new := sampler.step(key, state, lambda x: stiffness * gradient(x))
+            ), new.position
+
+        state = sampler.tune(key, sampler.init(key, jnp.zeros(48)), gradient, 500)
+        draws = jax.lax.scan(step, state, jax.random.split(key, 6000))[1][3000:]
+        return 400 * jnp.mean(PRECISION * draws**2)
+
+    each = jax.jit(jax.vmap(variance, (None, 0)))
+    sampler, keys = SGHMC(0.05, clip=10, guard=1e9), jax.random.split(KEY, 8)
+    assert np.all(each(sampler, keys) > 2)
+    # A step of s has the variance 1 / (1 - s^2 precision / 4) times the true one.
+    np.testing.assert_allclose(each(sampler.replace(guard=6.0), keys), 1, atol=0.1)
+
+
 def test_hmc_is_exact_and_goes_on_with_other_data():
     options = LONG | {"sampler": HMC(), "num_burnin": 150, "num_draws": 300, "thinning": 1}
     posterior = sample(**options)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from fprior_jax._core.interpreter import jit_if_large
-from fprior_jax._core.precision import rounded
+from fprior_jax._core.precision import precise_at, rounded
 from fprior_jax.networks.basis._base import Basis
 from fprior_jax.networks.basis._curves import CurveBasis
 from fprior_jax.networks.basis._inducing import with_inducing_points
@@ -66,10 +66,12 @@ _informed = jit_if_large(lambda basis, x: basis.informed(x))
 
 def _from_draws(target: Any, x: np.ndarray, num_outputs: int) -> tuple[Basis, ...]:
     """Of a target that can only be drawn from: its principal patterns at x, interpolated."""
-    points = x[np.sort(np.unique(x, axis=0, return_index=True)[1])[:_MAX_GRID]]
+    apart = rounded((x - x.mean(axis=0)) / (np.ptp(x, axis=0) + 1e-300)).round(5)
+    points = x[np.sort(np.unique(apart, axis=0, return_index=True)[1])[:_MAX_GRID]]
     if len(points) < 2:
         raise ValueError("points must hold at least two different points, for such a target.")
-    runs = np.asarray(target.sample(jax.random.key(0), rounded(points), _NUM_RUNS, num_outputs))
+    with precise_at(x):
+        runs = np.asarray(target.sample(jax.random.key(0), rounded(points), _NUM_RUNS, num_outputs))
     runs, grid = runs.astype(float), points.reshape(len(points), -1)
     mean, spread = runs.mean(axis=0), runs.std(axis=0).mean(axis=0)
     spread = np.where(spread > 0, spread, 1)  # so that a small output keeps its patterns

@@ -8,7 +8,7 @@ import scipy
 
 from fprior_jax._core import checks
 from fprior_jax._core.interpreter import jit_if_large
-from fprior_jax._core.precision import rounded
+from fprior_jax._core.precision import is_blurred, precise_at, rounded
 from fprior_jax._core.tracing import float_type, host_float64, traced
 from fprior_jax._core.types import Array, ArrayLike
 from fprior_jax._data import tables
@@ -142,11 +142,28 @@ def sample_basis(
     if (found := _runs_alike(target, x)) is None:
         return None
     if found[0]:
+        _check_sharp(target, x, found[1])
         shared = np.zeros(x.shape[1], float_type()), gains_for(found[1], *sizes), None, num_targets
         return SimulatorBasis(*shared, target, _NUM_RUNS, float_type() == np.float64)
     grid = _grid(x, points)
-    runs = np.asarray(target.sample(jax.random.key(0), grid, 4 * _NUM_RUNS), float)
+    with precise_at(x):
+        runs = np.asarray(target.sample(jax.random.key(0), grid, 4 * _NUM_RUNS), float)
     return _curve_basis(Curves.through(grid, runs[..., 0].T), *sizes)
+
+
+def _check_sharp(simulator: Any, x: np.ndarray, size: float) -> None:
+    """JAX cannot draw random numbers in float64 within a program that is in float32."""
+    if not is_blurred(x):
+        return
+    rows = x[np.linspace(0, len(x) - 1, 128).astype(int)]
+    both = rows, rounded(rows).astype(float)
+    with host_float64():
+        exact, blurred = (np.asarray(simulator.sample(jax.random.key(0), own, 16)) for own in both)
+    if (error := np.sqrt(np.mean((exact - blurred) ** 2)) / size) > 0.01:
+        raise ValueError(
+            f"x lies so far from zero that float32 would move the simulator's runs by {error:.0%} "
+            "of their spread. Count x from a start, or set jax_enable_x64."
+        )
 
 
 def can_shape(target: Any, x: np.ndarray) -> bool:
@@ -169,10 +186,11 @@ def _runs_alike(target: Any, x: np.ndarray) -> tuple[bool, float] | None:
     rows = rows[np.linspace(0, len(rows) - 1, 16).astype(int)]  # one shape, so one compilation
     if jax.eval_shape(_two_runs, target, key, rows).shape[2:] not in ((), (1,)):
         return None  # its outputs depend on one another, and ours do not
-    runs = np.asarray(target.sample(key, rows, 64), float)
-    size = float(np.sqrt(runs.var(axis=0).mean()))
     later = np.maximum(np.arange(16) | 1, np.argmax(np.any(rows != rows[0], axis=1)))
-    again = np.inf if is_single else np.asarray(target.sample(key, rows[later], 64))
+    with precise_at(x):
+        runs = np.asarray(target.sample(key, rows.copy(), 64), float)
+        again = np.inf if is_single else np.asarray(target.sample(key, rows[later], 64))
+    size = float(np.sqrt(runs.var(axis=0).mean()))
     is_alike = bool(np.sqrt(np.mean((again - runs[:, later]) ** 2)) <= 0.01 * size)
     return (is_alike, size) if is_alike or x.shape[1] == 1 else None
 
