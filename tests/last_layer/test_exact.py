@@ -287,7 +287,7 @@ def test_mauna_loa_is_forecast_as_the_exact_gp_forecasts_it():
     ours = stated(target, x[known], y[known]).predict(x[~known])
     exact = target.condition(x[known], y[known], noise).predict(x[~known])
     assert fp.metrics.rmse(ours, y[~known]) == pytest.approx(0.79, abs=0.01)
-    scores = [fp.metrics.nll(own, y[~known]) for own in (ours, exact)]
+    scores = [float(fp.metrics.nll(own, y[~known])) for own in (ours, exact)]
     assert scores[0] == pytest.approx(scores[1], abs=0.02)
 
 
