@@ -16,13 +16,14 @@ from fprior_jax._core.types import Array, PyTree
 from fprior_jax.samplers import SGHMC, Gradient, Sampler
 
 _MOST_NUMBERS = 2**15  # beyond so many, copying the leaves in and out costs more than it saves
+_NO_TREE = jax.tree.structure(None)  # None itself would raise an error when compared with one
 
 
 @dataclasses.dataclass(frozen=True)
 class Packing:
-    """With no structure, it leaves everything as it is."""
+    """With no shapes, it leaves everything as it is."""
 
-    structure: Any = None
+    structure: Any = _NO_TREE
     shapes: tuple[tuple[int, ...], ...] = ()
 
     @classmethod
@@ -35,12 +36,12 @@ class Packing:
         return cls(structure, shapes) if type(sampler) is SGHMC and is_small and is_alike else cls()
 
     def vector(self, tree: PyTree) -> PyTree:
-        if self.structure is None:
+        if not self.shapes:
             return tree
         return jnp.concatenate([leaf.reshape(-1) for leaf in jax.tree.leaves(tree)])
 
     def tree(self, vector: PyTree) -> PyTree:
-        if self.structure is None:
+        if not self.shapes:
             return vector
         pieces = jnp.split(vector, np.cumsum([*map(math.prod, self.shapes)])[:-1])
         return self.structure.unflatten(map(jnp.reshape, pieces, self.shapes))
@@ -61,7 +62,7 @@ class Packing:
         )
 
     def _changed(self, state: Any, change: Callable[[PyTree], PyTree]) -> Any:
-        if self.structure is None:
+        if not self.shapes:
             return state
         trees = {name: change(getattr(state, name)) for name in ("position", "velocity", "scale")}
         moments = state.moments._make(own if own is None else change(own) for own in state.moments)

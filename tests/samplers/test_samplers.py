@@ -8,6 +8,7 @@ import pytest
 from helpers import (
     KEY,
     LONG,
+    SHORT,
     X,
     Y,
     assert_mean,
@@ -63,6 +64,19 @@ def test_no_chain_resonates_with_the_noise_on_a_sharp_posterior():
     # Each chain alone, allowing for an ESS of a quarter of its draws.
     spreads = coefficients(posterior.params).std(axis=1) / np.sqrt(np.diag(covariance))
     np.testing.assert_allclose(spreads, 1, atol=4 / np.sqrt(2 * 50))
+
+
+def test_a_subclass_goes_on_from_the_state_of_sghmc_with_the_same_steps():
+    class Own(SGHMC):
+        pass
+
+    options = SHORT | {
+        "num_chains": 2,
+        "num_burnin": 0,
+        "state": sample(num_chains=2, **SHORT).state,
+    }
+    ours, own = (sample(sampler=kind(), **options) for kind in (SGHMC, Own))
+    assert_trees_close(own.params, ours.params, 1e-3)
 
 
 def test_a_guard_saves_a_chain_whose_posterior_grows_stiffer():
