@@ -160,8 +160,13 @@ def answers(scale: float) -> Rows:
 
 
 def tables(scale: float) -> Rows:
-    for work in ("concrete draws", "power draws", "1,000,000 rows") * (scale == 1):
+    for work in ("concrete draws", "power draws") * (scale == 1):
         yield {"name": work} | answer(work)
+
+
+def million(scale: float) -> Rows:
+    if scale == 1:
+        yield answer("1,000,000 rows")
 
 
 def race(scale: float) -> Rows:
@@ -206,7 +211,7 @@ def summaries(scale: float) -> Rows:
 
 SECTIONS = {
     section.__name__: section
-    for section in (answers, race, minibatch, full_batch, summaries, tables, matching)
+    for section in (answers, race, minibatch, full_batch, summaries, tables, matching, million)
 }
 
 

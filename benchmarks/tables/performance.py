@@ -88,7 +88,6 @@ def answers() -> str:
 @table
 def large() -> str:
     runs = {run["name"]: run for run in read("speed").find(section="tables")}
-    million = runs["1,000,000 rows"]
     rows = [
         [
             f"effective draws a second, {name}",
@@ -96,8 +95,9 @@ def large() -> str:
         ]
         for name in ("concrete", "power")
     ]
-    cost = f"{million['first']:.0f} s, {million['gigabytes']:.1f} GB, RMSE {million['rmse']:.3f}"
-    rows.append(["a million rows of 50 inputs", cost])
+    for run in read("speed").find(section="million"):
+        cost = f"{run['first']:.0f} s, {run['gigabytes']:.1f} GB, RMSE {run['rmse']:.3f}"
+        rows.append(["a million rows of 50 inputs, whose noise is 0.3", cost])
     for run in read("speed").find(section="race"):
         ratio = f"{run['ours']:.1f} s beside {run['seconds']:.0f} s"
         rows.append(["a new process on concrete, beside `sklearn-contrib-bde`", ratio])
