@@ -50,7 +50,7 @@ def _match(**options):
     return matched.history
 
 
-# Each run takes 60 steps, except that NUTS counts only the 40 after its burn-in.
+# Each run takes 60 steps, except that NUTS counts only the 40 after its burn-in, and HMC takes 270.
 RUNS = {
     "match_prior": _match,
     "sample_posterior": lambda **o: _mean(fp.sample_posterior(KEY, *PARTS, **BRIEF | o)),
@@ -101,11 +101,11 @@ def composed_means(models):
 
 @contextlib.contextmanager
 def interrupted(after):
-    """Cut runs into short calls, and press Ctrl-C once a bar that counts to 60 or 40 is there."""
+    """Cut runs into short calls, and press Ctrl-C once a bar that counts a run's steps is there."""
     steps, clock = [], itertools.count()
 
     def update(bar, more=1):
-        if bar.total in (40, 60):
+        if bar.total in (40, 60, 270):
             steps.append(more)
             if sum(steps) >= after:
                 raise KeyboardInterrupt

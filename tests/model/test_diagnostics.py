@@ -66,11 +66,15 @@ def test_a_stray_chain_of_a_posterior_is_found(linear_model):
 
 
 @pytest.mark.slow
-def test_chains_that_noiseless_data_unsettle_are_warned_about():
+def test_noiseless_data_unsettle_only_chains_without_a_guard_and_those_are_warned_about():
     x = np.linspace(-3, 3, 100)
     parts = {"network": fp.networks.mlp(1, (32, 32)), "likelihood": fp.likelihoods.Gaussian()}
+    model = fp.fit(KEY, x, 2 * x + 1, progress=False, **parts)
+    assert not model.diagnostics.problems()
+    assert fp.metrics.rmse(model.predict(x), 2 * x + 1) < 0.01 * np.std(2 * x)
+    unguarded = model.recipe.solver.sampler.replace(guard=None)
     with pytest.warns(fp.FitWarning, match="Not every chain has settled.*floor"):
-        fp.fit(KEY, x, 2 * x + 1, progress=False, **parts)
+        fp.fit(KEY, x, 2 * x + 1, progress=False, sampler=unguarded, **parts)
 
 
 def test_chains_may_differ_on_how_certain_a_class_is_but_not_on_a_close_call():

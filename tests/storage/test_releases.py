@@ -163,7 +163,8 @@ def test_a_checkpoint_carries_on_to_the_end_that_its_run_had(folder, name, tmp_p
     path = shutil.copy(path, tmp_path)
     with samples.interrupted(after=1000) as steps:
         outcome = RUNS[name](checkpoint=path)
-    assert sum(steps) == (10 if name in ("nuts", "fit_counts") else 30)
+    left = {"nuts": 10, "fit_counts": 10 if folder.name == "version2" else 240}
+    assert sum(steps) == left.get(name, 30)
     expected = json.loads((folder / "checkpoints/outcomes.json").read_text())[name]
     np.testing.assert_allclose(outcome, expected, rtol=0.01, atol=0.01)
     np.testing.assert_array_equal(RUNS[name](checkpoint=path), outcome)  # now in today's format
