@@ -46,8 +46,8 @@ softplus.defjvps(lambda tangent, _, t: tangent * jax.nn.sigmoid(t))
 
 def first_mean(values: Array) -> Array:
     """Along the first axis. As a product, since XLA's CPU sums can take ten times as long."""
-    weights = np.full(len(values), 1 / len(values), values.dtype)
-    return jnp.tensordot(weights, values, 1, precision=jax.lax.Precision.HIGHEST)
+    ones = np.ones(len(values), values.dtype)  # with shares, a mean of ones would not be exactly 1
+    return jnp.tensordot(ones, values, 1, precision=jax.lax.Precision.HIGHEST) / len(values)
 
 
 def noise_log_prob(residual: Array, log_scale: Scalar, df: Array | None = None) -> Array:

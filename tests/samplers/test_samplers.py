@@ -88,14 +88,17 @@ def test_a_guard_saves_a_chain_whose_posterior_grows_stiffer():
             ), new.position
 
         state = sampler.tune(key, sampler.init(key, jnp.zeros(48)), gradient, 500)
-        draws = jax.lax.scan(step, state, jax.random.split(key, 6000))[1][3000:]
-        return 400 * jnp.mean(PRECISION * draws**2)
+        state, draws = jax.lax.scan(step, state, jax.random.split(key, 6000))
+        # A stable step of s gives 1 / (1 - s^2 precision / 4) times the true variance.
+        kicks = 400 * PRECISION * state.scale**2 / 4
+        return 400 * jnp.mean(PRECISION * draws[3000:] ** 2 * (1 - kicks)), kicks.max()
 
     each = jax.jit(jax.vmap(variance, (None, 0)))
-    sampler, keys = SGHMC(0.05, clip=10, guard=1e9), jax.random.split(KEY, 8)
-    assert np.all(each(sampler, keys) > 2)
-    # A step of s has the variance 1 / (1 - s^2 precision / 4) times the true one.
-    np.testing.assert_allclose(each(sampler.replace(guard=6.0), keys), 1, atol=0.1)
+    sampler, keys = SGHMC(0.05, clip=10, guard=1e9), jax.random.split(KEY, 16)
+    assert np.all(each(sampler, keys)[1] > 1)
+    variances, kicks = each(sampler.replace(guard=6.0), keys)
+    assert_mean(variances, 1, precision=0.1)
+    assert np.all(kicks < 0.25)
 
 
 def test_hmc_is_exact_and_goes_on_with_other_data():

@@ -120,7 +120,9 @@ def test_pickled_models_and_estimators_predict_what_they_did(folder):
         regressor, classifier = estimators["regressor"], estimators["classifier"]
         np.testing.assert_allclose(regressor.predict(FRAME[:5]), saved["mean"], rtol=1e-6)
         np.testing.assert_allclose(classifier.predict_proba(X[:5]), saved["probs"], rtol=1e-6)
-        assert regressor.get_params()["target"].kernel.left.lengthscale == 1
+        assert regressor.get_params()["target"].kernel.left.lengthscale == (
+            1 if folder in FOLDERS[:2] else 30
+        )
         assert regressor.feature_names_in_.tolist() == ["size", "age", "depth"]
 
 
