@@ -22,6 +22,7 @@ from fprior_jax.networks.basis import (
 from fprior_jax.networks.trend import Formula, KnownValues
 
 PLAIN = networks.mlp(2, (3,))
+RATES = np.linspace(0, 1.5, 8)  # of curves that are smooth between the points of X
 
 
 class Odd(networks.Wrapper):
@@ -90,7 +91,7 @@ CASES = {
     "own inside": lambda: framed(Odd(PLAIN)),
     "own outside": lambda: Odd(framed(PLAIN)),
     "kernel": lambda: shaped(fp.targets.GP(fp.kernels.RBF(3.0), 1.0)),
-    "curves": lambda: shaped(fp.targets.from_examples(X, np.sin(np.outer(np.arange(8), X[:, 0])))),
+    "curves": lambda: shaped(fp.targets.from_examples(X, np.sin(np.outer(RATES, X[:, 0])))),
     "law": law,
     "summed": summed,
     "simulator": lambda: shaped(fp.targets.from_sampler(slope)),
