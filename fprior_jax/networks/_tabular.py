@@ -26,6 +26,7 @@ from fprior_jax.networks._layout import Layout, Leaf, by_path
 from fprior_jax.networks._network import Network, Wrapper, checked_network
 
 _NUM_CURVES = 2  # for each input with detail
+_MOST_DETAILED = 64  # curves for all of an embedding's inputs would take most of each step
 _MAX_COSINES, _LEAST_COSINES, _MOST_COSINES = 512, 16, 128  # for all inputs, and for one
 _LINEAR_REACH = 3.0  # standard deviations, beyond which a value grows by its logarithm
 _MARGIN = 3  # cells of the grid past each end of the data; the last of them has no end
@@ -100,7 +101,8 @@ class Tabular(Wrapper):
             x: The training rows, standardised.
             sources: For each input, the number of its column; by default each is its own.
             detailed: The inputs that may have curves, by default all. Those with under three
-                values get none, and nor does any of a monotone network.
+                values get none, and nor does any of a monotone network. Of more than 64 others,
+                those with the highest leanings get them.
             leanings: One number, or one for each column.
             amplitude: That of the curves; 0 for none.
             layer_spread, output_spread: The `gain_spreads` of the hidden layers, and of the last.
@@ -129,17 +131,19 @@ class Tabular(Wrapper):
                 f"leanings has {leanings.size} entries, but there are {len(names)} columns. Give "
                 "one number, or one for each."
             )
+        leanings = leanings + np.zeros(len(names))
         candidates = range(count) if detailed is None else np.asarray(detailed, int)
         size = checks.real("amplitude", amplitude, 0, closed=True)
         own = [
             i for i in candidates if size and type(module) is MLP and len(np.unique(x[:, i])) > 2
         ]
+        own = sorted(sorted(own, key=lambda i: -leanings[sources[i]])[:_MOST_DETAILED])
         spreads = [checks.real("layer_spread", layer_spread, 0, closed=True)] * len(module.hidden)
         spreads.append(checks.real("output_spread", output_spread, 0, closed=True))
         return cls(
             describe(module, (count + _NUM_CURVES * len(own),)),
             sources.astype(np.int32),
-            leanings + np.zeros(len(names)),
+            leanings,
             np.array(own, np.int32),
             *knots_and_ranks(x[:, own]),
             size,

@@ -45,6 +45,15 @@ def test_only_inputs_with_over_two_values_get_curves_and_a_direction_is_kept():
     assert np.diff(draws(rising, line)).min() > -1e-5
 
 
+def test_in_a_wide_table_the_favoured_numbers_get_the_curves_and_every_input_counts():
+    x = np.random.default_rng(0).normal(size=(20, 100))
+    x[:, 90:] = x[:, 90:] > 0
+    wide = Tabular.of(mlp(100, ()), x, leanings=np.linspace(0, 1, 100))
+    assert wide.detailed.tolist() == list(range(26, 90))
+    f = draws(wide, np.r_[np.zeros((1, 100)), np.eye(100)])
+    assert (f[:, 1:] - f[:, :1]).std(axis=0).min() > 0.02
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
