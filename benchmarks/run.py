@@ -33,7 +33,7 @@ EXTRAS = {
 
 
 class Benchmark(NamedTuple):
-    minutes: int  # on two CPU cores, without other libraries' runs
+    minutes: int  # at most, on two CPU cores, without other libraries' runs
     results: str
     commands: tuple[str, ...] = ()  # each is given --output; by default the script of its name
     extra: str = "benchmarks"
@@ -56,25 +56,25 @@ ABLATION = (
     "uci.py --method unmatched inferred fit --dataset concrete kin8nm power --splits 1",
 )
 BOOSTING = "catboost", "catboost quantiles", "histogram"
-# The README's headlines come first, from the cheapest, and then the rest.
+# The README's headlines come first, and then the rest.
 BENCHMARKS = {
-    "beliefs": Benchmark(4, "beliefs"),
-    "shift": Benchmark(11, "shift"),
-    "raw_tables": Benchmark(12, "raw_tables", extra="tables", rivals=BOOSTING),
+    "beliefs": Benchmark(5, "beliefs"),
+    "shift": Benchmark(10, "shift"),
+    "raw_tables": Benchmark(11, "raw_tables", extra="tables", rivals=BOOSTING),
     "composed": Benchmark(18, "composed", rivals=("CatBoost", "Prophet")),
-    "uci": Benchmark(19, "fit", UCI),
-    "labels": Benchmark(20, "labels", extra="tables", rivals=("catboost", "realmlp")),
+    "uci": Benchmark(21, "fit", UCI),
+    "labels": Benchmark(12, "labels", extra="tables", rivals=("catboost", "realmlp")),
     "speed": Benchmark(25, "speed", ("speed.py",)),
-    "any_network": Benchmark(38, "any_network"),
+    "any_network": Benchmark(44, "any_network"),
     "peers": Benchmark(0, "peers", rivals=("bde", "gp", "ngboost")),
     "minibatches": Benchmark(2, "minibatches"),
     "trained": Benchmark(2, "trained", images=True, rivals=("torch",)),
-    "ablation": Benchmark(10, "prior_ablation", ABLATION),
-    "strangers": Benchmark(14, "strangers", extra="pretrained", images=True),
+    "ablation": Benchmark(13, "prior_ablation", ABLATION),
+    "strangers": Benchmark(25, "strangers", extra="pretrained", images=True),
     "boston_notebook": Benchmark(2, "boston_notebook"),
-    "figure1": Benchmark(5, "figure1"),
-    "figure2": Benchmark(5, "figure2"),
-    "figure3": Benchmark(25, "paper"),
+    "figure1": Benchmark(2, "figure1"),
+    "figure2": Benchmark(6, "figure2"),
+    "figure3": Benchmark(34, "paper"),
 }
 
 
