@@ -215,10 +215,24 @@ def test_a_saved_recipe_gives_its_model_again_and_a_saved_model_refits(folder):
     more = saved["regressor"].refit(KEY, FRAME, Y, progress=False)
     assert more.posterior.state.step == 60 + 12
     assert np.all(more.novelty(100 * X[:2]).prior_shares > 0.9)
-    for name in ("pinned", "framed"):
-        recipe, expected = beliefs["models"][name].recipe, beliefs["means"][name]
-        found = fp.fit(KEY, X[:8, 0], Y[:8] + 5, recipe=recipe).predict(beliefs["x"]).functions
+    data, points = (KEY, X[:8, 0], Y[:8] + 5), beliefs["x"]
+    recipe, expected = beliefs["models"]["pinned"].recipe, beliefs["means"]["pinned"]
+    found = fp.fit(*data, recipe=recipe).predict(points).functions
+    np.testing.assert_allclose(found.mean((0, 1)), expected, atol=0.02 * np.ptp(expected))
+    if folder.name == "version2":
+        recipe, expected = beliefs["models"]["framed"].recipe, beliefs["means"]["framed"]
+        found = fp.fit(*data, recipe=recipe).predict(points).functions
         np.testing.assert_allclose(found.mean((0, 1)), expected, atol=0.02 * np.ptp(expected))
+        return
+    # Rounding turns a correction's basis, so another CPU gives the same prior but other draws.
+    old = beliefs["models"]["framed"]
+    new = fp.fit(*data, recipe=old.recipe)
+    np.testing.assert_allclose(new.prior.share, old.prior.share, rtol=1e-3)
+    for name, scale in old.prior.uncorrected.scales.items():
+        np.testing.assert_allclose(new.prior.uncorrected.scales[name], scale, rtol=1e-3)
+    options = {"target": old.recipe.matching.target, "hidden": (3,), "standardize": False}
+    fresh = fp.fit(*data, **options, **BRIEF)
+    np.testing.assert_allclose(*(m.predict(points).functions for m in (new, fresh)), atol=1e-3)
 
 
 @pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
