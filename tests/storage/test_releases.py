@@ -216,13 +216,12 @@ def test_a_saved_recipe_gives_its_model_again_and_a_saved_model_refits(folder):
     assert more.posterior.state.step == 60 + 12
     assert np.all(more.novelty(100 * X[:2]).prior_shares > 0.9)
     data, points = (KEY, X[:8, 0], Y[:8] + 5), beliefs["x"]
-    recipe, expected = beliefs["models"]["pinned"].recipe, beliefs["means"]["pinned"]
-    found = fp.fit(*data, recipe=recipe).predict(points).functions
-    np.testing.assert_allclose(found.mean((0, 1)), expected, atol=0.02 * np.ptp(expected))
-    if folder.name == "version2":
-        recipe, expected = beliefs["models"]["framed"].recipe, beliefs["means"]["framed"]
+    is_corrected = folder.name != "version2"
+    for name in ["pinned"] if is_corrected else ["pinned", "framed"]:
+        recipe, expected = beliefs["models"][name].recipe, beliefs["means"][name]
         found = fp.fit(*data, recipe=recipe).predict(points).functions
         np.testing.assert_allclose(found.mean((0, 1)), expected, atol=0.02 * np.ptp(expected))
+    if not is_corrected:
         return
     # Rounding turns a correction's basis, so another CPU gives the same prior but other draws.
     old = beliefs["models"]["framed"]
